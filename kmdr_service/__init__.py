@@ -1,0 +1,1 @@
+"""Kernel SVMs for data too big for LIBSVM."""

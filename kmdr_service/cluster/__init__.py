@@ -1,0 +1,1 @@
+"""Training on Dask: the graph, starting clusters, and state held by workers."""

@@ -1,0 +1,1 @@
+"""The job runner, the store and the resident models."""

@@ -1,0 +1,1 @@
+"""Training and prediction, written once above the backends."""
