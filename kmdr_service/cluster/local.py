@@ -1,0 +1,78 @@
+"""A cluster on this machine: a worker for each GPU, or CPU workers that divide the cores."""
+
+import importlib.util
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask.config
+from distributed import LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from kmdr_service.cluster.warm_up import usable_cores
+
+LOOPBACK = "127.0.0.1"
+# Defaults only: the user's own Dask configuration wins.
+DASK_DEFAULTS = {
+    "distributed": {
+        "scheduler": {"worker-ttl": "2 minutes"},
+        # After this long a local cluster stops waiting for a restarting worker, and does not replace it.
+        "deploy": {"lost-worker-timeout": "10 minutes"},
+    }
+}
+
+logger = logging.getLogger(__name__)
+
+
+def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -> LocalCluster:
+    """`device` is "cpu" or "cuda". Workers end with this process, even if it is killed."""
+    dask.config.update_defaults(DASK_DEFAULTS)
+    options: dict[str, Any] = {
+        "host": LOOPBACK,
+        "dashboard_address": f"{LOOPBACK}:{dashboard_port}",  # a bare port would mean every interface
+        "threads_per_worker": 1,
+    }
+    with _environment_kept(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # Dask takes a free one, and we report it
+        if device == "cuda":
+            if importlib.util.find_spec("dask_cuda"):
+                return _gpu_cluster(workers, options)
+            logger.warning("dask-cuda is not installed, so only the first GPU is used; the gpu extra brings it")
+        workers = workers or 1
+        env = {"KMDR_THREADS": max(1, usable_cores() // workers)}
+        return LocalCluster(n_workers=workers, processes=True, env=env, **options)
+
+
+def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:
+    from dask_cuda import LocalCUDACluster
+    from dask_cuda.utils import cuda_visible_devices
+
+    gpus = len(cuda_visible_devices(0).split(","))
+    workers = workers or gpus
+    cluster: LocalCluster = LocalCUDACluster(
+        n_workers=min(workers, gpus), memory_limit=MEMORY_LIMIT // workers, **options
+    )
+    # Dask-CUDA names a worker after its GPU and so refuses a second one. Under other names, they share the GPUs.
+    one_for_each_gpu = list(cluster.worker_spec.values())
+    for extra in range(gpus, workers):
+        cluster.worker_spec[f"shared-{extra}"] = one_for_each_gpu[extra % gpus]
+    cluster.scale(workers)
+    return cluster
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Dask sets its workers' OMP_NUM_THREADS=1 and the like in the process that starts them."""
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

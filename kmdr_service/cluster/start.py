@@ -1,0 +1,215 @@
+"""The service's hold on its Dask cluster, whether it started that cluster or was given an address."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+from distributed import Client, LocalCluster
+from distributed.comm.addressing import get_address_host
+from distributed.core import Status
+from distributed.protocol.pickle import dumps
+from distributed.utils import format_dashboard_link
+
+from kmdr_service.backends import has_gpu
+from kmdr_service.cluster.local import start_local_cluster
+from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
+from kmdr_service.errors import DeviceUnavailable
+
+CONNECT_SECONDS = 5
+DESCRIBE_SECONDS = 2
+WATCH_SECONDS = 2
+WARM_UP_SECONDS = 600  # the first start on a machine compiles the kernels
+
+
+class ClusterHandle:
+    """Thread-safe. With a `scheduler` address, `workers` and `dashboard_port` are not used.
+
+    TLS comes from Dask's own configuration (`distributed.comm.tls`).
+    """
+
+    def __init__(
+        self, scheduler: str | None = None, workers: int | None = None, device: str = "auto", dashboard_port: int = 8787
+    ) -> None:
+        self._address = scheduler
+        self._workers = workers
+        self._device = device
+        self._dashboard_port = dashboard_port
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._cluster: LocalCluster | None = None
+        self._client: Client | None = None
+        self._scheduler_id: str | None = None  # of the scheduler that has our plugin
+        self._failure: str | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Start a local cluster and wait until it is warm (or raise DeviceUnavailable).
+
+        Given an address, return at once and connect in the background: that scheduler may come up later.
+        """
+        if self._address:
+            threading.Thread(target=self._watch, name="kmdr-cluster-watch", daemon=True).start()
+        else:
+            self._connected()
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            self._disconnect()
+
+    def client(self) -> Client:
+        """A connected client. Raises ConnectionError if the scheduler cannot be reached or restarted."""
+        try:
+            return self._connected()
+        except Exception as error:
+            raise ConnectionError(f"{self._name} is not available: {_reason(error)}") from error
+
+    def describe(self) -> dict[str, Any]:
+        """JSON, within seconds and whatever the cluster's health. `state` is starting, running or down."""
+        client = self._client
+        answer: dict[str, Any] = {"scheduler": self._address, "dashboard": None, "workers": []}
+        if client is None:
+            is_down = self._failure is not None or self._closed.is_set()
+            return answer | {"state": "down" if is_down else "starting", "error": self._failure}
+        try:
+            identity = _ask(client, "identity", DESCRIBE_SECONDS)
+            workers = [_describe_worker(address, worker) for address, worker in sorted(identity["workers"].items())]
+            address = self._address or identity["address"]
+            return {
+                "scheduler": address,
+                "dashboard": format_dashboard_link(get_address_host(address), identity["services"]["dashboard"]),
+                "workers": workers,
+                "state": "running",
+                "error": None if workers else _device_failure(client),
+            }
+        except Exception as error:
+            return answer | {"state": "down", "error": _reason(error)}
+
+    @property
+    def _name(self) -> str:
+        return f"the scheduler at {self._address}" if self._address else "the local cluster"
+
+    def _watch(self) -> None:
+        # A restarted scheduler has forgotten the plugin; its workers should not wait for a job to get it.
+        while not self._closed.is_set():
+            with suppress(ConnectionError):
+                self.client()
+            self._closed.wait(WATCH_SECONDS)
+
+    def _connected(self) -> Client:
+        with self._lock:
+            if self._closed.is_set():
+                raise ConnectionError("the connection has been closed")
+            try:
+                if self._is_broken():
+                    self._disconnect()
+                client = self._client or self._connect()
+                self._hand_over_plugin(client)
+            except Exception as error:
+                self._failure = _reason(error)
+                raise
+            self._failure = None
+            return client
+
+    def _is_broken(self) -> bool:
+        # Slowness does not count: closing a client would fail the jobs that are using it.
+        if self._client is not None and self._client.status != "running":
+            return True
+        if self._cluster is None:
+            return False
+        scheduler, nannies = self._cluster.scheduler, list(self._cluster.workers.values())
+        is_staffed = any(nanny.status == Status.running for nanny in nannies)
+        return not (is_staffed and scheduler and scheduler.status == Status.running)
+
+    def _connect(self) -> Client:
+        address = self._address or self._start_cluster()
+        with ExitStack() as on_failure:
+            on_failure.callback(self._disconnect)
+            client = Client(address, name="kmdr", set_as_default=False, timeout=CONNECT_SECONDS)
+            on_failure.callback(client.close, timeout=CONNECT_SECONDS)
+            self._hand_over_plugin(client)
+            if self._cluster is not None:
+                self._wait_until_warm(client, len(self._cluster.worker_spec))
+            on_failure.pop_all()
+        self._client = client
+        return client
+
+    def _start_cluster(self) -> str:
+        if self._device == "cuda" and not has_gpu():
+            raise DeviceUnavailable("device cuda needs an NVIDIA GPU and the gpu extra; device cpu needs neither")
+        if self._device == "auto":
+            # Settled here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
+            self._device = "cuda" if has_gpu() else "cpu"
+        self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
+        return str(self._cluster.scheduler_address)
+
+    def _hand_over_plugin(self, client: Client) -> None:
+        scheduler_id = _ask(client, "identity", CONNECT_SECONDS, n_workers=0)["id"]
+        if scheduler_id != self._scheduler_id:
+            plugin = {"plugin": dumps(WarmUp(self._device)), "name": WarmUp.name, "idempotent": False}
+            # The scheduler stores the plugin and then waits for every worker, one of which may be hung.
+            with suppress(TimeoutError):
+                _ask(client, "register_worker_plugin", CONNECT_SECONDS, **plugin)
+            self._scheduler_id = scheduler_id
+
+    def _wait_until_warm(self, client: Client, expected: int) -> None:
+        deadline = time.monotonic() + WARM_UP_SECONDS
+        while True:
+            workers = _ask(client, "identity", WARM_UP_SECONDS)["workers"].values()
+            if sum("device" in worker["metrics"] for worker in workers) >= expected:
+                return
+            if failure := _device_failure(client, WARM_UP_SECONDS):
+                raise DeviceUnavailable(failure)
+            if time.monotonic() > deadline:
+                raise DeviceUnavailable(f"the workers were not ready after {WARM_UP_SECONDS} s")
+            if self._closed.wait(0.05):
+                raise ConnectionError("closed while the workers were starting")
+
+    def _disconnect(self) -> None:
+        client, cluster = self._client, self._cluster
+        self._client = self._cluster = None
+        # Either may be half dead already.
+        if client is not None:
+            with suppress(Exception):
+                client.close(timeout=CONNECT_SECONDS)
+        if cluster is not None:
+            with suppress(Exception):
+                cluster.close(timeout=4 * CONNECT_SECONDS)
+
+
+def _ask(client: Client, question: str, seconds: float, **arguments: Any) -> Any:
+    """Call the scheduler with a time limit, which the client's own methods lack."""
+    if client.status != "running":
+        raise ConnectionError("the connection to the scheduler is lost")
+    return client.sync(getattr(client.scheduler, question), callback_timeout=seconds, **arguments)
+
+
+def _device_failure(client: Client, seconds: float = DESCRIBE_SECONDS) -> str | None:
+    events = _ask(client, "events", seconds, topic=FAILURE_TOPIC)
+    return str(events[-1][1]) if events else None
+
+
+def _describe_worker(address: str, worker: Mapping[str, Any]) -> dict[str, Any]:
+    heartbeat = worker["metrics"]
+    return {
+        "name": str(worker["name"]),
+        "address": address,
+        "ready": "device" in heartbeat,
+        "device": heartbeat.get("device"),
+        "device_name": heartbeat.get("device_name"),
+        "threads": heartbeat.get("device_threads"),
+        "memory": heartbeat.get("memory"),
+        "memory_limit": worker["memory_limit"],
+    }
+
+
+def _reason(error: Exception) -> str:
+    return str(error) or ("no answer in time" if isinstance(error, TimeoutError) else type(error).__name__)

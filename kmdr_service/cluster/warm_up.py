@@ -1,0 +1,60 @@
+"""What every worker does as it joins: load its kernels and prove its device, or leave."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+
+from dask.system import CPU_COUNT
+from distributed import Worker, WorkerPlugin
+
+FAILURE_TOPIC = "kmdr-device-failed"
+
+logger = logging.getLogger(__name__)
+
+
+def usable_cores() -> int:
+    return int(os.environ.get("KMDR_THREADS") or CPU_COUNT)
+
+
+class WarmUp(WorkerPlugin):
+    """The scheduler keeps this plugin and hands it to workers that join later, however they were started.
+
+    A worker that passes adds `device`, `device_name` and `device_threads` to its heartbeat.
+    """
+
+    name = "kmdr-warm-up"
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    def setup(self, worker: Worker) -> None:
+        if worker.nanny and threading.current_thread() is threading.main_thread():
+            # Ctrl-C reaches the whole process group; the nanny's process decides how its worker ends.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # On the worker's task thread, so that tasks queue behind it while heartbeats go on.
+        warming = asyncio.get_running_loop().run_in_executor(worker.executor, self._warm)
+        self._announcing = asyncio.create_task(self._announce(worker, warming))
+
+    def _warm(self) -> dict[str, str | int]:
+        from kmdr_service.backends import get_backend
+
+        backend = get_backend(self.device)
+        backend.warm_up()
+        threads = usable_cores() if backend.device == "cpu" else 1
+        return {"device": backend.device, "device_name": backend.description, "device_threads": threads}
+
+    async def _announce(self, worker: Worker, warming: asyncio.Future[dict[str, str | int]]) -> None:
+        try:
+            facts = await warming
+        except Exception as error:
+            # Dask-CUDA only logs a failure to reach the GPU; such a worker would stay and fail every job.
+            reason = f"worker {worker.address} cannot use device {self.device}: {error}"
+            logger.error(reason)
+            await worker.scheduler.log_event(topic=FAILURE_TOPIC, msg=reason)
+            await worker.close(executor_wait=False, reason="device-failed")
+            return
+        for name, value in facts.items():
+            worker.metrics[name] = lambda _, value=value: value  # type: ignore[misc]
+        await worker.heartbeat()
