@@ -1,0 +1,36 @@
+# Every target creates .venv first, or brings it up to date.
+PYTHON ?= python3
+comma := ,
+GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 -o '^GPU')
+# The gpu extra where there is a GPU; without one, tests still compile the CUDA kernels on Linux.
+RUN_EXTRAS := $(if $(GPU),[gpu])
+TEST_EXTRAS := [dev$(if $(GPU),$(comma)gpu,$(if $(filter Linux,$(shell uname -s)),$(comma)nvrtc))]
+INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo serve test lint
+demo: .venv/.run-ready
+	.venv/bin/kmdr demo $(ARGS)
+
+serve: .venv/.run-ready
+	.venv/bin/kmdr serve $(ARGS)
+
+test: .venv/.test-ready
+	.venv/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.test-ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.run-ready: pyproject.toml constraints.txt | .venv/bin/pip
+	$(INSTALL) ".$(RUN_EXTRAS)"
+	@touch $@
+
+.venv/.test-ready: pyproject.toml constraints.txt | .venv/bin/pip
+	$(INSTALL) ".$(TEST_EXTRAS)"
+	@touch $@ .venv/.run-ready
