@@ -1,1 +1,1 @@
-"""The REST routes and the web page."""
+"""The REST API: thin routes over `service`."""

@@ -1,1 +1,1 @@
-"""The job runner, the store and the resident models."""
+"""Data sets, jobs and models as stored records, the job queue, and the resident models. Knows nothing of HTTP."""

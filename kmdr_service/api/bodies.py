@@ -1,0 +1,155 @@
+"""Request bodies: their limits, JSON, and files on their way to disk."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+from fastapi import HTTPException, Request, Response
+from python_multipart import FormParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File, parse_options_header
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.types import Message, Receive, Scope
+
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.service.settings import MIB, Settings
+from kmdr_service.service.store import Store
+
+MAX_JSON_BYTES = MIB  # every route but those that take rows or files
+MAX_FILENAME_LENGTH = 255
+SMALL_BODY_BYTES = 32 * 1024  # parsed on the event loop: that is quicker than a hop to a thread
+_WRITE_BYTES = 4 * MIB
+_LIMIT = "kmdr.body_limit"
+
+_BYTES = {"type": "string", "format": "binary"}
+FILE_CONTENT: dict[str, Any] = {
+    "application/octet-stream": {"schema": _BYTES},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BYTES}, "required": ["file"]}},
+}
+
+
+def limited(scope: Scope, receive: Receive) -> Receive:
+    """Refuse a long body before its first byte is read or, if its length is not declared, at the limit."""
+    length = Headers(scope=scope).get("content-length", "")
+    declared = int(length) if length.isdecimal() else 0
+    received = 0
+
+    def check(size: int) -> None:
+        limit, advice = scope.get(_LIMIT, (MAX_JSON_BYTES, ""))
+        if size > limit:
+            raise HTTPException(413, f"the body is larger than the limit of {limit:,} bytes{advice}")
+
+    async def receive_within_limit() -> Message:
+        nonlocal received
+        check(declared)
+        message = await receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    return receive_within_limit
+
+
+def allow_upload(request: Request, settings: Settings) -> None:
+    advice = " (KMDR_MAX_UPLOAD_BYTES); compress the file, or import it from KMDR_IMPORT_DIR"
+    request.scope[_LIMIT] = int(settings.max_upload_bytes), advice
+
+
+def allow_rows(request: Request, settings: Settings) -> None:
+    request.scope[_LIMIT] = int(settings.max_request_bytes), " (KMDR_MAX_REQUEST_BYTES); send several requests"
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(body)
+    except ValueError as error:
+        raise InvalidInput(f"the body is not valid JSON: {error}") from None
+
+
+def to_json(content: object) -> bytes:
+    return pydantic_core.to_json(content, inf_nan_mode="null")
+
+
+def json_response(content: object) -> Response:
+    return Response(to_json(content), media_type="application/json")
+
+
+@dataclass
+class Upload:
+    path: Path
+    filename: str | None  # the user's text: never part of a path
+    fields: list[tuple[str, str]] = field(default_factory=list)  # the rest of a multipart form
+
+
+@asynccontextmanager
+async def received_file(request: Request, store: Store, filename: str | None) -> AsyncIterator[Upload]:
+    """Stream the body, or the file of a multipart form, to a scratch folder that is removed afterwards."""
+    scratch = store.new_scratch()
+    try:
+        upload = Upload(scratch / "upload", filename)
+        if media_type(request) == "multipart/form-data":
+            await _receive_form(request, upload)
+        else:
+            with upload.path.open("wb") as file:
+                await _pour(request, file.write)
+        if upload.path.stat().st_size == 0:
+            raise InvalidInput("the file is empty; send it as the body (curl --data-binary @FILE) or in a form")
+        if len(upload.filename or "") > MAX_FILENAME_LENGTH:
+            raise LimitExceeded(f"the file's name is longer than {MAX_FILENAME_LENGTH} characters")
+        yield upload
+    finally:
+        await run_in_threadpool(shutil.rmtree, scratch, ignore_errors=True)
+
+
+async def _pour(request: Request, write: Callable[[bytes], object]) -> None:
+    pieces: list[bytes] = []
+    size = 0
+    async for piece in request.stream():
+        pieces.append(piece)
+        size += len(piece)
+        if size >= _WRITE_BYTES:
+            await run_in_threadpool(write, b"".join(pieces))
+            pieces, size = [], 0
+    await run_in_threadpool(write, b"".join(pieces))
+
+
+async def _receive_form(request: Request, upload: Upload) -> None:
+    """Starlette's own form parser would spool to the system's temporary folder, which may be memory."""
+
+    def on_field(part: Field) -> None:
+        upload.fields.append((_text(part.field_name), _text(part.value)))
+
+    def on_file(part: File) -> None:
+        open_parts.callback(part.close)
+        if upload.path.exists():
+            raise InvalidInput("the form holds more than one file; send one")
+        if part.in_memory:
+            part.flush_to_disk()
+        Path(os.fsdecode(part.actual_file_name or b"")).rename(upload.path)
+        upload.filename = upload.filename or _text(part.file_name) or None
+
+    boundary = parse_options_header(request.headers["content-type"])[1].get(b"boundary")
+    config = {"UPLOAD_DIR": str(upload.path.parent), "UPLOAD_DELETE_TMP": False}
+    with ExitStack() as open_parts:
+        try:
+            parser = FormParser("multipart/form-data", on_field, on_file, boundary=boundary, config=config)
+            await _pour(request, parser.write)
+            parser.finalize()
+        except FormParserError as error:
+            raise InvalidInput(f"the multipart form cannot be read: {error}") from None
+    if not upload.path.exists():
+        raise InvalidInput("the form holds no complete file; add one (curl -F file=@FILE)")
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")

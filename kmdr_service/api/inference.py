@@ -1,0 +1,103 @@
+"""The Open Inference Protocol, version 2, over HTTP."""
+
+import secrets
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+
+from kmdr_service.api.bodies import allow_rows
+from kmdr_service.api.common import TheService, service_of
+from kmdr_service.api.predictions import Writer, resident_model, respond
+from kmdr_service.api.tensors import JSON_LENGTH_HEADER, datatype_of, decode, encode
+from kmdr_service.arrays import Array
+from kmdr_service.service.errors import NotFound
+from kmdr_service.service.serving import ResidentModel
+from kmdr_service.version import VERSION
+
+MODEL_VERSION = "1"  # models never change; an alias does the work of versions
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype", "data"],
+    "properties": {
+        "name": {"type": "string"},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+        "datatype": {"type": "string", "examples": ["FP64", "FP32"]},
+        "data": {"type": "array"},
+    },
+}
+_REQUEST = {"type": "object", "required": ["inputs"], "properties": {"inputs": {"type": "array", "items": _TENSOR}}}
+_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}}}
+
+
+async def _find_model(name: str, request: Request) -> ResidentModel:
+    if request.path_params.get("version", MODEL_VERSION) != MODEL_VERSION:
+        raise NotFound(f"every model has the one version {MODEL_VERSION}")
+    return await resident_model(await service_of(request), name)
+
+
+TheModel = Annotated[ResidentModel, Depends(_find_model)]
+
+
+@router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
+@router.post("/models/{name}/infer", openapi_extra=_BODY)
+async def infer(name: str, request: Request, resident: TheModel, service: TheService) -> Response:
+    """One input of shape [rows, features], as JSON or as a binary tensor. Categorical columns are sent one-hot."""
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise HTTPException(415, "compressed requests are not supported; send the tensor as it is")
+    allow_rows(request, service.settings)
+    pieces = [piece async for piece in request.stream()]
+
+    def read() -> tuple[Array, Writer]:
+        asked, X = decode(pieces, request.headers.get(JSON_LENGTH_HEADER), resident.model.n_features)
+        head = {
+            "model_name": name,
+            "model_version": MODEL_VERSION,
+            "id": secrets.token_hex(8) if asked.id is None else asked.id,
+            "parameters": {"device": resident.device, "model_id": resident.id},
+        }
+        return X, lambda answer: encode(head, asked, answer.by_name())
+
+    return await respond(service, resident, sum(map(len, pieces)), read)
+
+
+@router.get("/models/{name}/versions/{version}", include_in_schema=False)
+@router.get("/models/{name}")
+def describe_model(name: str, resident: TheModel) -> dict[str, Any]:
+    width = resident.model.n_features
+    example = resident.predict(np.zeros((1, width)))
+    return {
+        "name": name,
+        "versions": [MODEL_VERSION],
+        "platform": "kmdr_svm",
+        "inputs": [{"name": "input", "datatype": "FP64", "shape": [-1, width]}],
+        "outputs": [
+            {"name": output, "datatype": datatype_of(values.dtype), "shape": [-1, *values.shape[1:]]}
+            for output, values in example.by_name().items()
+        ],
+    }
+
+
+@router.get("/models/{name}/versions/{version}/ready", include_in_schema=False)
+@router.get("/models/{name}/ready")
+async def is_model_ready(name: str, _: TheModel) -> dict[str, Any]:
+    return {"name": name, "ready": True}
+
+
+@router.get("/", include_in_schema=False)
+@router.get("")
+async def describe_server() -> dict[str, Any]:
+    return {"name": "kmdr-service", "version": VERSION, "extensions": ["binary_tensor_data"]}
+
+
+@router.get("/health/live")
+async def is_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/health/ready")
+async def is_ready() -> dict[str, bool]:
+    return {"live": True, "ready": True}

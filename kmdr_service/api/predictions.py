@@ -1,0 +1,131 @@
+"""The prediction route. It reads its own body: validating rows through pydantic would cost more than the device."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+
+from kmdr_service.api.bodies import (
+    FILE_CONTENT,
+    SMALL_BODY_BYTES,
+    Upload,
+    allow_rows,
+    json_response,
+    media_type,
+    parse_json,
+    received_file,
+)
+from kmdr_service.api.common import Filename, service_of
+from kmdr_service.arrays import Array
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.data import open_for_model, rows_for_model
+from kmdr_service.service.core import Service
+from kmdr_service.service.records import Label
+from kmdr_service.service.serving import Answer, ResidentModel
+from kmdr_service.service.settings import Settings
+
+router = APIRouter(tags=["Models"])
+
+Writer = Callable[[Answer], Response]
+_SMALL_ANSWER_VALUES = 4_096
+_JSON_START = b"{"
+
+
+class Predictions(BaseModel):
+    model_id: str
+    predictions: list[Label] = Field(description="Labels as given, regression values, or 1 (inlier) and -1 (outlier).")
+    scores: list[float] | list[list[float]] = Field(description="Decision values: one a row, or one a class.")
+    classes: list[Label] | None
+    probabilities: list[list[float]] | None = Field(default=None, description="If trained with `probability`.")
+    device: str
+    warnings: list[str] | None = Field(default=None, description="About a data file.")
+
+
+_CELL = {"type": ["number", "string"]}
+_ROW = {"anyOf": [{"type": "array", "items": _CELL}, {"type": "object", "additionalProperties": _CELL}]}
+_ROWS = {"type": "object", "required": ["rows"], "properties": {"rows": {"type": "array", "items": _ROW}}}
+_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _ROWS}} | FILE_CONTENT}}
+
+
+@router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_BODY)
+async def predict(
+    model_id: str,
+    request: Request,
+    filename: Filename = None,
+    label: Annotated[str | None, Query(description="A data file's label column, if not that of training.")] = None,
+) -> Response:
+    """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file."""
+    service = await service_of(request)
+    resident = await resident_model(service, model_id)
+    allow_rows(request, service.settings)
+    kind = media_type(request)
+    # `curl -d` calls its JSON a form, and `curl --data-binary` its file.
+    is_unclear = kind in ("", "application/x-www-form-urlencoded", "text/plain") and filename is None
+    if kind == "application/json" or (is_unclear and (await request.body()).lstrip().startswith(_JSON_START)):
+        body = await request.body()
+        return await respond(service, resident, len(body), lambda: _read_rows(body, resident))
+    async with received_file(request, service.store, filename) as upload:
+        return await run_in_threadpool(_predict_file, upload, label, resident, service.settings)
+
+
+async def resident_model(service: Service, name: str) -> ResidentModel:
+    return service.models.if_resident(name) or await run_in_threadpool(service.models.load, name)
+
+
+async def respond(
+    service: Service, resident: ResidentModel, body_bytes: int, read: Callable[[], tuple[Array, Writer]]
+) -> Response:
+    """Read, predict and write with one hop to a thread: a small request's batch, or all of a large request."""
+
+    def read_within_limit() -> tuple[Array, Writer]:
+        X, write = read()
+        resident.check_size(len(X), service.settings.max_request_rows)
+        return X, write
+
+    def answer_alone() -> Response:
+        X, write = read_within_limit()
+        return write(resident.predict(X))
+
+    if body_bytes > SMALL_BODY_BYTES:
+        return await run_in_threadpool(answer_alone)
+    X, write = read_within_limit()
+    answer = await asyncio.wrap_future(resident.submit(X, service.prediction_threads))
+    return write(answer) if answer.scores.size <= _SMALL_ANSWER_VALUES else await run_in_threadpool(write, answer)
+
+
+def _read_rows(body: bytes, resident: ResidentModel) -> tuple[Array, Writer]:
+    request = parse_json(body)
+    if not isinstance(request, dict) or list(request) != ["rows"] or not isinstance(request["rows"], list):
+        raise InvalidInput('the body must be {"rows": [...]}, each row a list of values or an object by column name')
+    if not request["rows"]:
+        raise InvalidInput("rows is empty; send at least one row")
+    X = rows_for_model(request["rows"], resident.model.columns, resident.model.n_features)
+    return X, lambda answer: json_response(_as_json(answer, resident))
+
+
+def _predict_file(upload: Upload, label: str | None, resident: ResidentModel, settings: Settings) -> Response:
+    model = resident.model
+    data = open_for_model(
+        upload.path,
+        model.columns,
+        model.n_features,
+        filename=upload.filename,
+        max_bytes=settings.max_unpacked_bytes,
+        label=dict(upload.fields).get("label", label),
+    )
+    parts, rows = [], 0
+    for chunk in data.chunks():
+        rows += len(chunk.X)
+        resident.check_size(rows, settings.max_request_rows)
+        parts.append(resident.predict(chunk.X))
+    if not rows:
+        raise InvalidInput("the file holds no rows")
+    return json_response(_as_json(Answer.join(parts), resident) | {"warnings": data.warnings})
+
+
+def _as_json(answer: Answer, resident: ResidentModel) -> dict[str, Any]:
+    arrays = {name: values.tolist() for name, values in answer.by_name().items()}
+    return {"model_id": resident.id, **arrays, "classes": resident.classes, "device": resident.device}

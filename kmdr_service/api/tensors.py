@@ -1,0 +1,138 @@
+"""Tensors of the Open Inference Protocol, as JSON and in its binary extension."""
+
+import math
+import struct
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from fastapi import Response
+from pydantic import BaseModel, Field, StrictInt
+
+from kmdr_service.api.bodies import parse_json, to_json
+from kmdr_service.arrays import Array
+from kmdr_service.errors import InvalidInput
+from kmdr_service.svm.params import parse
+
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+_DTYPES = {"BOOL": np.dtype("?")} | {
+    f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
+    for name, kind, sizes in (("UINT", "u", (1, 2, 4, 8)), ("INT", "i", (1, 2, 4, 8)), ("FP", "f", (2, 4, 8)))
+    for size in sizes
+}
+_DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+
+Parameters = dict[str, bool | int | float | str]
+
+
+class InputTensor(BaseModel):
+    name: str
+    shape: list[Annotated[StrictInt, Field(ge=0)]] = Field(max_length=8)
+    datatype: str
+    parameters: Parameters | None = None
+    data: Any = Field(default=None, description="Row-major, flat or nested.")
+
+
+class RequestedOutput(BaseModel):
+    name: Literal["predictions", "scores", "probabilities"]
+    parameters: Parameters | None = None
+
+
+class InferenceRequest(BaseModel):
+    id: str | None = None
+    parameters: Parameters | None = None
+    inputs: list[InputTensor] = Field(min_length=1, max_length=1)
+    outputs: list[RequestedOutput] | None = Field(default=None, max_length=3)
+
+
+def datatype_of(dtype: np.dtype[Any]) -> str:
+    return _DATATYPES.get(dtype, "BYTES")
+
+
+def decode(pieces: list[bytes], json_length: str | None, n_features: int) -> tuple[InferenceRequest, Array]:
+    """The request and its rows, from the pieces in which the body arrived."""
+    header, raw = _split(pieces, json_length)
+    fields = parse_json(header)
+    if not isinstance(fields, dict):
+        raise InvalidInput("the request must be a JSON object with inputs")
+    request = parse(InferenceRequest, fields)
+    [tensor] = request.inputs
+    dtype = _DTYPES.get(tensor.datatype)
+    if dtype is None:
+        raise InvalidInput(f"the input's datatype must be one of {', '.join(_DTYPES)}")
+    count = math.prod(tensor.shape)
+    if len(tensor.shape) not in (1, 2) or tensor.shape[-1] != n_features or count == 0:
+        raise InvalidInput(f"the input's shape is {tensor.shape}; the model takes [rows, {n_features}]")
+    size = (tensor.parameters or {}).get("binary_data_size")
+    if size is None and not raw:
+        values = _json_values(tensor.data, count)
+    elif size == len(raw) == count * dtype.itemsize:
+        values = np.frombuffer(raw, dtype)
+    else:
+        raise InvalidInput(
+            f"{tensor.shape} of {tensor.datatype} is {count * dtype.itemsize} bytes, but binary_data_size is {size} "
+            f"and {len(raw)} bytes follow the JSON"
+        )
+    X = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+    return request, X.reshape(-1, n_features)
+
+
+def encode(head: dict[str, object], request: InferenceRequest, outputs: dict[str, Array]) -> Response:
+    binary_by_default = (request.parameters or {}).get("binary_data_output", False)
+    wanted = {output.name: output.parameters or {} for output in request.outputs or []}
+    tensors: list[dict[str, object]] = []
+    blocks: list[bytes | memoryview] = []
+    for name in wanted or outputs:
+        if name not in outputs:
+            raise InvalidInput(f"this model has no output {name}; it has {', '.join(outputs)}")
+        values = outputs[name]
+        tensors.append({"name": name, "datatype": datatype_of(values.dtype), "shape": values.shape})
+        if wanted.get(name, {}).get("binary_data", binary_by_default):
+            blocks.append(_to_bytes(values))
+            tensors[-1]["parameters"] = {"binary_data_size": len(blocks[-1])}
+        else:
+            tensors[-1]["data"] = values.ravel().tolist()
+    header = to_json(head | {"outputs": tensors})
+    if not blocks:
+        return Response(header, media_type="application/json")
+    return Response(
+        b"".join([header, *blocks]), 200, {JSON_LENGTH_HEADER: str(len(header))}, "application/octet-stream"
+    )
+
+
+def _split(pieces: list[bytes], json_length: str | None) -> tuple[bytes, bytearray]:
+    """The tensor's bytes are copied once, into a buffer of their own: that leaves them aligned and writable."""
+    if json_length is None:
+        return b"".join(pieces), bytearray()
+    total = sum(map(len, pieces))
+    if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= total):
+        raise InvalidInput(f"{JSON_LENGTH_HEADER} must be the length of the JSON in the body, which has {total} bytes")
+    missing = int(json_length)
+    header, tensor = [], []
+    for piece in map(memoryview, pieces):
+        header.append(piece[:missing])
+        tensor.append(piece[missing:])
+        missing -= len(header[-1])
+    return b"".join(header), bytearray().join(tensor)
+
+
+def _json_values(data: object, count: int) -> Array:
+    # A text among the values would make NumPy widen every one of them to its length.
+    rows = data if isinstance(data, list) and data and isinstance(data[0], list) else [data]
+    if all(isinstance(row, list) and set(map(type, row)) <= {float, int, bool} for row in rows):
+        try:
+            values = np.array(rows, np.float64)
+        except (ValueError, OverflowError):
+            raise InvalidInput("the input's rows differ in length, or hold a number that is too large") from None
+        if values.size == count:
+            return values
+        raise InvalidInput(f"the input's shape asks for {count} values, but its data holds {values.size}")
+    raise InvalidInput("the input's data must be a list of numbers, or a list of such rows")
+
+
+def _to_bytes(values: Array) -> bytes | memoryview:
+    if values.dtype in _DATATYPES:
+        return np.ascontiguousarray(values).data.cast("B")
+    labels = values.tolist()
+    texts = {label: label.encode() for label in set(labels)}
+    framed = {label: struct.pack("<I", len(text)) + text for label, text in texts.items()}
+    return b"".join(map(framed.__getitem__, labels))

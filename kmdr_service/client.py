@@ -1,0 +1,226 @@
+"""A client for a running service. Answers are the API's JSON, as dictionaries."""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import quote
+
+import httpx
+
+from kmdr_service.errors import InvalidInput
+
+Json = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+CONNECT_SECONDS = 10
+RECONNECT_SECONDS = 60  # how long `wait` outlasts a server that is away
+_LONG_POLL_SECONDS = 30
+_RETRY_SECONDS = 0.2
+_BLOCK_BYTES = 2**20
+_FILE = {"Content-Type": "application/octet-stream"}
+
+
+class ServiceError(InvalidInput):
+    """The service refused a request. The message is the problem's `detail`."""
+
+    def __init__(self, detail: str, status: int = 0) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Client:
+    """Raises `ServiceError` for a refusal and `ConnectionError` if the server does not answer.
+
+    Without `api_key`, KMDR_API_KEY is used. A `model` is a model's id or an alias.
+    """
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", api_key: str | None = None) -> None:
+        self.url = url.rstrip("/")
+        key = api_key or os.environ.get("KMDR_API_KEY")
+        if not self.url.lower().startswith(("http://", "https://")):
+            raise InvalidInput(f"the service's URL must start with http:// or https://, unlike {url!r}")
+        try:
+            self._http = httpx.Client(
+                base_url=self.url,
+                headers={b"Authorization": f"Bearer {key.strip()}".encode()} if key else None,
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),  # reading a large upload takes its time
+            )
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"{url!r} is not a URL: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, path: PathLike, **column_options: Any) -> Json:
+        """Stream a data file to the server. Options are those of `read_dataset`."""
+        return self._send_file("/v1/datasets", path, column_options)
+
+    def import_data(self, path: PathLike, **column_options: Any) -> Json:
+        """Have the server read a file or Parquet folder in its import directory, and wait until it has."""
+        record = self._call("POST", "/v1/datasets", {"path": os.fspath(path), **column_options})
+        while record["state"] == "importing":
+            time.sleep(_RETRY_SECONDS)
+            record = self.dataset(record["id"])
+        if record["state"] == "failed":
+            raise ServiceError(record["error"], 422)
+        return record
+
+    def dataset(self, dataset_id: str) -> Json:
+        return self._call("GET", _path("datasets", dataset_id))
+
+    def sample(self, dataset_id: str, rows: int = 1_000) -> Json:
+        return self._call("GET", _path("datasets", dataset_id, "sample"), params={"rows": rows})
+
+    def submit(
+        self,
+        dataset_id: str,
+        task: str = "classification",
+        params: Mapping[str, Any] | None = None,
+        search: Mapping[str, Any] | None = None,
+        test_fraction: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Json:
+        """Queue a job. Sending the same `idempotency_key` again returns the first job."""
+        plan = {"task": task, "params": params or {}, "search": search, "test_fraction": test_fraction}
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return self._call("POST", "/v1/jobs", {"dataset_id": dataset_id, **plan}, headers=headers)
+
+    def job(self, job_id: str) -> Json:
+        return self._call("GET", _path("jobs", job_id))
+
+    def wait(self, job_id: str, on_progress: Callable[[Any], None] | None = None, timeout: float | None = None) -> Json:
+        """The job once it has ended, in whatever state; `TimeoutError` after `timeout` seconds.
+
+        `on_progress` is given the job's `progress` as it changes. A restart of the server is waited out.
+        """
+        last_heard = start = time.monotonic()
+        shown = None
+        while True:
+            left = _LONG_POLL_SECONDS if timeout is None else max(0, start + timeout - time.monotonic())
+            query = {"wait": min(left, _RETRY_SECONDS if on_progress else _LONG_POLL_SECONDS)}
+            try:
+                job = self._call("GET", _path("jobs", job_id), params=query, timeout=query["wait"] + CONNECT_SECONDS)
+            except ConnectionError:
+                if not left or time.monotonic() - last_heard > RECONNECT_SECONDS:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+                continue
+            last_heard = time.monotonic()
+            if on_progress and job["progress"] not in (None, shown):
+                shown = job["progress"]
+                on_progress(shown)
+            if job["state"] not in ("queued", "running"):
+                return job
+            if not left:
+                raise TimeoutError(f"{job_id} is still {job['state']} after {timeout:g} s")
+
+    def cancel(self, job_id: str) -> Json:
+        return self._call("POST", _path("jobs", job_id, "cancel"))
+
+    def model(self, model: str) -> Json:
+        return self._call("GET", _path("models", model))
+
+    def predict(self, model: str, rows: Any) -> Json:
+        """`rows` is the path of a data file, a list of lists or of dictionaries, an array, or a pandas data frame."""
+        route = _path("models", model, "predict")
+        if isinstance(rows, str | os.PathLike):
+            return self._send_file(route, rows, {})
+        if hasattr(rows, "to_dict"):
+            has_names = all(isinstance(name, str) for name in rows.columns)
+            rows = rows.to_dict("records") if has_names else rows.to_numpy()
+        return self._call("POST", route, {"rows": rows})
+
+    def evaluate(self, model: str, dataset_id: str) -> Json:
+        return self._call("POST", _path("models", model, "evaluate"), {"dataset_id": dataset_id})
+
+    def download(self, model: str, path: PathLike, format: str = "kmdr") -> Path:
+        """Write the model to `path` as kmdr, libsvm or onnx. A failure leaves what was there."""
+        target = Path(path)
+        partial = target.with_name(f".kmdr-{uuid.uuid4().hex}.part")
+        try:
+            with self._open("GET", _path("models", model, "file"), params={"format": format}) as response:
+                with partial.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+                partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        return target
+
+    def upload_model(self, path: PathLike) -> Json:
+        """Import a .kmdr or LIBSVM model file."""
+        return self._send_file("/v1/models", path, {})
+
+    def set_alias(self, name: str, model: str) -> Json:
+        return self._call("PUT", _path("aliases", name), {"model_id": model})
+
+    def records(self, kind: Literal["datasets", "jobs", "models", "aliases"]) -> Iterator[Json]:
+        """Every record of a kind, fetched page by page."""
+        route = f"/v1/{kind}"
+        while route:
+            page = self._call("GET", route)
+            yield from page["items"]
+            route = page["next"]
+
+    def delete(self, kind: Literal["datasets", "jobs", "models", "aliases"], name: str) -> None:
+        self._call("DELETE", _path(kind, name))
+
+    def cluster(self) -> Json:
+        return self._call("GET", "/v1/cluster")
+
+    def _send_file(self, route: str, path: PathLike, options: Mapping[str, Any]) -> Json:
+        source = Path(path)
+        name = os.fsencode(source.name).decode(errors="replace")
+        query = {"filename": name} | {option: value for option, value in options.items() if value is not None}
+        with source.open("rb") as file:
+            length = {"Content-Length": str(source.stat().st_size)} if source.is_file() else {}
+            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+            return self._call("POST", route, params=query, content=blocks, headers=_FILE | length)
+
+    def _call(self, method: str, route: str, body: Json | None = None, **request: Any) -> Json:
+        if body is not None:
+            request["content"] = json.dumps(body, default=_plain)
+            request["headers"] = request.get("headers", {}) | {"Content-Type": "application/json"}
+        with self._open(method, route, **request) as response:
+            content = response.read()
+        try:
+            return dict(json.loads(content or "{}"))
+        except (ValueError, TypeError):
+            raise ServiceError(f"{self.url} did not answer like a KMDR service", response.status_code) from None
+
+    @contextmanager
+    def _open(self, method: str, route: str, **request: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, route, **request) as response:
+                if not response.is_success:
+                    response.read()
+                    is_problem = response.headers.get("content-type") == "application/problem+json"
+                    other = f"{self.url} answered {response.status_code} {response.reason_phrase}"
+                    raise ServiceError(response.json()["detail"] if is_problem else other, response.status_code)
+                yield response
+        except httpx.TransportError as error:
+            reason = str(error) or type(error).__name__
+            raise ConnectionError(f"no answer from {self.url} ({reason}); is `kmdr serve` running there?") from error
+
+
+def _path(*parts: str) -> str:
+    return "/v1/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers, and any mapping, as JSON."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InvalidInput(f"a {type(value).__name__} cannot be sent as JSON")

@@ -1,0 +1,62 @@
+"""The service as a whole: its parts, started and stopped in order."""
+
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from kmdr_service.backends import get_backend
+from kmdr_service.cluster.start import ClusterHandle
+from kmdr_service.service.datasets import Datasets
+from kmdr_service.service.device_check import DeviceCheck
+from kmdr_service.service.jobs import Jobs
+from kmdr_service.service.metrics import Metrics
+from kmdr_service.service.models import Models
+from kmdr_service.service.settings import Settings
+from kmdr_service.service.store import Store
+from kmdr_service.service.trainers import Trainers
+
+PREDICTION_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    store: Store
+    datasets: Datasets
+    jobs: Jobs
+    models: Models
+    cluster: ClusterHandle
+    metrics: Metrics
+    prediction_threads: Executor  # for small requests alone, so that they never wait behind an upload or a large batch
+    device: DeviceCheck
+
+
+@contextmanager
+def open_service(settings: Settings) -> Iterator[Service]:
+    """Yields once the service can predict and a local cluster is warm. A remote scheduler may come up later."""
+    backend = get_backend(settings.device)
+    with ExitStack() as stack:
+        store = Store(settings.data_dir)
+        stack.callback(store.close)
+        cluster = ClusterHandle(settings.scheduler, settings.workers, settings.device, settings.dashboard_port)
+        stack.callback(cluster.close)
+        cluster.start()
+        backend.warm_up()
+        device = DeviceCheck(backend)
+
+        metrics = Metrics()
+        metrics.workers.set_function(lambda: len(cluster.describe()["workers"]))
+        metrics.free_disk.set_function(lambda: shutil.disk_usage(store.root).free)
+        datasets = Datasets(store, settings)
+        stack.callback(datasets.close)
+        datasets.start()
+        models = Models(store, settings, metrics)
+        jobs = Jobs(store, datasets, settings, metrics)
+        jobs.recover()
+        trainers = Trainers(jobs, models, cluster, store.root / "checkpoints", settings)
+        stack.callback(trainers.close)
+        trainers.start()
+        threads = stack.enter_context(ThreadPoolExecutor(PREDICTION_THREADS, "kmdr-predict"))
+        yield Service(settings, store, datasets, jobs, models, cluster, metrics, threads, device)

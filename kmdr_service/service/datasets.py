@@ -1,0 +1,209 @@
+"""Stored data sets: uploads, background imports, and who is using them."""
+
+import logging
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
+from kmdr_service.formats.data import ColumnOptions, open_data
+from kmdr_service.service.errors import Conflict, Forbidden, NotFound, explain
+from kmdr_service.service.logs import log
+from kmdr_service.service.records import DatasetRecord, describe_inputs, new_id
+from kmdr_service.service.settings import Settings
+from kmdr_service.service.store import Store
+from kmdr_service.svm.dataset import Chunk
+
+# Reading a file takes memory and cores, so further ones wait their turn.
+CONCURRENT_UPLOADS = 4
+CONCURRENT_IMPORTS = 2
+
+
+class Datasets:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._lock = threading.RLock()
+        self._users: Counter[str] = Counter()
+        # Imports under way, and those whose failure could not be written down. Deleting an entry stops its import.
+        self._imports: dict[str, DatasetRecord] = {}
+        self._importers = ThreadPoolExecutor(CONCURRENT_IMPORTS, "kmdr-import")
+        self._uploaders = ThreadPoolExecutor(CONCURRENT_UPLOADS, "kmdr-upload")
+
+    def start(self) -> None:
+        for record in self._store.datasets.in_state("importing"):
+            self._begin_import(record)
+
+    def close(self) -> None:
+        with self._lock:
+            self._imports.clear()
+        self._importers.shutdown(cancel_futures=True)
+        self._uploaders.shutdown(cancel_futures=True)
+
+    def get(self, dataset_id: str) -> DatasetRecord:
+        return self._imports.get(dataset_id) or self._store.datasets.get(dataset_id)
+
+    def page(self, limit: int, cursor: int | None) -> tuple[list[DatasetRecord], int | None]:
+        records, cursor = self._store.datasets.page(limit, cursor)
+        return [self._imports.get(record.id, record) for record in records], cursor
+
+    def add_upload(self, path: Path, filename: str | None, options: ColumnOptions) -> Future[DatasetRecord]:
+        return self._uploaders.submit(self._store_upload, _new_record(filename, options), path)
+
+    def add_import(self, path: str, options: ColumnOptions) -> DatasetRecord:
+        source = locate_import(self._settings.import_dir, path)
+        record = _new_record(Path(path).name or source.name, options, path)
+        self._store.datasets.put(record)
+        self._begin_import(record)
+        return record
+
+    def delete(self, dataset_id: str) -> None:
+        with self._lock:
+            self.get(dataset_id)
+            if self._users[dataset_id]:
+                raise Conflict(f"{dataset_id} is in use by a job or an evaluation; wait for it, or cancel the job")
+            self._store.datasets.delete(dataset_id)
+            self._imports.pop(dataset_id, None)
+        shutil.rmtree(self._folder(dataset_id), ignore_errors=True)
+
+    def acquire(self, dataset_id: str) -> StoredDataset:
+        """Open a data set and protect it from deletion until `release`."""
+        with self._lock:
+            record = self.get(dataset_id)
+            if record.state == "importing":
+                raise Conflict(f"{dataset_id} is still being imported; wait until its state is ready")
+            if record.state == "failed":
+                raise Conflict(f"the import of {dataset_id} failed: {record.error}")
+            try:
+                dataset = StoredDataset(self._folder(dataset_id))
+            except FileNotFoundError:
+                raise NotFound(f"the files of {dataset_id} are gone; delete it and upload it again") from None
+            self._users[dataset_id] += 1
+            return dataset
+
+    def release(self, dataset_id: str) -> None:
+        with self._lock:
+            self._users -= Counter([dataset_id])
+
+    @contextmanager
+    def using(self, dataset_id: str) -> Iterator[StoredDataset]:
+        dataset = self.acquire(dataset_id)
+        try:
+            yield dataset
+        finally:
+            self.release(dataset_id)
+
+    def _folder(self, dataset_id: str) -> Path:
+        return self._store.root / "datasets" / dataset_id
+
+    def _convert(
+        self, record: DatasetRecord, source: Path, folder: Path, on_rows: Callable[[int], None]
+    ) -> DatasetRecord:
+        options = ColumnOptions.model_validate(record.options)
+        data = open_data(source, options, filename=record.filename, max_bytes=self._settings.max_unpacked_bytes)
+
+        def counted() -> Iterator[Chunk]:
+            rows = 0
+            for chunk in data.chunks():
+                rows += len(chunk.X)
+                on_rows(rows)
+                yield chunk
+
+        dataset = write_dataset(folder, counted(), data.columns)
+        understood = {"state": "ready", "format": data.format, "warnings": list(data.warnings)}
+        return record.model_copy(update=understood | _describe(dataset))
+
+    def _publish(self, record: DatasetRecord, chunks: Path) -> None:
+        folder = self._folder(record.id)
+        shutil.rmtree(folder, ignore_errors=True)  # an import that died between the next two steps
+        chunks.rename(folder)
+        try:
+            self._store.datasets.put(record)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        log("data set stored", dataset_id=record.id, rows=record.rows, features=record.features)
+
+    def _store_upload(self, record: DatasetRecord, path: Path) -> DatasetRecord:
+        with self._store.scratch() as scratch:
+            record = self._convert(record, path, scratch / "chunks", on_rows=lambda _: None)
+            self._publish(record, scratch / "chunks")
+        return record
+
+    def _begin_import(self, record: DatasetRecord) -> None:
+        self._imports[record.id] = record
+        self._importers.submit(self._import, record)
+
+    def _import(self, record: DatasetRecord) -> None:
+        def update(**changes: object) -> None:
+            with self._lock:
+                if record.id not in self._imports:
+                    raise Cancelled
+                self._imports[record.id] = record.model_copy(update=changes)
+
+        try:
+            source = locate_import(self._settings.import_dir, record.path or "")
+            with self._store.scratch() as scratch:
+                ready = self._convert(record, source, scratch / "chunks", lambda rows: update(rows=rows))
+                with self._lock:
+                    update(rows=ready.rows)
+                    self._publish(ready, scratch / "chunks")
+                    del self._imports[record.id]
+        except Cancelled:
+            log("import stopped", dataset_id=record.id)
+        except Exception as error:
+            log("import failed", level=logging.WARNING, dataset_id=record.id, reason=explain(error))
+            with self._lock, suppress(Cancelled):
+                update(state="failed", error=explain(error))
+                self._store.datasets.put(self._imports[record.id])
+                del self._imports[record.id]
+
+
+def locate_import(import_dir: Path | None, path: str) -> Path:
+    """The file or folder that `path` names, if it and everything in it lie inside `import_dir`, links followed."""
+    if import_dir is None:
+        raise Forbidden("imports are off: start the server with KMDR_IMPORT_DIR, or send the file itself")
+    root = import_dir.resolve()
+
+    def inside(entry: Path) -> Path:
+        resolved = entry.resolve()
+        if not resolved.is_relative_to(root):
+            raise Forbidden(f"{path!r} leads outside the import directory; give a path within it")
+        return resolved
+
+    try:
+        source = inside(root / path)
+        if source.is_dir():
+            entries = [inside(entry) for entry in source.rglob("*")]
+            # A link to a folder is not descended into here, so what lies behind it would go unchecked.
+            is_readable = all(e.is_file() or (e.is_dir() and e.is_relative_to(source)) for e in entries)
+        else:
+            is_readable = source.is_file()
+    except (OSError, ValueError, RuntimeError):  # too long, a zero byte, a loop of links
+        is_readable = False
+    if not is_readable:
+        raise InvalidInput(f"the import directory has no file, or folder of plain files, at {path!r}")
+    return source
+
+
+def _new_record(filename: str | None, options: ColumnOptions, path: str | None = None) -> DatasetRecord:
+    given = options.model_dump(mode="json", exclude_defaults=True)
+    return DatasetRecord(id=new_id("data"), state="importing", filename=filename, path=path, options=given)
+
+
+def _describe(dataset: StoredDataset) -> dict[str, Any]:
+    classes, counts = dataset.classes, dataset.class_counts
+    return describe_inputs(dataset.columns, dataset.n_features) | {
+        "rows": dataset.n_rows,
+        "has_labels": dataset.has_labels,
+        "classes": None if classes is None else classes.tolist(),
+        "class_counts": None if classes is None or counts is None else counts.tolist(),
+        "low": dataset.moments.low.tolist(),
+        "high": dataset.moments.high.tolist(),
+    }

@@ -1,0 +1,186 @@
+"""Stored models, their aliases, and the ones that are resident on the device."""
+
+import dataclasses
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from kmdr_service.backends import get_backend
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.model_file import export_model, read_model, save_model
+from kmdr_service.service.errors import Conflict, NotFound
+from kmdr_service.service.logs import log
+from kmdr_service.service.metrics import Metrics
+from kmdr_service.service.records import Alias, ModelRecord, describe_inputs, new_id
+from kmdr_service.service.serving import ResidentModel
+from kmdr_service.service.settings import Settings
+from kmdr_service.service.store import Store
+from kmdr_service.svm.model import Model
+from kmdr_service.svm.predictor import Predictor
+
+MAX_ALIASES = 10_000
+MAX_RESIDENT_MODELS = 256  # small models cost more than the arrays that the byte budget counts
+ALIAS_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+_MODEL_ID = re.compile(r"model-[0-9a-f]{16}")
+
+FileFormat = Literal["kmdr", "libsvm", "onnx"]
+
+
+class Models:
+    """Wherever a method takes a `name`, that is a model's id or an alias."""
+
+    def __init__(self, store: Store, settings: Settings, metrics: Metrics) -> None:
+        self._store = store
+        self._settings = settings
+        self._metrics = metrics
+        # Orders loads, deletions and alias changes. A prediction from a resident model never waits for it.
+        self._changes = threading.RLock()
+        self._aliases: dict[str, str] = dict(store.execute("SELECT name, model_id FROM aliases"))
+        self._resident: OrderedDict[str, ResidentModel] = OrderedDict()  # least recently used first
+        self._resident_lock = threading.Lock()
+
+    def get(self, name: str) -> ModelRecord:
+        return self._store.models.get(self._aliases.get(name, name))
+
+    def page(self, limit: int, cursor: int | None) -> tuple[list[ModelRecord], int | None]:
+        return self._store.models.page(limit, cursor)
+
+    @contextmanager
+    def saving(self, model: Model, model_id: str, **origin: str | None) -> Iterator[ModelRecord]:
+        """Write the model's file. The caller stores the record; if that fails, the file is removed."""
+        path = self._path(model_id)
+        try:
+            save_model(model, path)
+            yield ModelRecord.model_validate(_describe(model) | origin | {"id": model_id, "bytes": path.stat().st_size})
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+
+    def add_file(self, path: Path, filename: str | None) -> ModelRecord:
+        with self.saving(read_model(path), new_id("model"), filename=filename) as record:
+            self._store.models.put(record)
+        log("model imported", model_id=record.id)
+        return record
+
+    def open_as(self, name: str, file_format: FileFormat) -> BinaryIO:
+        """An export has no name on disk any more, so nothing is left of it once it is closed."""
+        with self._reading(self.get(name).id) as stored:
+            if file_format == "kmdr":
+                return stored.open("rb")
+            model = read_model(stored)
+        with self._store.scratch() as scratch:
+            export_model(model, file_format, scratch / "export")
+            return (scratch / "export").open("rb")
+
+    def delete(self, name: str) -> None:
+        with self._changes:
+            model_id = self.get(name).id
+            if names := [alias.name for alias in self.aliases() if alias.model_id == model_id]:
+                raise Conflict(f"{model_id} is in use as {', '.join(names)}; move or delete that alias first")
+            self._store.models.delete(model_id)
+            self._path(model_id).unlink(missing_ok=True)
+            self._evict([model_id])
+
+    def aliases(self) -> list[Alias]:
+        return [Alias(name=name, model_id=model_id) for name, model_id in sorted(self._aliases.copy().items())]
+
+    def get_alias(self, name: str) -> Alias:
+        model_id = self._aliases.get(name)
+        if model_id is None:
+            raise NotFound(f"there is no alias {name!r}; GET /v1/aliases lists them")
+        return Alias(name=name, model_id=model_id)
+
+    def set_alias(self, alias: str, name: str) -> Alias:
+        if _MODEL_ID.fullmatch(alias):
+            raise InvalidInput("an alias must not have the form of a model's id; choose another name")
+        with self._changes:
+            if alias not in self._aliases and len(self._aliases) >= MAX_ALIASES:
+                raise Conflict(f"there are {MAX_ALIASES:,} aliases, which is the limit; delete one first")
+            model_id = self.load(name).id  # first, so that no request meets a cold or broken model after the switch
+            self._store.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", alias, model_id)
+            self._aliases[alias] = model_id
+        log("alias set", alias=alias, model_id=model_id)
+        return Alias(name=alias, model_id=model_id)
+
+    def delete_alias(self, name: str) -> None:
+        with self._changes:
+            self.get_alias(name)
+            self._store.execute("DELETE FROM aliases WHERE name = ?", name)
+            del self._aliases[name]
+
+    def if_resident(self, name: str) -> ResidentModel | None:
+        """Touches neither the database nor the disk."""
+        model_id = self._aliases.get(name, name)
+        with self._resident_lock:
+            if model_id in self._resident:
+                self._resident.move_to_end(model_id)
+            return self._resident.get(model_id)
+
+    def load(self, name: str) -> ResidentModel:
+        with self._changes:
+            if resident := self.if_resident(name):
+                return resident
+            model_id = self.get(name).id
+            with self._reading(model_id) as stored:
+                model = read_model(stored)
+            try:
+                predictor = Predictor(model, self._settings.device)
+            except MemoryError:
+                self._evict(self._resident_ids())
+                predictor = Predictor(model, self._settings.device)
+            resident = ResidentModel(model_id, predictor, self._metrics)
+            with self._resident_lock:
+                self._resident[model_id] = resident
+            self._evict(self._over_budget(keep=model_id))
+            return resident
+
+    def _path(self, model_id: str) -> Path:
+        return self._store.root / "models" / f"{model_id}.kmdr"
+
+    @contextmanager
+    def _reading(self, model_id: str) -> Iterator[Path]:
+        path = self._path(model_id)
+        try:
+            yield path
+        except (OSError, InvalidInput):
+            if path.exists():
+                raise
+            raise NotFound(f"the file of {model_id} is gone; import the model again") from None
+
+    def _resident_ids(self) -> list[str]:
+        with self._resident_lock:
+            return list(self._resident)
+
+    def _over_budget(self, keep: str) -> list[str]:
+        """The models to drop, least recently used first. One that exceeds the budget alone still stays."""
+        held = self._resident[keep].nbytes
+        others = [model_id for model_id in reversed(self._resident_ids()) if model_id != keep]
+        for count, model_id in enumerate(others):
+            held += self._resident[model_id].nbytes
+            if held > self._settings.max_resident_bytes or count + 1 >= MAX_RESIDENT_MODELS:
+                return others[count:]
+        return []
+
+    def _evict(self, model_ids: list[str]) -> None:
+        with self._resident_lock:
+            dropped = sum(self._resident.pop(model_id, None) is not None for model_id in model_ids)
+            self._metrics.resident_models.set(len(self._resident))
+            self._metrics.resident_bytes.set(sum(resident.nbytes for resident in self._resident.values()))
+        if dropped:
+            get_backend(self._settings.device).release_memory()
+
+
+def _describe(model: Model) -> dict[str, object]:
+    return describe_inputs(model.columns, model.n_features) | {
+        "task": model.task,
+        "kernel": dataclasses.asdict(model.kernel),
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "support_vectors": len(model.support_vectors),
+        "has_probabilities": model.sigmoids is not None,
+        "has_scaling": model.scaling is not None,
+        "report": model.report,
+    }

@@ -1,0 +1,111 @@
+"""What the service keeps about data sets, jobs, models and aliases. The REST API answers with these as they are."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.params import Plan, Task
+
+Label = bool | int | float | str
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}-{secrets.token_hex(8)}"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    created_at: datetime = Field(default_factory=now)
+
+
+class Inputs(BaseModel):
+    """The columns that a row must have."""
+
+    features: int | None = Field(default=None, description="How many, after one-hot coding.")
+    feature_names: list[str] | None = Field(default=None, description="After one-hot coding.")
+    columns: list[str] | None = Field(default=None, description="The input columns, before one-hot coding.")
+    categories: dict[str, list[str]] = Field(default={}, description="The values of each categorical column.")
+    label: str | None = Field(default=None, description="The name of the label column.")
+    index_base: int | None = Field(default=None, description="The first feature index of LIBSVM text.")
+
+
+class DatasetRecord(Inputs, Record):
+    """A data set, and what was understood of its file."""
+
+    state: Literal["importing", "ready", "failed"]
+    filename: str | None = None
+    path: str | None = Field(default=None, description="Where an import came from, within the import directory.")
+    options: dict[str, Any] = Field(default={}, description="The column options that were given.")
+    format: str | None = None
+    rows: int = Field(default=0, description="While importing, the rows read so far.")
+    has_labels: bool = False
+    classes: list[Label] | None = Field(default=None, description="Sorted; null if there are more than 1,000.")
+    class_counts: list[int] | None = None
+    low: list[float] = Field(default=[], description="The smallest value of each feature.")
+    high: list[float] = Field(default=[], description="The largest value of each feature.")
+    warnings: list[str] = []
+    error: str | None = None
+
+
+class JobRecord(Plan, Record):
+    """A training job. `params` holds the seed, also where the service drew it."""
+
+    dataset_id: str
+    state: JobState = "queued"
+    message: str | None = Field(default=None, description="What the job is waiting for, if anything.")
+    progress: dict[str, Any] | None = Field(
+        default=None, description="`stage`, the `fraction` of it that is done, and `curve` and `refinement` so far."
+    )
+    model_id: str | None = None
+    report: dict[str, Any] | None = None
+    error: str | None = None
+    attempts: int = Field(default=0, description="More than 1 after the server or the scheduler died.")
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class ModelRecord(Inputs, Record):
+    """A trained or imported model."""
+
+    task: Task
+    kernel: dict[str, Any]
+    classes: list[Label] | None
+    support_vectors: int
+    has_probabilities: bool
+    has_scaling: bool
+    bytes: int = Field(description="The size of the stored file.")
+    report: dict[str, Any]
+    job_id: str | None = None
+    dataset_id: str | None = None
+    filename: str | None = None
+
+
+class Alias(BaseModel):
+    name: str
+    model_id: str
+
+
+def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
+    """The fields of `Inputs`."""
+    return {
+        "features": n_features,
+        "feature_names": columns.feature_names,
+        "columns": columns.names,
+        "categories": columns.categories,
+        "label": columns.label,
+        "index_base": columns.index_base,
+    }
