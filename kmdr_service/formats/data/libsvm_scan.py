@@ -1,0 +1,99 @@
+"""Splits LIBSVM and SVMlight text into labels, indices and the text of values.
+
+    line = [label] [qid:n] index:value index:value ... [# comment]
+
+Labels and values are copied out as text, for Arrow to convert with correct rounding.
+"""
+
+from enum import IntEnum
+
+from numba import njit
+
+from kmdr_service.arrays import Array
+
+MAX_INDEX = 2**31 - 1
+_LINE_FEED, _SPACE, _HASH, _COLON, _ZERO, _NINE = b"\n #:09"
+_Q, _I, _D = b"qid"
+
+
+class Fault(IntEnum):
+    NONE = 0
+    NOT_A_PAIR = 1
+    INDEX_TOO_LARGE = 2
+    INDEX_OUT_OF_ORDER = 3
+    NO_VALUE = 4
+
+
+@njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def scan(
+    text: Array,
+    row_lines: Array,
+    row_ends: Array,
+    label_text: Array,
+    label_ends: Array,
+    indices: Array,
+    value_text: Array,
+    value_ends: Array,
+) -> tuple[Fault, int, int]:
+    """Returns the fault, the position of the faulty word in `text`, and the number of rows.
+
+    text: uint8, ending with a line feed, which stops every inner loop. The others are written:
+    label_text, value_text: uint8, as long as text; label_ends, value_ends: their offsets, from 0;
+    row_lines: each row's line, from 0; row_ends: the pairs before each row, from 0; indices: one for each pair.
+    int32 arrays for rows hold one more than there are lines; those for pairs one more than there are colons.
+    """
+    at = rows = pairs = line = label_size = value_size = 0
+    row_ends[0] = label_ends[0] = value_ends[0] = 0
+    while at < len(text):
+        words, previous = 0, -1
+        while True:
+            while text[at] <= _SPACE and text[at] != _LINE_FEED:
+                at += 1
+            if text[at] == _LINE_FEED or text[at] == _HASH:
+                break
+            start, index = at, 0
+            words += 1
+            while _ZERO <= text[at] <= _NINE:
+                index = min(index * 10 + (int(text[at]) - _ZERO), MAX_INDEX + 1)
+                at += 1
+            if at > start and text[at] == _COLON:
+                if index > MAX_INDEX:
+                    return Fault.INDEX_TOO_LARGE, start, rows
+                if index <= previous:
+                    return Fault.INDEX_OUT_OF_ORDER, start, rows
+                at += 1
+                while text[at] > _SPACE and text[at] != _HASH:
+                    value_text[value_size] = text[at]
+                    value_size += 1
+                    at += 1
+                if value_size == value_ends[pairs]:
+                    return Fault.NO_VALUE, start, rows
+                indices[pairs] = previous = index
+                pairs += 1
+                value_ends[pairs] = value_size
+                continue
+            at, has_colon = start, False
+            while text[at] > _SPACE and text[at] != _HASH:
+                has_colon = has_colon or text[at] == _COLON
+                at += 1
+            if words == 1 and not has_colon:
+                for position in range(start, at):
+                    label_text[label_size] = text[position]
+                    label_size += 1
+            elif not (
+                previous < 0
+                and text[start] == _Q
+                and text[start + 1] == _I
+                and text[start + 2] == _D
+                and text[start + 3] == _COLON
+            ):
+                return Fault.NOT_A_PAIR, start, rows
+        if words:
+            row_lines[rows] = line
+            rows += 1
+            row_ends[rows], label_ends[rows] = pairs, label_size
+        while text[at] != _LINE_FEED:
+            at += 1
+        at += 1
+        line += 1
+    return Fault.NONE, at, rows

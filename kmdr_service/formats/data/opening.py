@@ -1,0 +1,178 @@
+"""Tells a file's format by its content and its name, and opens it."""
+
+import os
+import re
+import zipfile
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.data.cells import listed
+from kmdr_service.formats.data.data_file import DataFile, Training
+from kmdr_service.formats.data.limits import DEFAULT_MAX_BYTES, size_text
+from kmdr_service.formats.data.numpy_files import open_npy, open_npz
+from kmdr_service.formats.data.options import ColumnOptions, parse_options
+from kmdr_service.formats.data.source import ZIP_ERRORS, Lines, Source, refusing
+from kmdr_service.formats.data.table import Table, numbered_column
+from kmdr_service.formats.data.tabular import open_for_prediction, open_for_training
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.dataset import check_fits_memory
+
+_NO_OPTIONS = ColumnOptions()
+_FORMATS = "LIBSVM text, CSV, Parquet, .xlsx, .npz or .npy"
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an .xls workbook or one with a password",
+    b"\x28\xb5\x2f\xfd": "packed with Zstandard, not as .gz, .bz2 or .xz",
+    b"\x89HDF": "HDF5",
+    b"ARROW1": "Feather",
+    b"MATLAB ": "MATLAB's",
+    b"SQLite f": "an SQLite database",
+    b"\x80\x04": "a pickle",
+    b"\x80\x05": "a pickle",
+}
+_PAIR = re.compile(rb"(?:[0-9]+|qid):(?:[^\s:,;|\"]*|[-+]?[0-9]+,[0-9]+)")
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    X: Array
+    y: Array | None
+    weights: Floats | None
+    columns: Columns
+    warnings: list[str]
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.columns.feature_names
+
+
+def open_data(
+    path: str | os.PathLike[str],
+    options: ColumnOptions = _NO_OPTIONS,
+    *,
+    filename: str | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+) -> DataFile:
+    """Opens a file or a Parquet folder for training. `filename` is the user's name for an uploaded file."""
+    return _open(Path(path), filename, max_bytes, options, None)
+
+
+def open_for_model(
+    path: str | os.PathLike[str],
+    columns: Columns,
+    n_features: int,
+    *,
+    filename: str | None = None,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    label: str | None = None,
+    options: ColumnOptions = _NO_OPTIONS,
+) -> DataFile:
+    """Opens a file with its features lined up with a model's. The chunks' y is None unless every row has a label."""
+    if label is not None:
+        options = parse_options(options.model_dump() | {"label": label})
+    return _open(Path(path), filename, max_bytes, options, Training(columns, n_features))
+
+
+def read_dataset(path: str | os.PathLike[str], **options: Any) -> LoadedData:
+    """Reads a whole data file into memory. The options are those of docs/data-files.md, such as `label` and `drop`."""
+    file = open_data(path, parse_options(options))
+    X = np.empty((0, 0), np.float32)
+    labels, weights, filled = [], [], 0
+    for chunk in file.chunks():
+        if filled == 0 or chunk.X.itemsize > X.itemsize:
+            check_fits_memory(file.n_rows * file.n_features * chunk.X.itemsize, "The data")
+            X, narrower = np.empty((file.n_rows, file.n_features), chunk.X.dtype), X
+            X[:filled] = narrower[:filled] if filled else 0
+            del narrower
+        X[filled : filled + len(chunk.X)] = chunk.X
+        filled += len(chunk.X)
+        labels += [] if chunk.y is None else [chunk.y]
+        weights += [] if chunk.weights is None else [chunk.weights]
+    if filled != file.n_rows:
+        raise InvalidInput("The file changed while it was being read.")
+    y = np.concatenate(labels) if labels else None
+    return LoadedData(X, y, np.concatenate(weights) if weights else None, file.columns, file.warnings)
+
+
+def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, training: Training | None) -> DataFile:
+    source = Source(path, name or path.name, max_bytes, options.encoding)
+    named = [*filter(None, [options.label, options.weight]), *options.drop, *options.categorical]
+    if training:
+        named += [name for name in training.columns.names or [] if numbered_column(name) is None]
+    table = _binary_table(source, options, named)
+    if table is None:
+        head = next((lines for lines in source.lines() if not lines.text.isspace()), None)
+        if head is None:
+            raise InvalidInput("The file is empty.")
+        if options.separator is None and _is_libsvm(source, head):
+            from kmdr_service.formats.data.libsvm import open_libsvm
+
+            return open_libsvm(source, options, training)
+        if re.match(rb'\s*([{\[]\s*[{\["]|<[?!]|<html)', head.text):
+            raise InvalidInput(f"The file is JSON, XML or a web page. Save the data as {_FORMATS}.")
+        from kmdr_service.formats.data.delimited import open_delimited
+
+        table = open_delimited(source, head, options, named)
+    if training:
+        return open_for_prediction(table, options, max_bytes, training)
+    return open_for_training(table, options, max_bytes)
+
+
+def _binary_table(source: Source, options: ColumnOptions, named: list[str]) -> Table | None:
+    signature = b"" if source.path.is_dir() else _signature(source)
+    # In Parquet a control character follows, which tells it from a header such as PAR1,PAR2.
+    if source.path.is_dir() or re.match(rb"PAR1[^ -~\t\r\n]", signature):
+        from kmdr_service.formats.data.parquet import open_parquet
+
+        return open_parquet(source)
+    if signature.startswith(b"\x93NUMPY"):
+        return open_npy(source)
+    if signature.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _zipped_table(source, options, named)
+    for magic, kind in _OTHER_FORMATS.items():
+        if signature.startswith(magic):
+            raise InvalidInput(f"The file is {kind}. Save the data as {_FORMATS}.")
+    return None
+
+
+def _signature(source: Source) -> bytes:
+    if source.path.exists() and not source.path.is_file():
+        raise InvalidInput(f"{source.name} is a pipe or a device. Save the data to a file, since it is read twice.")
+    try:
+        signature = source.signature()
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {source.path}: {error.strerror}.") from error
+    if source.size > source.max_bytes:
+        raise LimitExceeded(f"The file has {size_text(source.size)}, and the limit is {size_text(source.max_bytes)}.")
+    return signature
+
+
+def _zipped_table(source: Source, options: ColumnOptions, named: list[str]) -> Table:
+    with refusing(".npz or .xlsx file", ZIP_ERRORS), zipfile.ZipFile(source.path) as archive:
+        members = archive.infolist()
+    names = [member.filename for member in members]
+    if "xl/workbook.xml" in names:
+        from kmdr_service.formats.data.workbook import open_workbook
+
+        return open_workbook(source, members, options, named)
+    if any(name.endswith(".npy") for name in names):
+        return open_npz(source, members)
+    raise InvalidInput(f"The file is a zip archive of {listed(names) or 'nothing'}. Give the data as {_FORMATS}.")
+
+
+def _is_libsvm(source: Source, head: Lines) -> bool:
+    """Whether most of the first lines that have several words go on with index:value."""
+    text = re.sub(rb"#.*", b"", head.text)
+    lines = (match[0].split(maxsplit=3)[:3] for match in islice(re.finditer(rb"\S.*", text), 100))
+    telling = [words for words in lines if len(words) > 1 or b":" in words[0] or b"," in words[0]]
+    n_sparse = sum(any(map(_PAIR.fullmatch, words)) for words in telling)
+    if source.suffixes & {"libsvm", "svm", "svmlight"}:
+        return n_sparse > 0 or not telling
+    if source.suffixes & {"csv", "tsv"}:  # where 12:30 is more likely a time of day
+        return bool(telling) and all(all(map(_PAIR.fullmatch, words[1:] or words)) for words in telling)
+    return n_sparse > 0 and n_sparse * 2 >= len(telling)
