@@ -12,7 +12,7 @@ import dask.config
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
-from kmdr_service.cluster.warm_up import usable_cores
+from kmdr_service.backends.threads import thread_count
 
 LOOPBACK = "127.0.0.1"
 # Defaults only: the user's own Dask configuration wins.
@@ -42,7 +42,7 @@ def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -
                 return _gpu_cluster(workers, options)
             logger.warning("dask-cuda is not installed, so only the first GPU is used; the gpu extra brings it")
         workers = workers or 1
-        env = {"KMDR_THREADS": max(1, usable_cores() // workers)}
+        env = {"KMDR_THREADS": max(1, thread_count() // workers)}
         return LocalCluster(n_workers=workers, processes=True, env=env, **options)
 
 

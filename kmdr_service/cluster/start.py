@@ -12,7 +12,8 @@ from distributed.core import Status
 from distributed.protocol.pickle import dumps
 from distributed.utils import format_dashboard_link
 
-from kmdr_service.backends import has_gpu
+from kmdr_service.backends import get_backend
+from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
 from kmdr_service.errors import DeviceUnavailable
@@ -30,7 +31,11 @@ class ClusterHandle:
     """
 
     def __init__(
-        self, scheduler: str | None = None, workers: int | None = None, device: str = "auto", dashboard_port: int = 8787
+        self,
+        scheduler: str | None = None,
+        workers: int | None = None,
+        device: Device = "auto",
+        dashboard_port: int = 8787,
     ) -> None:
         self._address = scheduler
         self._workers = workers
@@ -125,9 +130,9 @@ class ClusterHandle:
             return True
         if self._cluster is None:
             return False
-        scheduler, nannies = self._cluster.scheduler, list(self._cluster.workers.values())
-        is_staffed = any(nanny.status == Status.running for nanny in nannies)
-        return not (is_staffed and scheduler and scheduler.status == Status.running)
+        return not (
+            _is_running(self._cluster.scheduler) and any(map(_is_running, list(self._cluster.workers.values())))
+        )
 
     def _connect(self) -> Client:
         address = self._address or self._start_cluster()
@@ -143,11 +148,8 @@ class ClusterHandle:
         return client
 
     def _start_cluster(self) -> str:
-        if self._device == "cuda" and not has_gpu():
-            raise DeviceUnavailable("device cuda needs an NVIDIA GPU and the gpu extra; device cpu needs neither")
-        if self._device == "auto":
-            # Settled here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
-            self._device = "cuda" if has_gpu() else "cpu"
+        # Settled here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
+        self._device = "cuda" if get_backend(self._device).device == "cuda" else "cpu"
         self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
         return str(self._cluster.scheduler_address)
 
@@ -181,8 +183,13 @@ class ClusterHandle:
             with suppress(Exception):
                 client.close(timeout=CONNECT_SECONDS)
         if cluster is not None:
+            cluster.shutdown_scheduler = _is_running(cluster.scheduler)  # or Dask dials the dead one for half a minute
             with suppress(Exception):
                 cluster.close(timeout=4 * CONNECT_SECONDS)
+
+
+def _is_running(server: Any) -> bool:
+    return bool(server.status == Status.running)
 
 
 def _ask(client: Client, question: str, seconds: float, **arguments: Any) -> Any:

@@ -2,20 +2,18 @@
 
 import asyncio
 import logging
-import os
 import signal
 import threading
 
-from dask.system import CPU_COUNT
 from distributed import Worker, WorkerPlugin
+
+from kmdr_service.backends import get_backend
+from kmdr_service.backends.protocol import Device
+from kmdr_service.backends.threads import thread_count
 
 FAILURE_TOPIC = "kmdr-device-failed"
 
 logger = logging.getLogger(__name__)
-
-
-def usable_cores() -> int:
-    return int(os.environ.get("KMDR_THREADS") or CPU_COUNT)
 
 
 class WarmUp(WorkerPlugin):
@@ -26,7 +24,7 @@ class WarmUp(WorkerPlugin):
 
     name = "kmdr-warm-up"
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
 
     def setup(self, worker: Worker) -> None:
@@ -38,11 +36,9 @@ class WarmUp(WorkerPlugin):
         self._announcing = asyncio.create_task(self._announce(worker, warming))
 
     def _warm(self) -> dict[str, str | int]:
-        from kmdr_service.backends import get_backend
-
         backend = get_backend(self.device)
         backend.warm_up()
-        threads = usable_cores() if backend.device == "cpu" else 1
+        threads = thread_count() if backend.device == "cpu" else 1
         return {"device": backend.device, "device_name": backend.description, "device_threads": threads}
 
     async def _announce(self, worker: Worker, warming: asyncio.Future[dict[str, str | int]]) -> None:
