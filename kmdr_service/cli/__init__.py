@@ -1,0 +1,76 @@
+"""The `kmdr` command. Results go to stdout; progress and messages go to stderr."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from kmdr_service.cli.parser import Parser
+from kmdr_service.errors import Cancelled
+from kmdr_service.version import VERSION
+
+# Each is a module here, with `add_arguments(parser)` and `run(arguments)`. Only the chosen one is imported.
+COMMANDS = {
+    "demo": "Start the whole service on this machine, run one job and show its result.",
+    "serve": "Run the REST API, the web page and a Dask cluster.",
+    "train": "Train a model on a data file.",
+    "predict": "Predict the rows of a data file, a line a row.",
+    "search": "Cross-validate a grid of parameters and refit the best.",
+    "export": "Write a model as a LIBSVM or ONNX file.",
+    "example": "Write generated train.csv and test.csv files to try the other commands on.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = _build_parser(argv[0] if argv else None)
+    arguments = parser.parse_args(argv)
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _fail("interrupted", status=130)
+    except BrokenPipeError:
+        # The reader, `head` say, has had enough. Python would complain again on flushing stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}" if str(error) else "out of memory")
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (ValueError, Cancelled) as error:
+        return _fail(str(error))
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+    return 0
+
+
+def _build_parser(chosen: str | None) -> Parser:
+    parser = Parser(prog="kmdr", description="Kernel SVMs by the kernel mean decision rule, on GPUs or CPUs.")
+    parser.add_argument("--version", action="version", version=f"kmdr {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> None:
+    """SIGTERM unwinds like Ctrl-C, so that temporary folders go and a job on a server is cancelled."""
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, status: int = 1) -> int:
+    from kmdr_service.cli.console import say
+
+    say(f"kmdr: {message}")
+    return status

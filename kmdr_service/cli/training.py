@@ -1,0 +1,73 @@
+"""What `train`, `search` and `demo` share: their options, and the showing of a result."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from kmdr_service.backends.protocol import Device
+from kmdr_service.cli.console import printable, say
+from kmdr_service.cli.options import add_options, given_values
+from kmdr_service.cli.output_file import check_output
+from kmdr_service.cli.summary import describe_report
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.data import ColumnOptions
+from kmdr_service.svm.params import Params, Plan, Task, parse
+
+DATA_HELP = "LIBSVM text, CSV, TSV, Parquet, .xlsx, .npz or .npy."
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    columns: ColumnOptions
+    plan: Plan
+    model_file: Path | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: dict[str, Any]
+    classes: list[Any] | None
+    model_id: str | None = None  # where a server holds the model
+
+
+def add_request_options(parser: argparse.ArgumentParser, *, needs_model_file: bool, grid: Sequence[str] = ()) -> None:
+    parser.add_argument(
+        "-o", dest="model_file", metavar="MODEL", type=Path, required=needs_model_file, help="The model file to write."
+    )
+    parser.add_argument("--task", choices=get_args(Task), default="classification", help="Default: classification.")
+    parser.add_argument("--test-fraction", metavar="X", help=Plan.model_fields["test_fraction"].description)
+    parser.add_argument("--json", action="store_true", help="Print the whole report as JSON.")
+    add_options(parser, "parameters", Params, repeatable=grid)
+    add_options(parser, "columns", ColumnOptions)
+
+
+def add_place_options(parser: argparse.ArgumentParser) -> None:
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--device", choices=get_args(Device), default="auto", help="Default: the GPU if there is one.")
+    place.add_argument("--server", metavar="URL", help="Train on a running service, with the key in KMDR_API_KEY.")
+
+
+def read_request(
+    arguments: argparse.Namespace, data: Path, params: dict[str, Any], search: dict[str, Any] | None = None
+) -> Request:
+    plan = {"task": arguments.task, "params": parse(Params, params), "test_fraction": arguments.test_fraction}
+    columns = parse(ColumnOptions, given_values(arguments, ColumnOptions))
+    request = Request(data, columns, parse(Plan, plan | {"search": search}), arguments.model_file)
+    if not data.exists():
+        raise InvalidInput(f"{data}: no such file")
+    if request.model_file:
+        check_output(request.model_file, inputs=[data])
+    return request
+
+
+def show_outcome(request: Request, outcome: Outcome, *, as_json: bool) -> None:
+    report = outcome.report
+    print(json.dumps(report) if as_json else printable(describe_report(report, outcome.classes)), flush=True)
+    for warning in report["warnings"]:
+        say(f"Warning: {warning}")
+    if request.model_file:
+        say(f"Wrote {request.model_file}")
