@@ -53,7 +53,7 @@ async def infer(name: str, request: Request, resident: TheModel, service: TheSer
 
     def read() -> tuple[Array, Writer]:
         asked, X = decode(pieces, request.headers.get(JSON_LENGTH_HEADER), resident.model.n_features)
-        head = {
+        head: dict[str, object] = {
             "model_name": name,
             "model_version": MODEL_VERSION,
             "id": secrets.token_hex(8) if asked.id is None else asked.id,
@@ -66,19 +66,20 @@ async def infer(name: str, request: Request, resident: TheModel, service: TheSer
 
 @router.get("/models/{name}/versions/{version}", include_in_schema=False)
 @router.get("/models/{name}")
-def describe_model(name: str, resident: TheModel) -> dict[str, Any]:
-    width = resident.model.n_features
-    example = resident.predict(np.zeros((1, width)))
-    return {
-        "name": name,
-        "versions": [MODEL_VERSION],
-        "platform": "kmdr_svm",
-        "inputs": [{"name": "input", "datatype": "FP64", "shape": [-1, width]}],
-        "outputs": [
-            {"name": output, "datatype": datatype_of(values.dtype), "shape": [-1, *values.shape[1:]]}
-            for output, values in example.by_name().items()
-        ],
-    }
+async def describe_model(name: str, resident: TheModel) -> dict[str, Any]:
+    model = resident.model
+    n_classes = len(resident.classes or [])
+    label_type = (
+        np.dtype(float if model.task == "regression" else int) if model.classes is None else model.classes.dtype
+    )
+    outputs = [
+        {"name": "predictions", "datatype": datatype_of(label_type), "shape": [-1]},
+        {"name": "scores", "datatype": "FP64", "shape": [-1, n_classes] if n_classes > 2 else [-1]},
+    ]
+    if model.sigmoids is not None:
+        outputs.append({"name": "probabilities", "datatype": "FP64", "shape": [-1, n_classes]})
+    inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, model.n_features]}]
+    return {"name": name, "versions": [MODEL_VERSION], "platform": "kmdr_svm", "inputs": inputs, "outputs": outputs}
 
 
 @router.get("/models/{name}/versions/{version}/ready", include_in_schema=False)

@@ -78,7 +78,7 @@ def decode(pieces: list[bytes], json_length: str | None, n_features: int) -> tup
 
 def encode(head: dict[str, object], request: InferenceRequest, outputs: dict[str, Array]) -> Response:
     binary_by_default = (request.parameters or {}).get("binary_data_output", False)
-    wanted = {output.name: output.parameters or {} for output in request.outputs or []}
+    wanted: dict[str, Parameters] = {output.name: output.parameters or {} for output in request.outputs or []}
     tensors: list[dict[str, object]] = []
     blocks: list[bytes | memoryview] = []
     for name in wanted or outputs:
@@ -108,9 +108,9 @@ def _split(pieces: list[bytes], json_length: str | None) -> tuple[bytes, bytearr
         raise InvalidInput(f"{JSON_LENGTH_HEADER} must be the length of the JSON in the body, which has {total} bytes")
     missing = int(json_length)
     header, tensor = [], []
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         header.append(piece[:missing])
-        tensor.append(piece[missing:])
+        tensor.append(memoryview(piece)[missing:])
         missing -= len(header[-1])
     return b"".join(header), bytearray().join(tensor)
 

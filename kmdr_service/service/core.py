@@ -44,7 +44,7 @@ def open_service(settings: Settings) -> Iterator[Service]:
         stack.callback(cluster.close)
         cluster.start()
         backend.warm_up()
-        device = DeviceCheck(backend)
+        device = DeviceCheck(backend, settings.device)
 
         metrics = Metrics()
         metrics.workers.set_function(lambda: len(cluster.describe()["workers"]))

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from kmdr_service.backends.protocol import Backend, Kernel
+from kmdr_service.backends.protocol import Backend, Device, Kernel
 from kmdr_service.svm.model import Model
 from kmdr_service.svm.predictor import Predictor
 
 
 class DeviceCheck:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, device: Device) -> None:
         self.kind = backend.device
         self.name = backend.description
         model = Model("regression", Kernel("rbf"), np.eye(2), np.ones((1, 2)), np.zeros(1), np.array([2]), np.arange(2))
-        self._predictor = Predictor(model, backend.device)
+        self._predictor = Predictor(model, device)
 
     def fault(self) -> str | None:
         """Make a real prediction."""

@@ -53,8 +53,10 @@ class Models:
     def saving(self, model: Model, model_id: str, **origin: str | None) -> Iterator[ModelRecord]:
         """Write the model's file. The caller stores the record; if that fails, the file is removed."""
         path = self._path(model_id)
+        with self._store.scratch() as scratch:  # where a half-written file is cleared after a crash
+            save_model(model, scratch / "model")
+            (scratch / "model").replace(path)
         try:
-            save_model(model, path)
             yield ModelRecord.model_validate(_describe(model) | origin | {"id": model_id, "bytes": path.stat().st_size})
         except BaseException:
             path.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,22 +24,20 @@ _OUTPUTS_PER_CALL = 2**24  # rows x pairs of classes: bounds what a call holds b
 class Answer(NamedTuple):
     predictions: Array
     scores: Array
-    probabilities: Array | None
+    probabilities: Array | None = None
 
-    @classmethod
-    def join(cls, parts: Iterable[Self]) -> Self:
-        first, *rest = parts
-        if not rest:
-            return first
-        return cls._make(
-            None if field[0] is None else np.concatenate(field) for field in zip(first, *rest, strict=True)
-        )
+    @staticmethod
+    def join(parts: "Iterable[Answer]") -> "Answer":
+        named = [part.by_name() for part in parts]
+        if len(named) == 1:
+            return Answer(**named[0])
+        return Answer(**{name: np.concatenate([part[name] for part in named]) for name in named[0]})
 
     def by_name(self) -> dict[str, Array]:
         return {name: values for name, values in self._asdict().items() if values is not None}
 
-    def rows(self, start: int, stop: int) -> Self:
-        return self._make(None if field is None else field[start:stop] for field in self)
+    def rows(self, start: int, stop: int) -> "Answer":
+        return Answer(**{name: values[start:stop] for name, values in self.by_name().items()})
 
 
 class _Waiting(NamedTuple):
@@ -85,7 +83,8 @@ class ResidentModel:
         model = self.model
         if not dataset.has_labels and model.task != "one_class":
             raise InvalidInput("this data set has no labels to compare the predictions with")
-        parts, labels, weights = [], [], []
+        parts: list[Answer] = []
+        labels, weights = [], []
         for chunk in map(dataset.chunk, range(dataset.n_chunks)):
             X = align_features(chunk.X, dataset.columns, model.columns, model.n_features)
             parts += self._slices(X, probabilities=False)

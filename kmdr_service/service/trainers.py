@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 from distributed import Client
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.cluster.start import ClusterHandle
