@@ -48,7 +48,9 @@ def score(
             raise InvalidInput("auc is undefined on rows of a single class; use fewer folds or another scoring")
         return auc
     else:
-        measures = _Tally(len(classes), _class_indices(classes, y_true), np.searchsorted(classes, labels), weights).summary()
+        measures = _Tally(
+            len(classes), _class_indices(classes, y_true), np.searchsorted(classes, labels), weights
+        ).summary()
     if scoring not in measures:
         raise InvalidInput(f"scoring: {scoring} does not apply to {'regression' if classes is None else 'classes'}")
     return measures[scoring]

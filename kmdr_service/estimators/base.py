@@ -1,0 +1,215 @@
+"""What the three estimators share."""
+
+import copy
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.protocol import Device
+from kmdr_service.errors import InvalidInput
+from kmdr_service.estimators.inputs import row_blocks, training_set
+from kmdr_service.formats.libsvm_model import has_open_width, widened
+from kmdr_service.formats.model_file import ModelFormat, export_model
+from kmdr_service.svm import training
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.dataset import Dataset
+from kmdr_service.svm.model import Model
+from kmdr_service.svm.params import Params, Plan, Task, parse
+from kmdr_service.svm.predictor import Predictor
+from kmdr_service.svm.runner import LocalRunner
+
+
+class AdviceWarning(UserWarning):
+    """The model is usable, but its report has advice: scale the features, refine, weigh a rare class."""
+
+
+class Transient(dict[Any, Any]):
+    """A cache that pickling and deep copying leave empty."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+
+class KMDREstimator(BaseEstimator):  # type: ignore[misc]
+    _task: ClassVar[Task]
+    device: Device
+    client: Any
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, columns: Columns | None = None) -> Self:
+        """Train on the rows of X. `columns`, from `read_dataset`, lets the saved model read files like that one."""
+        plan = self._plan()
+        if self._task == "one_class":
+            y = None
+        elif y is None:
+            raise InvalidInput(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        dataset = training_set(X, y, sample_weight, self.client, columns)
+        self._check_labels(dataset)
+        if self.client is None:
+            model = training.train(dataset, plan, LocalRunner(self.device))
+        else:
+            from kmdr_service.cluster.runner import ClusterRunner
+
+            model = training.train(dataset, plan, ClusterRunner(self.client, self.device))
+        self._adopt(model)
+        self._remember_draws(dataset, plan)
+        if not model.report["converged"]:
+            warnings.warn(
+                f"Training has not converged: {model.report['stop_reason']}", ConvergenceWarning, stacklevel=2
+            )
+        for advice in model.report["warnings"]:
+            warnings.warn(advice, AdviceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """A class, a value, or +1 for an inlier and -1 for an outlier, for each row."""
+        return self._predicted("labels", X)
+
+    def save(self, path: str | os.PathLike[str], format: ModelFormat = "kmdr") -> None:
+        """Write the model as `kmdr`, `libsvm` or `onnx`. `load_model` reads the first two."""
+        export_model(self._fitted, format, path)
+
+    @property
+    def support_(self) -> Array:
+        return self._fitted.support
+
+    @property
+    def support_vectors_(self) -> Array:
+        return self._fitted.support_vectors
+
+    @property
+    def n_support_(self) -> Array:
+        return self._fitted.class_sizes
+
+    @property
+    def dual_coef_(self) -> Floats:
+        return self._fitted.dual_coef
+
+    @property
+    def coef_(self) -> Floats:
+        """The linear kernel's weights: the outputs are `X @ coef_.T + intercept_`, with or without `scaling`."""
+        model = self._fitted
+        if model.kernel.name != "linear":
+            raise AttributeError("coef_ is only available with the linear kernel")
+        return model.linear_weights * model.scaling.factor if model.scaling else model.linear_weights
+
+    @property
+    def intercept_(self) -> Floats:
+        model = self._fitted
+        if model.kernel.name == "linear" and model.scaling:
+            return model.intercept - self.coef_ @ model.scaling.offset
+        return model.intercept
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._fitted.n_features
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._fitted.columns.feature_names
+        if names is None:
+            raise AttributeError("feature_names_in_ is only available where the training columns had names")
+        return np.array(names, dtype=object)
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        return dict(self._best_of_search()["params"])
+
+    @property
+    def best_score_(self) -> float:
+        return float(self._best_of_search()["score"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A connection cannot be pickled; the copy works in its own process.
+        return {**super().__getstate__(), "client": None}
+
+    def __sklearn_clone__(self) -> Self:
+        twin: Self = BaseEstimator.__sklearn_clone__(copy.copy(self))  # the copy has no client, which is shared
+        twin.client = self.client
+        return twin
+
+    @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self._model
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
+    def _plan(self) -> Plan:
+        given = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
+        params = parse(Params, {name: value for name, value in given.items() if name in Params.model_fields})
+        job = {name: value for name, value in given.items() if name in Plan.model_fields}
+        return parse(Plan, {"task": self._task, "params": params, **job})
+
+    def _adopt(self, model: Model) -> None:
+        self._model = model
+        self._cache = Transient()
+        self.report_ = model.report
+
+    def _check_labels(self, dataset: Dataset) -> None:
+        """For what scikit-learn asks of a task beyond training's own checks."""
+
+    def _remember_draws(self, dataset: Dataset, plan: Plan) -> None:
+        """For a task that can show its sub-samples."""
+
+    def _predicted(self, part: str, X: Any) -> Array:
+        parts = [
+            getattr(self._predictor(rows.shape[1]).predict(rows, probabilities=part == "probabilities"), part)
+            for rows in row_blocks(X, self._fitted)
+        ]
+        joined: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return joined
+
+    def _predictor(self, width: int) -> Predictor:
+        model = self._model
+        if width < model.n_features or (width > model.n_features and not has_open_width(model)):
+            raise InvalidInput(
+                f"X has {width} features, but {type(self).__name__} is expecting {model.n_features} features as input"
+            )
+        predictor: Predictor | None
+        key, predictor = self._cache.get("predictor", (None, None))
+        if predictor is None or key != (self.device, width):
+            if width > model.n_features:
+                warnings.warn(
+                    f"X has {width} features and the LIBSVM model lists {model.n_features}; as in LIBSVM, its support "
+                    f"vectors are taken as zero in the rest. Pass n_features={width} to load_model if that is right.",
+                    AdviceWarning,
+                    stacklevel=4,
+                )
+                model = widened(model, width)
+            predictor = Predictor(model, self.device)
+            self._cache["predictor"] = (self.device, width), predictor
+        return predictor
+
+    def _best_of_search(self) -> Any:
+        if "search" not in self._fitted.report:
+            raise AttributeError("best_params_ and best_score_ are only available after a fit with `search`")
+        return self._model.report["search"]["best"]
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as it would be in a job's JSON: no NumPy types, and class labels as text."""
+    if isinstance(value, np.random.RandomState):
+        return int(value.randint(2**31 - 1))
+    if isinstance(value, np.random.Generator):
+        return int(value.integers(2**31 - 1))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value

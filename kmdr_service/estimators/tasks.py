@@ -1,0 +1,202 @@
+"""The estimator of each task. scikit-learn reads the parameters from each constructor's own signature."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.protocol import Device, KernelName, PairSelection
+from kmdr_service.errors import InvalidInput
+from kmdr_service.estimators.base import KMDREstimator
+from kmdr_service.svm import training
+from kmdr_service.svm.dataset import Chunk, Dataset, MemoryDataset
+from kmdr_service.svm.params import Params, Plan, parse
+
+Seed = int | np.random.RandomState | np.random.Generator | None
+
+
+def _is_calibrated(classifier: "KMDRClassifier") -> bool:
+    if not (classifier._model.sigmoids is not None if hasattr(classifier, "_model") else classifier.probability):
+        raise AttributeError("probabilities need a fit with probability=True")
+    return True
+
+
+class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
+    """A support vector classifier, one against one.
+
+    By default it is the mean of `n_subsamples` SVMs, each solved on `subsample_size` random rows. With `refine=True`
+    it is the exact SVM, as scikit-learn's `SVC` would fit it. `device` is "auto", "cpu" or "cuda"; with a
+    `distributed.Client` as `client`, the fit runs on that cluster. `search={"grid": ..., "folds": ...}`
+    cross-validates a grid in one batched job and refits the best. docs/python.md lists every parameter.
+    """
+
+    _task = "classification"
+    probability: bool
+    decision_function_shape: str
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelName = "rbf",
+        gamma: float | Literal["scale", "auto"] = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        n_subsamples: int = 128,
+        subsample_size: int = 1024,
+        subsamples_per_task: int | None = None,
+        refine: bool = False,
+        tol: float = 1e-3,
+        gap: float = 1e-3,
+        max_time: float | None = None,
+        pair_selection: PairSelection = "second_order",
+        scaling: Literal["standard", "minmax"] | None = None,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        probability: bool = False,
+        decision_function_shape: Literal["ovr", "ovo"] = "ovr",
+        search: Mapping[str, Any] | None = None,
+        test_fraction: float | None = None,
+        random_state: Seed = None,
+        device: Device = "auto",
+        client: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def decision_function(self, X: Any) -> Floats:
+        """With two classes one value a row, positive for `classes_[1]`; with more, one a class ("ovo": one a pair)."""
+        by_pair = self.decision_function_shape == "ovo" and len(self.classes_) > 2
+        return self._predicted("outputs" if by_pair else "scores", X)
+
+    @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`. The likeliest is always the class that `predict` gives."""
+        return self._predicted("probabilities", X)
+
+    @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        logarithms: Floats = np.log(self.predict_proba(X))
+        return logarithms
+
+    @property
+    def classes_(self) -> Array:
+        classes = self._fitted.classes
+        assert classes is not None
+        return classes
+
+    @property
+    def subsamples_(self) -> list[Array]:
+        """The row numbers of each sub-sample of the mean rule, drawn again from the seed on first use."""
+        params = self._fitted.report.get("params")
+        if "subsamples" not in self._cache:
+            if "labelled_rows" not in self._cache:
+                raise AttributeError(
+                    "subsamples_ needs a fit on two classes without test_fraction, and is not saved or pickled"
+                )
+            self._cache["subsamples"] = training.subsamples(self._cache["labelled_rows"](), parse(Params, params or {}))
+        drawn: list[Array] = self._cache["subsamples"]
+        return drawn
+
+    def _plan(self) -> Plan:
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            raise InvalidInput(f"decision_function_shape: {self.decision_function_shape!r} is neither ovr nor ovo")
+        return super()._plan()
+
+    def _check_labels(self, dataset: Dataset) -> None:
+        classes = dataset.classes
+        if classes is None or classes.dtype.kind != "f":
+            return
+        if len(classes) > max(2, dataset.n_rows / 2) and (classes % 1).any():
+            raise InvalidInput(
+                f"y looks continuous, with {len(classes)} values in {dataset.n_rows} rows; use KMDRRegressor for it"
+            )
+
+    def _remember_draws(self, dataset: Dataset, plan: Plan) -> None:
+        if len(self.classes_) != 2 or plan.test_fraction is not None:
+            return
+        if isinstance(dataset, MemoryDataset):
+            # Draws depend on labels and weights alone, so the estimator need not keep X alive.
+            rows = dataset.load()
+            y, weights, n_rows = rows.y, rows.weights, dataset.n_rows
+            self._cache["labelled_rows"] = lambda: MemoryDataset(Chunk(np.zeros((n_rows, 1)), y, weights))
+        else:
+            self._cache["labelled_rows"] = lambda: dataset
+
+
+class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
+    """Epsilon-insensitive support vector regression: the mean rule, or with `refine=True` the exact `SVR`.
+
+    `scaling` also standardises the target. C and `epsilon` are then in those units, and predictions in the caller's.
+    """
+
+    _task = "regression"
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: KernelName = "rbf",
+        gamma: float | Literal["scale", "auto"] = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        n_subsamples: int = 128,
+        subsample_size: int = 1024,
+        subsamples_per_task: int | None = None,
+        refine: bool = False,
+        tol: float = 1e-3,
+        gap: float = 1e-3,
+        max_time: float | None = None,
+        pair_selection: PairSelection = "second_order",
+        scaling: Literal["standard", "minmax"] | None = None,
+        search: Mapping[str, Any] | None = None,
+        test_fraction: float | None = None,
+        random_state: Seed = None,
+        device: Device = "auto",
+        client: Any = None,
+    ) -> None:
+        self._store(locals())
+
+
+class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
+    """Novelty detection that flags about `nu` of the rows: the mean rule, or with `refine=True` the exact SVM."""
+
+    _task = "one_class"
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelName = "rbf",
+        gamma: float | Literal["scale", "auto"] = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        n_subsamples: int = 128,
+        subsample_size: int = 1024,
+        subsamples_per_task: int | None = None,
+        refine: bool = False,
+        tol: float = 1e-3,
+        gap: float = 1e-3,
+        max_time: float | None = None,
+        pair_selection: PairSelection = "second_order",
+        scaling: Literal["standard", "minmax"] | None = None,
+        test_fraction: float | None = None,
+        random_state: Seed = None,
+        device: Device = "auto",
+        client: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def decision_function(self, X: Any) -> Floats:
+        """Positive for an inlier, negative for an outlier."""
+        return self._predicted("scores", X)
+
+    def score_samples(self, X: Any) -> Floats:
+        """`decision_function` without its threshold."""
+        return self.decision_function(X) + self.offset_
+
+    @property
+    def offset_(self) -> Floats:
+        return -self.intercept_

@@ -1,0 +1,184 @@
+"""Model files in and out. Our own is safetensors with a versioned JSON header; docs/migrating.md has its layout."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends.protocol import Kernel
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.libsvm_model import is_libsvm_model, libsvm_lines, read_libsvm_model
+from kmdr_service.formats.model_checks import check_model
+from kmdr_service.formats.model_labels import StoredLabels, restore_labels, store_labels
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.dataset import check_fits_memory
+from kmdr_service.svm.model import Model, Scaling
+from kmdr_service.svm.params import Task
+from kmdr_service.version import VERSION
+
+ModelFormat = Literal["kmdr", "libsvm", "onnx"]
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 64 << 20
+_TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
+_HEADER_KEY = "kmdr"
+_FLOAT_TENSORS = ("dual_coef", "intercept")
+_INTEGER_TENSORS = ("class_sizes", "support")
+_REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
+_SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
+_OPTIONAL_TENSORS = ("sigmoids",)
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class _Header(_Versioned):
+    model_config = ConfigDict(extra="forbid")
+
+    package_version: str
+    task: Task
+    kernel: Kernel
+    classes: StoredLabels | None
+    columns: Columns
+    report: dict[str, Any]
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write our own format. The file appears whole or not at all."""
+    export_model(model, "kmdr", path)
+
+
+def export_model(model: Model, format: ModelFormat, path: str | os.PathLike[str]) -> None:
+    """Write `model`, or raise InvalidInput, with the way round, if the format cannot hold it."""
+    check_model(model)
+    if format == "kmdr":
+        _write_whole(Path(path), [_kmdr_bytes(model)])
+    elif format == "libsvm":
+        _write_whole(Path(path), libsvm_lines(model))
+    elif format == "onnx":
+        from kmdr_service.formats.onnx_export import onnx_bytes  # onnx is slow to import
+
+        _write_whole(Path(path), [onnx_bytes(model)])
+    else:
+        raise InvalidInput(f"format: {format!r} is none of kmdr, libsvm and onnx")
+
+
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """Read our own format or a LIBSVM model file. Nothing in the file is trusted, and nothing is unpickled."""
+    with open(path, "rb") as file:
+        start = file.read(32)
+        file.seek(0)
+        is_libsvm = is_libsvm_model(start)
+        if not is_libsvm and start[8:9] != b"{":
+            raise InvalidInput("this is neither a KMDR model file nor a LIBSVM model file, which starts with svm_type")
+        try:
+            model = (
+                read_libsvm_model(file) if is_libsvm else _read_kmdr(Path(path), int.from_bytes(start[:8], "little"))
+            )
+            check_model(model)
+        except InvalidInput as error:
+            raise type(error)(f"cannot use this {'LIBSVM ' if is_libsvm else ''}model file: {error}") from None
+    return model
+
+
+def _kmdr_bytes(model: Model) -> bytes:
+    tensors: dict[str, Array] = {"support_vectors": model.support_vectors}
+    tensors |= {name: getattr(model, name) for name in _FLOAT_TENSORS}
+    tensors |= {name: getattr(model, name).astype(np.int64) for name in _INTEGER_TENSORS}
+    tensors |= {name: tensor for name in _OPTIONAL_TENSORS if (tensor := getattr(model, name)) is not None}
+    if model.scaling:
+        tensors |= {"scaling_offset": model.scaling.offset, "scaling_factor": model.scaling.factor}
+    header = _Header(
+        format_version=FORMAT_VERSION,
+        package_version=VERSION,
+        task=model.task,
+        kernel=model.kernel,
+        classes=None if model.classes is None else store_labels(model.classes),
+        columns=model.columns,
+        report=model.report,
+    )
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    text = header.model_dump_json()
+    _check_header_size(len(json.dumps(text)) + _TENSOR_TABLE_BYTES)
+    return safetensors.numpy.save(contiguous, {_HEADER_KEY: text})
+
+
+def _read_kmdr(path: Path, header_bytes: int) -> Model:
+    file_bytes = path.stat().st_size
+    if header_bytes > file_bytes:
+        raise InvalidInput("it is cut short, or is not a model")
+    _check_header_size(header_bytes)
+    check_fits_memory(file_bytes, "the model")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = _parse_header((file.metadata() or {}).get(_HEADER_KEY))
+            names = set(file.keys())
+            if names - set(_OPTIONAL_TENSORS) not in (_REQUIRED_TENSORS, _REQUIRED_TENSORS | _SCALING_TENSORS):
+                raise InvalidInput(f"its arrays are not {', '.join(sorted(_REQUIRED_TENSORS))} and the optional ones")
+            for name in names:
+                stored = file.get_slice(name)
+                shape = stored.get_shape()
+                if stored.get_dtype() not in ("F32", "F64", "I64") or len(shape) not in (1, 2) or max(shape) > 2**40:
+                    raise InvalidInput(f"{name} is not a vector or matrix of float32, float64 or int64")
+            tensors = {name: file.get_tensor(name) for name in names}
+    except safetensors.SafetensorError as error:
+        raise InvalidInput(f"it is cut short or damaged ({str(error)[:200]})") from None
+    is_scaled = names >= _SCALING_TENSORS
+    return Model(
+        task=header.task,
+        kernel=header.kernel,
+        classes=restore_labels(header.classes) if header.classes else None,
+        scaling=Scaling(tensors.pop("scaling_offset"), tensors.pop("scaling_factor")) if is_scaled else None,
+        columns=header.columns,
+        report=header.report,
+        **tensors,
+    )
+
+
+def _parse_header(text: str | None) -> _Header:
+    if text is None:
+        raise InvalidInput("it is a safetensors file without a KMDR header")
+    try:
+        version = _Versioned.model_validate_json(text).format_version
+        if version != FORMAT_VERSION:
+            raise InvalidInput(
+                f"it has format version {version}, and kmdr-service {VERSION} reads version {FORMAT_VERSION}; "
+                "upgrade the package"
+            )
+        header = _Header.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, ("header", *fault["loc"][:2])))
+        raise InvalidInput(f"{where[:100]}: {fault['msg']}") from None
+    try:
+        json.dumps(header.report, allow_nan=False)
+    except ValueError:
+        raise InvalidInput("its report holds NaN or infinity") from None
+    return header
+
+
+def _check_header_size(n_bytes: int) -> None:
+    if n_bytes > MAX_HEADER_BYTES:
+        raise LimitExceeded(f"the model's header takes {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}")
+
+
+def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        with partial.open("xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # name the file that was asked for
+    finally:
+        partial.unlink(missing_ok=True)
