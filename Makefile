@@ -5,7 +5,8 @@ GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 -o '^GPU')
 # The gpu extra where there is a GPU; without one, tests still compile the CUDA kernels on Linux.
 RUN_EXTRAS := $(if $(GPU),[gpu])
 TEST_EXTRAS := [dev$(if $(GPU),$(comma)gpu,$(if $(filter Linux,$(shell uname -s)),$(comma)nvrtc))]
-INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable
+# --no-compile: Python compiles the few modules that are used, on first use, in a fraction of the time.
+INSTALL = .venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: demo serve test lint
 demo: .venv/.run-ready
@@ -21,7 +22,7 @@ lint: .venv/.test-ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/lint-imports
+	.venv/bin/lint-imports --no-logo
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
