@@ -5,8 +5,9 @@ GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 -o '^GPU')
 # The gpu extra where there is a GPU; without one, tests still compile the CUDA kernels on Linux.
 RUN_EXTRAS := $(if $(GPU),[gpu])
 TEST_EXTRAS := [dev$(if $(GPU),$(comma)gpu,$(if $(filter Linux,$(shell uname -s)),$(comma)nvrtc))]
-# --no-compile: Python compiles the few modules that are used, on first use, in a fraction of the time.
 INSTALL = .venv/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# pip would byte-compile on one core, and the packages' own tests too, which takes most of an installation's time.
+COMPILE = .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 
 .PHONY: demo serve test lint
 demo: .venv/.run-ready
@@ -30,8 +31,10 @@ lint: .venv/.test-ready
 
 .venv/.run-ready: pyproject.toml constraints.txt | .venv/bin/pip
 	$(INSTALL) ".$(RUN_EXTRAS)"
+	@$(COMPILE)
 	@touch $@
 
 .venv/.test-ready: pyproject.toml constraints.txt | .venv/bin/pip
 	$(INSTALL) ".$(TEST_EXTRAS)"
+	@$(COMPILE)
 	@touch $@ .venv/.run-ready
