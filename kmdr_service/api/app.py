@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp
 
 from kmdr_service.api import datasets, inference, jobs, models, predictions, status
+from kmdr_service.api.express import Express
 from kmdr_service.api.guards import Guard
 from kmdr_service.api.problems import DOCUMENTED, install_handlers
 from kmdr_service.api.reference import render_reference
@@ -43,10 +44,11 @@ def create_app(service: Service) -> ASGIApp:
     )
     app.state.service = service
     install_handlers(app)
-    # Routes are tried in order, so predictions come first.
-    for module in (predictions, inference, jobs, datasets, models, status):
-        app.include_router(module.router)
-    app.include_router(models.alias_router)
+    express = [predictions.express_router, inference.express_router]
+    for router in (jobs.router, datasets.router, *express, models.router, models.alias_router):
+        app.include_router(router)
+    app.include_router(inference.router)
+    app.include_router(status.router)
 
     def add_page(path: str, endpoint: Callable[[], Response]) -> None:
         app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
@@ -57,7 +59,7 @@ def create_app(service: Service) -> ASGIApp:
         add_page(f"/{file.relative_to(WEB_FOLDER).as_posix()}", _sender(file))
     index = WEB_FOLDER / "index.html"
     add_page("/", _sender(index) if index.exists() else lambda: RedirectResponse("docs"))
-    return Guard(app, service.settings, service.metrics)
+    return Guard(Express(app, express), service.settings, service.metrics)
 
 
 def _sender(file: Path) -> Callable[[], Response]:

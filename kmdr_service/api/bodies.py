@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 import pydantic_core
 from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
@@ -74,6 +75,22 @@ def parse_json(body: bytes) -> Any:
         return pydantic_core.from_json(body)
     except ValueError as error:
         raise InvalidInput(f"the body is not valid JSON: {error}") from None
+
+
+class _StrictJsonRequest(Request):
+    async def json(self) -> Any:
+        try:
+            return parse_json(await self.body())
+        except InvalidInput as error:
+            raise HTTPException(422, str(error)) from None
+
+
+class JsonRoute(APIRoute):
+    """Python's own JSON reader lets half a surrogate pair through, which no text column or answer can hold."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        return lambda request: handle(_StrictJsonRequest(request.scope, request.receive))
 
 
 def to_json(content: object) -> bytes:

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 
+from kmdr_service.api.bodies import JsonRoute
 from kmdr_service.api.common import PAGE_SIZE, Cursor, Limit, Page, TheService, page_of
 from kmdr_service.service.live_job import LiveJob
 from kmdr_service.service.records import JobRecord, JobState
@@ -17,7 +18,7 @@ from kmdr_service.svm.params import Plan
 MAX_WAIT_SECONDS = 60
 EVENT_SECONDS = 0.05  # between progress events; a job's end is sent at once
 
-router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], route_class=JsonRoute)
 
 
 class JobRequest(Plan):

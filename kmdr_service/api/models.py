@@ -9,14 +9,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 from starlette.concurrency import run_in_threadpool
 
-from kmdr_service.api.bodies import FILE_CONTENT, allow_upload, json_response, received_file
+from kmdr_service.api.bodies import FILE_CONTENT, JsonRoute, allow_upload, json_response, received_file
 from kmdr_service.api.common import PAGE_SIZE, Cursor, Filename, Limit, Page, TheService, page_of
 from kmdr_service.service.models import ALIAS_PATTERN, FileFormat
 from kmdr_service.service.records import Alias, ModelRecord
 from kmdr_service.service.settings import MIB
 
-router = APIRouter(prefix="/v1/models", tags=["Models"])
-alias_router = APIRouter(prefix="/v1/aliases", tags=["Aliases"])
+router = APIRouter(prefix="/v1/models", tags=["Models"], route_class=JsonRoute)
+alias_router = APIRouter(prefix="/v1/aliases", tags=["Aliases"], route_class=JsonRoute)
 
 _SUFFIXES = {"kmdr": "kmdr", "libsvm": "model", "onnx": "onnx"}
 

@@ -1,10 +1,9 @@
-"""The prediction route. It reads its own body: validating rows through pydantic would cost more than the device."""
+"""The prediction route, one of the express routes."""
 
-import asyncio
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
@@ -18,7 +17,8 @@ from kmdr_service.api.bodies import (
     parse_json,
     received_file,
 )
-from kmdr_service.api.common import Filename, service_of
+from kmdr_service.api.common import service_of
+from kmdr_service.api.express import path_parameter, query_parameter
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data import open_for_model, rows_for_model
@@ -27,11 +27,10 @@ from kmdr_service.service.records import Label
 from kmdr_service.service.serving import Answer, ResidentModel
 from kmdr_service.service.settings import Settings
 
-router = APIRouter(tags=["Models"])
+express_router = APIRouter(tags=["Models"])
 
 Writer = Callable[[Answer], Response]
 _SMALL_ANSWER_VALUES = 4_096
-_JSON_START = b"{"
 
 
 class Predictions(BaseModel):
@@ -47,27 +46,30 @@ class Predictions(BaseModel):
 _CELL = {"type": ["number", "string"]}
 _ROW = {"anyOf": [{"type": "array", "items": _CELL}, {"type": "object", "additionalProperties": _CELL}]}
 _ROWS = {"type": "object", "required": ["rows"], "properties": {"rows": {"type": "array", "items": _ROW}}}
-_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _ROWS}} | FILE_CONTENT}}
+_OPENAPI = {
+    "parameters": [
+        path_parameter("model_id"),
+        query_parameter("filename", "A data file's name, for messages."),
+        query_parameter("label", "A data file's label column, if it is not that of training."),
+    ],
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _ROWS}} | FILE_CONTENT},
+}
 
 
-@router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_BODY)
-async def predict(
-    model_id: str,
-    request: Request,
-    filename: Filename = None,
-    label: Annotated[str | None, Query(description="A data file's label column, if not that of training.")] = None,
-) -> Response:
+@express_router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_OPENAPI)
+async def predict(request: Request) -> Response:
     """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file."""
     service = await service_of(request)
-    resident = await resident_model(service, model_id)
+    resident = await resident_model(service, request.path_params["model_id"])
     allow_rows(request, service.settings)
     kind = media_type(request)
     # `curl -d` calls its JSON a form, and `curl --data-binary` its file.
-    is_unclear = kind in ("", "application/x-www-form-urlencoded", "text/plain") and filename is None
-    if kind == "application/json" or (is_unclear and (await request.body()).lstrip().startswith(_JSON_START)):
+    is_unclear = kind in ("", "application/x-www-form-urlencoded", "text/plain")
+    if kind == "application/json" or (is_unclear and (await request.body()).lstrip().startswith(b"{")):
         body = await request.body()
         return await respond(service, resident, len(body), lambda: _read_rows(body, resident))
-    async with received_file(request, service.store, filename) as upload:
+    async with received_file(request, service.store, request.query_params.get("filename")) as upload:
+        label = dict(upload.fields).get("label", request.query_params.get("label"))
         return await run_in_threadpool(_predict_file, upload, label, resident, service.settings)
 
 
@@ -78,7 +80,7 @@ async def resident_model(service: Service, name: str) -> ResidentModel:
 async def respond(
     service: Service, resident: ResidentModel, body_bytes: int, read: Callable[[], tuple[Array, Writer]]
 ) -> Response:
-    """Read, predict and write with one hop to a thread: a small request's batch, or all of a large request."""
+    """Answer a small request on the event loop, in a batch, and a large one on a thread of its own."""
 
     def read_within_limit() -> tuple[Array, Writer]:
         X, write = read()
@@ -92,7 +94,7 @@ async def respond(
     if body_bytes > SMALL_BODY_BYTES:
         return await run_in_threadpool(answer_alone)
     X, write = read_within_limit()
-    answer = await asyncio.wrap_future(resident.submit(X, service.prediction_threads))
+    answer = await resident.predict_batched(X, service.prediction_threads)
     return write(answer) if answer.scores.size <= _SMALL_ANSWER_VALUES else await run_in_threadpool(write, answer)
 
 
@@ -114,7 +116,7 @@ def _predict_file(upload: Upload, label: str | None, resident: ResidentModel, se
         model.n_features,
         filename=upload.filename,
         max_bytes=settings.max_unpacked_bytes,
-        label=dict(upload.fields).get("label", label),
+        label=label,
     )
     parts, rows = [], 0
     for chunk in data.chunks():

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problem details."""
 
 import json
+import logging
 import sqlite3
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.service.errors import Conflict, Forbidden, NotFound, QueueFull, explain, is_storage_failure
+from kmdr_service.service.logs import log
 
 MEDIA_TYPE = "application/problem+json"
 MAX_FAULTS_SHOWN = 10
@@ -51,12 +53,11 @@ def problem(path: str, status: int, detail: str, headers: Mapping[str, str] | No
 
 
 def install_handlers(app: FastAPI) -> None:
-    for kind in (*_STATUSES, HTTPException, RequestValidationError, OSError, sqlite3.OperationalError):
-        app.add_exception_handler(kind, _answer)
-    app.add_exception_handler(Exception, _answer_fault)
+    for kind in (*_STATUSES, HTTPException, RequestValidationError, OSError, sqlite3.OperationalError, Exception):
+        app.add_exception_handler(kind, answer_error)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer_error(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if isinstance(error, RequestValidationError):
         return _invalid_request(request, error)
@@ -70,11 +71,8 @@ async def _answer(request: Request, error: Exception) -> Response:
         if isinstance(error, kind):
             detail = explain(error) if kind is MemoryError else str(error)
             return problem(path, status, detail, {"Retry-After": "5"} if status in (429, 503) else None)
-    raise error
-
-
-async def _answer_fault(request: Request, error: Exception) -> Response:
-    return problem(request.scope["path"], 500, f"the server failed ({type(error).__name__}); its log has the details")
+    log("unexpected error", level=logging.ERROR, error=error, path=path)
+    return problem(path, 500, f"the server failed ({type(error).__name__}); its log has the details")
 
 
 def _invalid_request(request: Request, error: RequestValidationError) -> Response:
@@ -86,8 +84,6 @@ def _invalid_request(request: Request, error: RequestValidationError) -> Respons
         # After "body" or "query" comes the field; pydantic then adds the name of each member of a union.
         parts = [str(part) for part in fault["loc"][1:] if "[" not in str(part) and "constrained-" not in str(part)]
         message = "no such parameter" if fault["type"] == "extra_forbidden" else fault["msg"]
-        if fault["type"] == "json_invalid":
-            parts, message = [], f"not valid JSON: {fault['ctx']['error']} at character {parts[0]}"
         detail = f"{'.'.join(parts) or fault['loc'][0]}: {message.removeprefix('Value error, ')}"
         pointer = "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in parts)
         faults.append({"detail": detail, "pointer": f"#{pointer}"})

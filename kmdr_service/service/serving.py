@@ -1,9 +1,12 @@
 """A resident model. Small requests that arrive while its device is busy are answered by one call."""
 
-import threading
+import asyncio
+import math
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,10 @@ from kmdr_service.svm.predictor import Predictor
 
 MAX_BATCH_ROWS = 4_096
 MAX_SCORES = 50_000_000  # rows x classes in one answer
+# A batch this small runs on the event loop while its model keeps answering this fast: a hop to a thread and back
+# would cost as much as the work. One slow answer, from a busy device, sends the next ones to a thread again.
+_QUICK_ROWS = 16
+_QUICK_SECONDS = 0.001
 _OUTPUTS_PER_CALL = 2**24  # rows x pairs of classes: bounds what a call holds beyond its answer
 
 
@@ -42,7 +49,7 @@ class Answer(NamedTuple):
 
 class _Waiting(NamedTuple):
     X: Array
-    answer: Future[Answer]
+    answer: asyncio.Future[Answer | Exception]
 
 
 class ResidentModel:
@@ -54,9 +61,9 @@ class ResidentModel:
         self.classes = None if model.classes is None else model.classes.tolist()
         self._predictor = predictor
         self._metrics = metrics
-        self._lock = threading.Lock()
         self._waiting: deque[_Waiting] = deque()
-        self._is_draining = False
+        self._draining: asyncio.Task[None] | None = None
+        self._last_seconds = math.inf
 
     def check_size(self, rows: int, max_rows: int) -> None:
         limit = min(max_rows, MAX_SCORES // len(self.classes or [None]))
@@ -68,16 +75,17 @@ class ResidentModel:
         self._metrics.predictions.inc()
         return self._compute(X)
 
-    def submit(self, X: Array, threads: Executor) -> Future[Answer]:
-        """Answer on one of `threads`, together with whatever else is waiting. Nothing waits for a batch to fill."""
+    async def predict_batched(self, X: Array, threads: Executor) -> Answer:
+        """Answer together with whatever else is waiting on this event loop. Nothing waits for a batch to fill."""
         self._metrics.predictions.inc()
-        request = _Waiting(X, Future())
-        with self._lock:
-            self._waiting.append(request)
-            was_draining, self._is_draining = self._is_draining, True
-        if not was_draining:
-            threads.submit(self._drain, threads)
-        return request.answer
+        request = _Waiting(X, asyncio.get_running_loop().create_future())
+        self._waiting.append(request)
+        if self._draining is None:
+            self._draining = asyncio.create_task(self._drain(threads))
+        answer = await request.answer
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     def evaluate(self, dataset: Dataset) -> dict[str, Any]:
         model = self.model
@@ -106,33 +114,32 @@ class ResidentModel:
         self._metrics.predicted_rows.inc(len(X))
         return answer
 
-    def _drain(self, threads: Executor) -> None:
-        batch: list[_Waiting] = []
-        rows = 0
-        with self._lock:
-            while self._waiting and rows < MAX_BATCH_ROWS:
-                request = self._waiting.popleft()
-                if request.answer.set_running_or_notify_cancel():
-                    batch.append(request)
-                    rows += len(request.X)
-        if batch:
-            self._answer(batch)
-        with self._lock:
-            self._is_draining = has_more = bool(self._waiting)
-        if has_more:
-            threads.submit(self._drain, threads)  # to the back of the line: a busy model must not starve the others
-
-    def _answer(self, batch: list[_Waiting]) -> None:
+    async def _drain(self, threads: Executor) -> None:
         try:
-            answer = self._compute(batch[0].X if len(batch) == 1 else np.concatenate([request.X for request in batch]))
+            while self._waiting:
+                batch, rows = [], 0
+                while self._waiting and rows < MAX_BATCH_ROWS:
+                    batch.append(self._waiting.popleft())
+                    rows += len(batch[-1].X)
+                inputs = [request.X for request in batch]
+                if rows <= _QUICK_ROWS and self._last_seconds < _QUICK_SECONDS:
+                    answers = self._answer(inputs)
+                else:
+                    answers = await asyncio.wrap_future(threads.submit(self._answer, inputs))
+                for request, answer in zip(batch, answers, strict=True):
+                    if not request.answer.cancelled():
+                        request.answer.set_result(answer)
+        finally:
+            self._draining = None
+
+    def _answer(self, inputs: list[Array]) -> list[Answer | Exception]:
+        start = time.perf_counter()
+        try:
+            answer = self._compute(np.concatenate(inputs))
         except Exception as error:
-            if len(batch) == 1:
-                batch[0].answer.set_exception(error)
-            else:  # one request's bad row must not fail its neighbours
-                for request in batch:
-                    self._answer([request])
-            return
-        start = 0
-        for request in batch:
-            request.answer.set_result(answer.rows(start, start + len(request.X)))
-            start += len(request.X)
+            # One request's bad row must not fail its neighbours.
+            return [error] if len(inputs) == 1 else [self._answer([X])[0] for X in inputs]
+        self._last_seconds = time.perf_counter() - start
+        if len(inputs) == 1:
+            return [answer]
+        return [answer.rows(*ends) for ends in pairwise(accumulate(map(len, inputs), initial=0))]
