@@ -26,7 +26,9 @@ class ArrayBlock:
             values = np.column_stack([self._column(column) for column in columns])
         else:
             values = self.matrix if list(columns) == list(range(width)) else self.matrix[:, columns]
-        if values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biufOUS":  # dates and complex numbers would convert without complaint
+            raise BadCell(0, columns[0])
+        if values.dtype.kind in "OUS":
             try:
                 values = values.astype(np.float64)
             except (ValueError, TypeError, OverflowError):

@@ -57,7 +57,9 @@ class ArrowBlock:
             return to_numpy(cells)
         if pa.types.is_nested(cells.type):
             raise InvalidInput(f"The labels are of type {quoted(str(cells.type))}: multi-label data is not supported.")
-        if cells.type != pa.string():
+        if pa.types.is_decimal(cells.type):
+            values = self._parse_labels(cells.cast(pa.string()))
+        elif cells.type != pa.string():
             values = self._as_numbers(cells)
         elif column in self.typed:
             return None

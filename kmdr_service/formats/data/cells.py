@@ -10,6 +10,7 @@ from kmdr_service.errors import InvalidInput
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "inf", "-inf", "+inf"}
 )
+LABEL_NAMES = frozenset({"label", "class", "target", "outcome"})
 MINUS_SIGN = "\u2212"
 # Between groups of three digits: a space, no-break spaces, or an apostrophe.
 GROUP_MARKS = " \u00a0\u202f'\u2019"

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Chunk
+
+if TYPE_CHECKING:
+    from kmdr_service.svm.dataset import Chunk
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class DataFile:
     n_rows: int
     n_features: int
     warnings: list[str]
-    chunks: Callable[[], Iterator[Chunk]]
+    chunks: Callable[[], Iterator["Chunk"]]
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,9 @@ Arrow parses the blocks whose rows are all alike. Python's csv module reads the 
 rows of other lengths, and finds the line of a fault.
 """
 
-import csv
 import io
-import re
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -18,110 +16,38 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from kmdr_service.arrays import Array
-from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data.arrow_block import ArrowBlock
-from kmdr_service.formats.data.cells import looks_like_number
-from kmdr_service.formats.data.layout import Layout, Row, find_layout
-from kmdr_service.formats.data.limits import MAX_LINE, check_columns
-from kmdr_service.formats.data.options import SEPARATOR_NAMES, ColumnOptions
+from kmdr_service.formats.data.layout import Layout, Row, find_layout, first_rows
+from kmdr_service.formats.data.options import ColumnOptions
+from kmdr_service.formats.data.records import split_rows, whole_records
 from kmdr_service.formats.data.source import Lines, Source
-from kmdr_service.formats.data.spelling import to_numpy
+from kmdr_service.formats.data.spelling import Spelling, to_numpy
 from kmdr_service.formats.data.table import Table
-from kmdr_service.formats.data.text_cells import blocks_of_rows, first_rows, text_table
+from kmdr_service.formats.data.text_cells import blocks_of_rows, spelling_of
 
 
-def open_delimited(source: Source, head: Lines, options: ColumnOptions, named: list[str]) -> Table:
-    separator = options.separator or _find_separator(head, options.decimal)
-    rows = first_rows(row for lines in _records(source, separator) for row in _rows(lines, separator))
+def open_delimited(
+    source: Source, separator: str, options: ColumnOptions, named: list[str], unit: str = "line"
+) -> Table:
+    """`named` are column names that the user or a model expects; `unit` is the user's word for a line."""
+    rows = first_rows(row for lines in whole_records(source, separator) for row in split_rows(lines, separator))
     layout = find_layout(rows, options.header_line, named)
-    n_cells = len(rows[-1].cells)
-    return text_table("csv", layout, partial(_blocks, source, separator, layout, n_cells), source.size, options)
+    blocks = partial(_blocks, source, separator, layout, len(rows[-1].cells), unit)
+    table = Table(
+        "csv", len(layout.kept), layout.names, blocks, source.size, layout.index_columns, None, layout.warnings
+    )
+    spelling = Spelling(options.decimal) if options.decimal else spelling_of(next(blocks(), None), table, options)
+    return replace(table, blocks=lambda: (replace(block, spelling=spelling) for block in blocks()))
 
 
-def _find_separator(head: Lines, decimal: str | None) -> str:
-    """The one that cuts the first lines into rows of equal length, with the largest share of numbers."""
-
-    def merit(separator: str) -> tuple[bool, float, float]:
-        if separator.encode() not in head.text:
-            return False, 0, 0
-        try:
-            rows = first_rows(_rows(_single_spaced(head) if separator == " " else head, separator))
-        except InvalidInput:
-            return False, 0, 0
-        rows = rows[len(rows) // 2 :]
-        lengths = Counter(len(row.cells) for row in rows if row.n_filled > 1)
-        if sum(lengths.values()) * 2 < len(rows) or not rows:
-            return False, 0, 0
-        cells = [cell for row in rows for cell in row.cells[:200] if cell]
-        numbers = sum(map(looks_like_number, cells)) / len(cells)
-        # Spaces also stand inside dates and names, and between thousands.
-        is_credible = separator != " " or not any(re.search(r"[;|]|,\D|\D,|,$|,.*,|\..*,", cell) for cell in cells)
-        return is_credible, numbers, max(lengths.values()) / len(rows)
-
-    candidates = [separator for separator in SEPARATOR_NAMES if separator != "," or decimal != ","]
-    merits = {separator: merit(separator) for separator in candidates}
-    best = max(merits, key=merits.__getitem__)
-    # A single column: no separator must cut it, and a header may hold spaces.
-    return best if merits[best][0] else "," if "," in merits else "\t"
-
-
-def _records(source: Source, separator: str) -> Iterator[Lines]:
-    """Blocks of lines that do not end inside a quoted cell."""
-    mark = re.escape(separator.encode())
-    closed = re.compile(rb'(?:[^"]++|(?<=[^\n' + mark + rb'])"|"(?:[^"]++|"")*+")*+')
-    held = None
-    for lines in source.lines():
-        if held:
-            lines = Lines(held.first, held.text + lines.text, held.n_lines + lines.n_lines)
-        match = closed.match(lines.text) if b'"' in lines.text else None
-        if match and match.end() < len(lines.text):
-            held, opened = lines, lines.first + lines.text.count(b"\n", 0, match.end())
-            if len(lines.text) > MAX_LINE:
-                break
-            continue
-        held = None
-        if lines.text.strip(b" \t\n" + separator.encode()):
-            yield _single_spaced(lines) if separator == " " else lines
-    if held:
-        raise InvalidInput(f"In line {opened}: a quote is opened and not closed.")
-
-
-def _single_spaced(lines: Lines) -> Lines:
-    text = lines.text.replace(b"\t", b" ")
-    while b"  " in text:
-        text = text.replace(b"  ", b" ")
-    return lines._replace(text=text.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" "))
-
-
-def _rows(lines: Lines, separator: str) -> Iterator[Row]:
-    """The rows that are not empty."""
-
-    def bounded(text: str) -> str:
-        check_columns(text.count(separator) + 1)
-        return text
-
-    text = io.TextIOWrapper(io.BytesIO(lines.text), encoding="utf-8", newline="\n")
-    reader = csv.reader(map(bounded, text), delimiter=separator, skipinitialspace=separator != " ")
-    line = lines.first
-    try:
-        for cells in reader:
-            if cells and any(cells := [cell.strip() for cell in cells]):
-                # NumPy starts the header with "# ", which would shift the names by one column.
-                is_marked = separator == " " and cells[0] == "#" and len(cells) > 1
-                yield Row(line, [f"# {cells[1]}", *cells[2:]] if is_marked else cells)
-            line = lines.first + reader.line_num
-    except csv.Error as error:
-        raise InvalidInput(f"In line {line}: the line cannot be split into cells: {error}.") from error
-
-
-def _blocks(source: Source, separator: str, layout: Layout, n_cells: int) -> Iterator[ArrowBlock]:
-    for lines in _records(source, separator):
+def _blocks(source: Source, separator: str, layout: Layout, n_cells: int, unit: str) -> Iterator[ArrowBlock]:
+    for lines in whole_records(source, separator):
         lines = _from_line(lines, layout.first_line)
         columns = _parse_regular(lines, separator, layout, n_cells)
         if columns is None:
-            yield from blocks_of_rows(_rows(lines, separator), layout, "line")
+            yield from blocks_of_rows(split_rows(lines, separator), layout, unit)
         else:
-            yield ArrowBlock(columns, partial(_place, lines, separator))
+            yield ArrowBlock(columns, partial(_place, lines, separator, unit))
 
 
 def _from_line(lines: Lines, first: int) -> Lines:
@@ -162,5 +88,5 @@ def _is_filled(cells: pa.Array) -> Array:
     return to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells))) > 0
 
 
-def _place(lines: Lines, separator: str, row: int) -> str:
-    return f"line {next(islice(_rows(lines, separator), row, None), Row(lines.first, [])).line}"
+def _place(lines: Lines, separator: str, unit: str, row: int) -> str:
+    return f"{unit} {next(islice(split_rows(lines, separator), row, None), Row(lines.first, [])).line}"

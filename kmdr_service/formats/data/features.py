@@ -13,7 +13,7 @@ from kmdr_service.formats.data.data_file import narrowed
 from kmdr_service.formats.data.limits import rows_per_chunk
 from kmdr_service.formats.data.table import Block, cell_place, cell_text
 
-TRAINING_ADVICE = "Correct the cell, or name the column in the option `drop` or `categorical`."
+TRAINING_ADVICE = "Correct the cell, or name the column in the option `drop`, `categorical` or `label`."
 PREDICTION_ADVICE = "Correct the cell, or train again with the column in the option `drop` or `categorical`."
 
 

@@ -1,6 +1,7 @@
 """Lines rows that are already in memory up with a model's features."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data.array_block import ArrayBlock
 from kmdr_service.formats.data.cells import listed
 from kmdr_service.formats.data.features import Features
-from kmdr_service.formats.data.roles import columns_by_name
-from kmdr_service.formats.data.table import numbered_column, numbered_name
+from kmdr_service.formats.data.roles import columns_by_name, has_own_names
+from kmdr_service.formats.data.table import numbered_name
 from kmdr_service.svm.columns import Columns
 
 
@@ -38,13 +39,19 @@ def rows_for_model(
             raise InvalidInput(f"In row {number}: there are {len(row)} values, and the model needs {width}.")
         if len(lists[-1]) != len(lists[0]):
             raise InvalidInput(f"In row {number}: there are {len(lists[-1])} values, and row 1 has {len(lists[0])}.")
-    return _coded(_matrix(lists, may_hold_text=bool(columns.categories)), columns, n_features)
+    if not columns.categories:
+        with suppress(ValueError, TypeError, OverflowError):  # a fault is then found, and named, cell by cell
+            X = np.array(lists, np.float64)
+            if X.ndim == 2 and np.isfinite(X).all():
+                return X
+    table = np.fromiter((cell for row in lists for cell in row), object).reshape(len(lists), -1)
+    return _coded(table, columns, n_features)
 
 
 def frame_for_model(frame: Any, columns: Columns, n_features: int) -> Array:
     """A pandas or Polars data frame, by name if both it and the model have names."""
     labels = list(frame.columns)
-    if _has_names(columns) and any(isinstance(label, str) for label in labels):
+    if has_own_names(columns) and any(isinstance(label, str) for label in labels):
         names = [str(label).strip() for label in labels]
         if names == columns.feature_names:
             return _coded(np.asarray(frame.to_numpy()), Columns(), n_features)
@@ -59,13 +66,9 @@ def align_features(X: Array, source: Columns, target: Columns, n_features: int) 
     if (source.names, source.categories) == (target.names, target.categories) or source.names is None:
         return X if X.shape[1] == n_features else _coded(X, target, n_features)
     table = _decoded(X, source) if source.categories else X
-    if _has_names(source) and _has_names(target):
+    if has_own_names(source) and has_own_names(target):
         table = table[:, columns_by_name(source.names, target.names or [])]
     return _coded(table, target, n_features)
-
-
-def _has_names(columns: Columns) -> bool:
-    return any(numbered_column(name) is None for name in columns.names or [])
 
 
 def _keys_in_order(keys: tuple[str, ...], columns: Columns, number: int) -> list[str]:
@@ -75,17 +78,6 @@ def _keys_in_order(keys: tuple[str, ...], columns: Columns, number: int) -> list
         return [keys[column] for column in columns_by_name(list(map(str, keys)), columns.names)]
     except InvalidInput as error:
         raise InvalidInput(f"In row {number}: {str(error)[0].lower()}{str(error)[1:]}") from None
-
-
-def _matrix(rows: list[Sequence[Any]], *, may_hold_text: bool) -> Array:
-    if not may_hold_text:
-        try:
-            matrix = np.array(rows, np.float64)
-            if matrix.ndim == 2 and np.isfinite(matrix).all():
-                return matrix
-        except (ValueError, TypeError, OverflowError):
-            pass  # the fault is found, and named, cell by cell
-    return np.fromiter((cell for row in rows for cell in row), object).reshape(len(rows), -1)
 
 
 def _coded(table: Array, columns: Columns, n_features: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.data.cells import is_missing, looks_like_number, quoted
+from kmdr_service.formats.data.cells import is_missing, looks_like_number, loose, quoted
 from kmdr_service.formats.data.limits import MAX_LABEL_LENGTH
 from kmdr_service.formats.data.table import Block, cell_place
 
@@ -89,7 +89,7 @@ class Labels:
             else:
                 self._word = self._word or f"{self._where(block, codes, code)}: {quoted(text)}"
                 if len(self._spellings) < _SPELLINGS_KEPT:
-                    self._spellings.setdefault(text.casefold(), set()).add(text)
+                    self._spellings.setdefault(loose(text).rstrip("."), set()).add(text)
 
     def _check_length(self, block: Block, texts: list[str], codes: Array) -> None:
         longest = max(texts, key=len)

@@ -2,17 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data.cells import is_missing, looks_like_number, loose, quoted
+from kmdr_service.formats.data.cells import LABEL_NAMES, is_missing, looks_like_number, loose, quoted
 from kmdr_service.formats.data.limits import check_columns
 
-HEAD_ROWS = 200
-HEAD_CELLS = 200_000
+_HEAD_ROWS, _HEAD_CELLS = 200, 200_000
 _SETTLE = "Set the option `header_line` to the line of the column names, or to 0 if there is none."
-_LABEL_NAMES = {"label", "class", "target", "category", "outcome"}
 
 
 class Row(NamedTuple):
@@ -40,6 +39,17 @@ class Layout:
         return [0] if self.names and re.fullmatch(r"(unnamed: 0|\.\.\.1)?", self.names[0].lower()) else []
 
 
+def first_rows(rows: Iterator[Row]) -> list[Row]:
+    head: list[Row] = []
+    n_cells = 0
+    for row in rows:
+        head.append(row)
+        n_cells += len(row.cells)
+        if len(head) == _HEAD_ROWS or n_cells > _HEAD_CELLS:
+            break
+    return head
+
+
 def find_layout(rows: list[Row], header_line: int | None, named: list[str]) -> Layout:
     """`rows` are the first that are not empty; `named` are column names that the user or a model expects."""
     if not rows:
@@ -57,7 +67,11 @@ def find_layout(rows: list[Row], header_line: int | None, named: list[str]) -> L
     filled = Counter(column for row in data for column, cell in enumerate(row.cells) if cell)
     if header is None:
         width = Counter(_used_width(row) for row in data).most_common(1)[0][0]
-        return Layout(None, sorted(column for column in filled if column < width), data[0].line, warnings)
+        kept = sorted(column for column in filled if column < width)
+        # Without a header, nothing tells a trailing separator from a column whose values are all missing.
+        empty = [column for column in range(kept[0], len(data[0].cells)) if column not in filled]
+        warnings += [f"Column {column + 1} is empty, and left out." for column in empty[:1]]
+        return Layout(None, kept, data[0].line, warnings)
     names = list(header.cells[: _used_width(header)])
     names[0] = names[0].removeprefix("# ").strip() if len(names[0]) > 1 else names[0]
     if _lacks_index_name(names, data):
@@ -164,6 +178,8 @@ class _Head:
         ):
             candidates = list(filter(is_likelier, candidates)) or candidates
         header = candidates[-1]
+        if len(candidates) > 1 and self._n_numbers(header):
+            raise self._ambiguous(candidates[0])
         if len(candidates) > 1 and not header.cells[0].startswith("#"):
             raise InvalidInput(
                 f"Line {candidates[-2].line} and line {header.line} both look like the header. {_SETTLE}"
@@ -193,7 +209,7 @@ class _Head:
         numbers = [row.cells[column] for column in numbered]
         counts_up = numbers in ([str(start + n) for n in range(len(numbers))] for start in (0, 1))
         last = loose(row.cells[_used_width(row) - 1])
-        if last in _LABEL_NAMES and not any(last == loose(other.cell(_used_width(row) - 1)) for other in data):
+        if last in LABEL_NAMES and not any(last == loose(other.cell(_used_width(row) - 1)) for other in data):
             return True
         if not counts_up or len(numbers) < 2:
             return False

@@ -14,7 +14,7 @@ from kmdr_service.formats.data.arrow_block import ArrowBlock
 from kmdr_service.formats.data.cells import quoted
 from kmdr_service.formats.data.data_file import DataFile, Training, narrowed
 from kmdr_service.formats.data.labels import Labels, MissingLabel
-from kmdr_service.formats.data.libsvm_scan import MAX_INDEX, Fault, scan
+from kmdr_service.formats.data.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
 from kmdr_service.formats.data.limits import MAX_FEATURES, check_dense, rows_per_chunk
 from kmdr_service.formats.data.options import ColumnOptions
 from kmdr_service.formats.data.source import Lines, Source
@@ -152,10 +152,8 @@ def _chunks(source: Source, base: int, width: int, labels: Labels | None) -> Ite
 
 def _scan(lines: Lines) -> _Rows:
     text = np.frombuffer(lines.text, np.uint8)
-    row_lines, row_ends, label_ends = np.empty((3, lines.n_lines + 2), np.int32)
-    indices, value_ends = np.empty((2, np.count_nonzero(text == ord(":")) + 1), np.int32)
-    label_text, value_text = np.empty((2, len(text)), np.uint8)
-    fault, at, n_rows = scan(text, row_lines, row_ends, label_text, label_ends, indices, value_text, value_ends)
+    row_lines, row_ends, label_text, label_ends, indices, value_text, value_ends = buffers = scan_buffers(text)
+    fault, at, n_rows = scan(text, *buffers)
     if fault != Fault.NONE:
         raise _refusal(lines, fault, at)
     numbers = row_lines[:n_rows].astype(np.int64) + lines.first

@@ -7,6 +7,7 @@ Labels and values are copied out as text, for Arrow to convert with correct roun
 
 from enum import IntEnum
 
+import numpy as np
 from numba import njit
 
 from kmdr_service.arrays import Array
@@ -24,6 +25,14 @@ class Fault(IntEnum):
     NO_VALUE = 4
 
 
+def scan_buffers(text: Array) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
+    """The arrays that `scan` writes, large enough for any text with as many lines and colons."""
+    row_lines, row_ends, label_ends = np.empty((3, np.count_nonzero(text == _LINE_FEED) + 1), np.int32)
+    indices, value_ends = np.empty((2, np.count_nonzero(text == _COLON) + 1), np.int32)
+    label_text, value_text = np.empty((2, len(text)), np.uint8)
+    return row_lines, row_ends, label_text, label_ends, indices, value_text, value_ends
+
+
 @njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def scan(
     text: Array,
@@ -38,9 +47,8 @@ def scan(
     """Returns the fault, the position of the faulty word in `text`, and the number of rows.
 
     text: uint8, ending with a line feed, which stops every inner loop. The others are written:
-    label_text, value_text: uint8, as long as text; label_ends, value_ends: their offsets, from 0;
+    label_text, value_text: the labels and the values, end to end; label_ends, value_ends: their offsets, from 0;
     row_lines: each row's line, from 0; row_ends: the pairs before each row, from 0; indices: one for each pair.
-    int32 arrays for rows hold one more than there are lines; those for pairs one more than there are colons.
     """
     at = rows = pairs = line = label_size = value_size = 0
     row_ends[0] = label_ends[0] = value_ends[0] = 0

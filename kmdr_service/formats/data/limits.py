@@ -8,8 +8,9 @@ MAX_COLUMNS = 50_000  # of a table in text, a workbook or Parquet
 MAX_FEATURES = 1 << 22
 MAX_CATEGORIES = 1000  # of one column
 MAX_LABEL_LENGTH = 256
-MAX_SHEET_CELLS = 10_000_000  # a sheet is held in memory whole
-MAX_WORKBOOK_BYTES = 512 << 20
+MAX_WORKBOOK_BYTES = 256 << 20  # of a sheet, as text
+MAX_WORKBOOK_MEMORY = 800_000_000  # enough for about 10 million cells
+MAX_WORKBOOK_SECONDS = 120
 CHUNK_CELLS = 1 << 20
 
 # Real data packs by a factor of 3 to 100. Judging by the factor stops a bomb long before it reaches `max_bytes`.

@@ -14,14 +14,12 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data.cells import listed
 from kmdr_service.formats.data.data_file import DataFile, Training
-from kmdr_service.formats.data.limits import DEFAULT_MAX_BYTES, size_text
+from kmdr_service.formats.data.limits import DEFAULT_MAX_BYTES, check_unpacked, size_text
 from kmdr_service.formats.data.numpy_files import open_npy, open_npz
 from kmdr_service.formats.data.options import ColumnOptions, parse_options
 from kmdr_service.formats.data.source import ZIP_ERRORS, Lines, Source, refusing
 from kmdr_service.formats.data.table import Table, numbered_column
-from kmdr_service.formats.data.tabular import open_for_prediction, open_for_training
 from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import check_fits_memory
 
 _NO_OPTIONS = ColumnOptions()
 _FORMATS = "LIBSVM text, CSV, Parquet, .xlsx, .npz or .npy"
@@ -80,6 +78,8 @@ def open_for_model(
 
 def read_dataset(path: str | os.PathLike[str], **options: Any) -> LoadedData:
     """Reads a whole data file into memory. The options are those of docs/data-files.md, such as `label` and `drop`."""
+    from kmdr_service.svm.dataset import check_fits_memory
+
     file = open_data(path, parse_options(options))
     X = np.empty((0, 0), np.float32)
     labels, weights, filled = [], [], 0
@@ -100,27 +100,35 @@ def read_dataset(path: str | os.PathLike[str], **options: Any) -> LoadedData:
 
 
 def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, training: Training | None) -> DataFile:
+    from kmdr_service.formats.data.tabular import open_for_prediction, open_for_training
+
     source = Source(path, name or path.name, max_bytes, options.encoding)
     named = [*filter(None, [options.label, options.weight]), *options.drop, *options.categorical]
+    reading = options
     if training:
         named += [name for name in training.columns.names or [] if numbered_column(name) is None]
-    table = _binary_table(source, options, named)
+        # Here the last column may be a feature, and has its say in how numbers are spelt.
+        reading = options.model_copy(update={"no_label": True})
+    table = _binary_table(source, reading, named)
     if table is None:
-        head = next((lines for lines in source.lines() if not lines.text.isspace()), None)
-        if head is None:
-            raise InvalidInput("The file is empty.")
-        if options.separator is None and _is_libsvm(source, head):
+        head = source.head()
+        if options.separator is None and _is_libsvm(source, head, training):
             from kmdr_service.formats.data.libsvm import open_libsvm
 
             return open_libsvm(source, options, training)
-        if re.match(rb'\s*([{\[]\s*[{\["]|<[?!]|<html)', head.text):
-            raise InvalidInput(f"The file is JSON, XML or a web page. Save the data as {_FORMATS}.")
-        from kmdr_service.formats.data.delimited import open_delimited
-
-        table = open_delimited(source, head, options, named)
+        table = _delimited_table(source, head, reading, named)
     if training:
         return open_for_prediction(table, options, max_bytes, training)
     return open_for_training(table, options, max_bytes)
+
+
+def _delimited_table(source: Source, head: Lines, options: ColumnOptions, named: list[str]) -> Table:
+    from kmdr_service.formats.data.delimited import open_delimited
+    from kmdr_service.formats.data.separator import find_separator
+
+    if re.match(rb'\s*([{\[]\s*[{\["]|<[?!]|<html)', head.text):
+        raise InvalidInput(f"The file is JSON, XML or a web page. Save the data as {_FORMATS}.")
+    return open_delimited(source, options.separator or find_separator(head, options.decimal), options, named)
 
 
 def _binary_table(source: Source, options: ColumnOptions, named: list[str]) -> Table | None:
@@ -159,18 +167,21 @@ def _zipped_table(source: Source, options: ColumnOptions, named: list[str]) -> T
     if "xl/workbook.xml" in names:
         from kmdr_service.formats.data.workbook import open_workbook
 
-        return open_workbook(source, members, options, named)
+        check_unpacked(sum(member.file_size for member in members), source.size, source.max_bytes)
+        return open_workbook(source, options, named)
     if any(name.endswith(".npy") for name in names):
         return open_npz(source, members)
     raise InvalidInput(f"The file is a zip archive of {listed(names) or 'nothing'}. Give the data as {_FORMATS}.")
 
 
-def _is_libsvm(source: Source, head: Lines) -> bool:
+def _is_libsvm(source: Source, head: Lines, training: Training | None) -> bool:
     """Whether most of the first lines that have several words go on with index:value."""
     text = re.sub(rb"#.*", b"", head.text)
     lines = (match[0].split(maxsplit=3)[:3] for match in islice(re.finditer(rb"\S.*", text), 100))
     telling = [words for words in lines if len(words) > 1 or b":" in words[0] or b"," in words[0]]
     n_sparse = sum(any(map(_PAIR.fullmatch, words)) for words in telling)
+    if not telling and training and training.columns.index_base is not None and training.n_features > 1:
+        return True  # rows of zeros: labels alone
     if source.suffixes & {"libsvm", "svm", "svmlight"}:
         return n_sparse > 0 or not telling
     if source.suffixes & {"csv", "tsv"}:  # where 12:30 is more likely a time of day

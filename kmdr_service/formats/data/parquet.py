@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -43,7 +44,7 @@ def open_parquet(source: Source) -> Table:
     check_unpacked(unpacked, packed, source.max_bytes)
     check_dense(n_rows, len(names), packed, source.max_bytes)
     if len(set(names)) < len(names):
-        raise InvalidInput(f"Two columns are named {quoted(max(names, key=names.count))}. Rename one.")
+        raise InvalidInput(f"Two columns are named {quoted(Counter(names).most_common(1)[0][0])}. Rename one.")
     blocks = partial(_blocks, source.path, parts, names)
     return Table("parquet", len(names), [name.strip() for name in names], blocks, packed, index)
 

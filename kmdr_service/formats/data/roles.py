@@ -1,12 +1,14 @@
 """Which columns of a table are features, the label and the weights: as the options say, or as a model needs."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data.cells import NameIndex, listed, quoted
+from kmdr_service.formats.data.cells import LABEL_NAMES, NameIndex, is_missing, listed, looks_like_number, loose, quoted
 from kmdr_service.formats.data.data_file import Training
 from kmdr_service.formats.data.options import ColumnOptions
-from kmdr_service.formats.data.table import Table, numbered_column
+from kmdr_service.formats.data.table import Table, cell_text, numbered_column
+from kmdr_service.svm.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -42,43 +44,62 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
         warnings.append(
             "The last column is the label, although `categorical` names it; the option `label` sets another."
         )
+    if options.label is None and label is not None and loose(table.name(label)) not in LABEL_NAMES:
+        warnings += [
+            f"The label is the last column, {quoted(table.name(label))}, and {quoted(name)} is a feature. "
+            "The option `label` sets another."
+            for name in (table.name(column) for column in free if table.names)
+            if loose(name) in LABEL_NAMES
+        ][:1]
     return Roles(free, label, weight, categorical, warnings)
 
 
 def prediction_roles(table: Table, options: ColumnOptions, training: Training) -> Roles:
     given = _given_roles(table, options)
-    label = _column_with(given, "label")
     names = training.columns.names
-    numbered = [numbered_column(name) for name in names or []]
-    if names is not None and table.names is not None and None in numbered:
+    if table.names is not None and names is not None and has_own_names(training.columns):
         return _by_name(table, given, names, training.columns.label)
-    if label is None and table.has_label:
-        label = table.width - 1
+    label = table.width - 1 if table.has_label else _column_with(given, "label")
     left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
     free = [column for column in range(table.width) if column not in left_out]
     needed = training.n_features if names is None else len(names)
     if len(free) == needed:
         return Roles(free, label)
-    may_hold_label = label is None and not options.no_label and table.has_label is not False
-    if names is None and len(free) == needed + 1 and may_hold_label:
-        return Roles(free[:-1], free[-1])
-    if names is not None and None not in numbered and not given:
-        places = [column for column in numbered if column is not None]
-        trained_label = numbered_column(training.columns.label or "")
-        if trained_label is not None and trained_label > max(places):
-            trained_label = trained_label if trained_label < table.width else None
-        if max(places) < table.width - (table.has_label or 0) and min(places) >= 0:
-            note = f"The {table.width} columns are read as they stood in the training file."
-            return Roles(places, trained_label if may_hold_label else label, warnings=[note])
-    if names is not None and table.names is None and len(free) == needed + 1 and may_hold_label:
+    if names and not has_own_names(training.columns) and (roles := _as_in_training(table, training.columns, label)):
+        return roles
+    if len(free) == needed + 1 and label is None and not options.no_label and table.has_label is None:
+        # A model with names does not know where its label stood, but text can be none of its numbers.
+        if names is None or (names[-1] not in training.columns.categories and _starts_with_text(table, free[-1])):
+            return Roles(free[:-1], free[-1])
         raise InvalidInput(
-            f"The data has {len(free)} columns and no names, and the model needs {needed}. "
+            f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
             f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
         )
     raise InvalidInput(
-        f"The data has {len(free)} columns{'' if label is None else ' beside the label'}, and the model needs {needed}"
-        + (f": {listed(names)}." if names else ".")
+        f"The data has {len(free)} column{'s' * (len(free) != 1)}{'' if label is None else ' beside the label'}, "
+        f"and the model needs {needed}" + (f": {listed(names)}." if names else ".")
     )
+
+
+def has_own_names(columns: Columns) -> bool:
+    """Whether the names come from a header, and are not just the numbers of the columns."""
+    return any(numbered_column(name) is None for name in columns.names or [])
+
+
+def _as_in_training(table: Table, columns: Columns, label: int | None) -> Roles | None:
+    places = [numbered_column(name) or 0 for name in columns.names or []]
+    if label is None and table.has_label is None:
+        label = numbered_column(columns.label or "")
+    if max(places) >= table.width or label in places or table.index_columns:
+        return None
+    note = f"The {table.width} columns are read as they stood in the training file."
+    return Roles(places, label if label is not None and label < table.width else None, warnings=[note])
+
+
+def _starts_with_text(table: Table, column: int) -> bool:
+    block = next(table.blocks(), None)
+    text = cell_text(block, 0, column) if block else ""
+    return not is_missing(text) and not looks_like_number(text)
 
 
 def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
@@ -88,10 +109,11 @@ def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
     exact = {
         column for name, column in zip(needed, found, strict=True) if column is not None and available[column] == name
     }
+    uses = Counter(found)
     missing = [
         name
         for name, column in zip(needed, found, strict=True)
-        if column is None or (available[column] != name and (column in exact or found.count(column) > 1))
+        if column is None or (available[column] != name and (column in exact or uses[column] > 1))
     ]
     if missing:
         raise InvalidInput(

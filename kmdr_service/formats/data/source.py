@@ -16,6 +16,7 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data.limits import MAX_LINE, check_unpacked, size_text
 
 BLOCK_CHARACTERS = 1 << 21
+_TELLING_BYTES, _USUAL_PACKING = 8 << 20, 50
 
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open}
 _UNPACKERS |= {b"BZh%d" % level: bz2.open for level in range(1, 10)}
@@ -48,8 +49,26 @@ class Source:
         with self.path.open("rb") as file:
             return file.read(8)
 
+    def head(self) -> Lines:
+        """The first block that is not blank.
+
+        A file that packs suspiciously well is unpacked further, so that a bomb meets the limit before it is parsed.
+        """
+        head = None
+        for lines, unpacked, packed in self._unpack():
+            head = head or (None if lines.text.isspace() else lines)
+            if head and (unpacked <= 2 * packed or _TELLING_BYTES < unpacked < _USUAL_PACKING * packed):
+                break
+        if head is None:
+            raise InvalidInput("The file is empty.")
+        return head
+
     def lines(self) -> Iterator[Lines]:
         """The text in blocks of whole lines."""
+        return (lines for lines, _, _ in self._unpack())
+
+    def _unpack(self) -> Iterator[tuple[Lines, int, int]]:
+        """Each block, with the bytes read so far: unpacked and packed."""
         signature = self.signature()
         unpack = next((unpack for magic, unpack in _UNPACKERS.items() if signature.startswith(magic)), None)
         first, unpacked = 1, 0
@@ -62,7 +81,7 @@ class Source:
                 unpacked += len(block)
                 check_unpacked(unpacked, packed.tell(), self.max_bytes)
                 lines = Lines(first, block if block.endswith(b"\n") else block + b"\n", block.count(b"\n"))
-                yield lines
+                yield lines, unpacked, packed.tell()
                 first += lines.n_lines
 
     def _read_block(self, file: io.TextIOWrapper, first: int) -> bytes:

@@ -1,6 +1,7 @@
 """Text to numbers, correctly rounded, in the spelling that a file uses."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,10 @@ def plain_numbers(cells: pa.Array) -> Floats:
     try:
         numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
-        numbers = pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, "nan").cast(pa.float64())
+        is_number = pc.and_kleene(pc.match_substring_regex(cells, _PLAIN), cells.is_valid())
+        values = np.full(len(cells), np.nan)
+        values[to_numpy(is_number.cast(pa.uint8())).view(bool)] = to_numpy(cells.filter(is_number).cast(pa.float64()))
+        return values
     return to_numpy(numbers.fill_null(np.nan) if numbers.null_count else numbers)
 
 
@@ -34,11 +38,9 @@ class Spelling:
 
     def numbers(self, cells: pa.Array) -> Floats:
         """NaN stands for a cell that is not a number. True and false are 1 and 0."""
-        for attempt in self._quick_attempts(cells):
-            try:
+        for attempt in () if cells.null_count else self._quick_attempts(cells):
+            with suppress(pa.ArrowInvalid):
                 return to_numpy(attempt.cast(pa.float64()))
-            except (pa.ArrowInvalid, pa.ArrowTypeError):
-                continue
         plain = pc.replace_substring_regex(self.plain(cells), "(?i)^true$", "1")
         return plain_numbers(pc.replace_substring_regex(plain, "(?i)^false$", "0"))
 

@@ -50,7 +50,7 @@ def numbered_name(column: int) -> str:
 
 def numbered_column(name: str) -> int | None:
     number = name.removeprefix("column ")
-    return int(number) - 1 if number != name and number.isdecimal() and 0 < len(number) < 10 else None
+    return int(number) - 1 if number != name and number.isdecimal() and len(number) < 10 and int(number) else None
 
 
 def cell_text(block: Block, row: int, column: int) -> str:

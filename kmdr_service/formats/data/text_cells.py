@@ -1,7 +1,6 @@
-"""Blocks of text cells, for the formats whose layout has to be found: delimited text and workbooks."""
+"""Cells of text as blocks of a table: rows of uneven length, and how their numbers are spelt."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -9,22 +8,11 @@ import pyarrow as pa
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data.arrow_block import ArrowBlock
 from kmdr_service.formats.data.cells import looks_like_number, quoted
-from kmdr_service.formats.data.layout import HEAD_CELLS, HEAD_ROWS, Layout, Row, is_comment
+from kmdr_service.formats.data.layout import Layout, Row, is_comment
 from kmdr_service.formats.data.limits import rows_per_chunk
 from kmdr_service.formats.data.options import ColumnOptions
 from kmdr_service.formats.data.spelling import AmbiguousComma, Spelling, find_spelling
 from kmdr_service.formats.data.table import Table, cell_place, cell_text
-
-
-def first_rows(rows: Iterator[Row]) -> list[Row]:
-    head: list[Row] = []
-    n_cells = 0
-    for row in rows:
-        head.append(row)
-        n_cells += len(row.cells)
-        if len(head) == HEAD_ROWS or n_cells > HEAD_CELLS:
-            break
-    return head
 
 
 def blocks_of_rows(rows: Iterator[Row], layout: Layout, unit: str) -> Iterator[ArrowBlock]:
@@ -36,17 +24,7 @@ def blocks_of_rows(rows: Iterator[Row], layout: Layout, unit: str) -> Iterator[A
         yield ArrowBlock(columns, _placing([row.line for row in batch], unit))
 
 
-def text_table(
-    format: str, layout: Layout, blocks: Callable[[], Iterator[ArrowBlock]], stored_bytes: int, options: ColumnOptions
-) -> Table:
-    table = Table(
-        format, len(layout.kept), layout.names, blocks, stored_bytes, layout.index_columns, warnings=layout.warnings
-    )
-    spelling = Spelling(options.decimal) if options.decimal else _spelling_of(next(blocks(), None), table, options)
-    return replace(table, blocks=lambda: (replace(block, spelling=spelling) for block in blocks()))
-
-
-def _spelling_of(block: ArrowBlock | None, table: Table, options: ColumnOptions) -> Spelling:
+def spelling_of(block: ArrowBlock | None, table: Table, options: ColumnOptions) -> Spelling:
     """The label has no say: its 2,4 may be two labels."""
     if block is None:
         return Spelling()

@@ -1,0 +1,67 @@
+"""A program that writes a workbook's sheets as CSV files, one line for each row.
+
+    python workbook_to_csv.py WORKBOOK FOLDER MAX_MEMORY MAX_BYTES [SHEET]
+
+The library that reads workbooks holds a sheet's whole rectangle in memory and aborts if it cannot, so a small file
+with one far cell would end the process. Hence a process of its own, with limits, which imports nothing of the package.
+It prints JSON: the names of all sheets, and of those written as 0.csv, 1.csv ..., with whether they hold numbers.
+"""
+
+import csv
+import json
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+
+def write_sheet(sheet: CalamineSheet, path: Path) -> bool:
+    """Returns whether most of its rows hold numbers beside other cells."""
+    margin = [""] * (sheet.start[1] if sheet.start else 0)
+    balance = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for values in sheet.iter_rows():
+            writer.writerow(margin + [as_cell(value) for value in values])
+            if n_filled := len(values) - values.count(""):
+                balance += 1 if n_filled > 1 and any(type(value) in (int, float) for value in values) else -1
+    return balance > 0
+
+
+def as_cell(value: object) -> str:
+    return repr(value).removesuffix(".0") if type(value) is float else " ".join(str(value).splitlines()).strip()
+
+
+def convert(path: str, folder: Path, wanted: str | None) -> dict[str, object]:
+    with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+        sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        names = [sheet.name for sheet in sheets]
+        if wanted is None:
+            chosen = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        else:
+            chosen = [name for name in names if name.strip().casefold() == wanted.strip().casefold()][:1]
+            chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == wanted]
+        written: list[tuple[str, bool]] = []
+        for name in chosen:
+            sheet = workbook.get_sheet_by_name(name)
+            if sheet.start is not None:
+                written.append((name, write_sheet(sheet, folder / f"{len(written)}.csv")))
+            del sheet
+    return {"names": names, "found": bool(chosen), "written": written}
+
+
+def main(path: str, folder: str, max_memory: str, max_bytes: str, wanted: str | None = None) -> None:
+    for kind, limit in (
+        (resource.RLIMIT_AS, max_memory),
+        (resource.RLIMIT_FSIZE, max_bytes),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        with suppress(ValueError):  # a lower limit is in force
+            resource.setrlimit(kind, (int(limit), int(limit)))
+    print(json.dumps(convert(path, Path(folder), wanted)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,84 @@
+"""What must hold for any bytes at all. The fuzzer and the seeded tests share these checks."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.data import ColumnOptions, open_data, open_for_model
+from kmdr_service.formats.data.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+
+
+def parse_libsvm_plainly(text):
+    """(line, label, [(index, value)]) for each row, or None if the text is faulty."""
+    rows = []
+    for number, line in enumerate(text.split(b"\n")):
+        words = re.findall(rb"[^\x00- ]+", line.partition(b"#")[0])
+        if not words:
+            continue
+        label = b"" if b":" in words[0] else words.pop(0)
+        while words and words[0].startswith(b"qid:"):
+            words.pop(0)
+        matches = [re.fullmatch(rb"([0-9]+):(.+)", word) for word in words]
+        if not all(matches):
+            return None
+        indices = [int(match[1].lstrip(b"0")[:12] or 0) for match in matches]
+        if indices != sorted(set(indices)) or max(indices, default=0) > MAX_INDEX:
+            return None
+        rows.append((number, label, [(index, match[2]) for index, match in zip(indices, matches, strict=True)]))
+    return rows
+
+
+def check_libsvm_scanner(text):
+    """Both forms of the scanner agree with the plain parser. Returns whether the text is valid.
+
+    The Python form goes first: it checks the bounds of its arrays, and the compiled form does not.
+    """
+    text += b"\n"
+    expected = parse_libsvm_plainly(text)
+    for scanner in (scan.py_func, scan):
+        array = np.frombuffer(text, np.uint8)
+        buffers = scan_buffers(array)
+        fault, _, n_rows = scanner(array, *buffers)
+        assert (fault != Fault.NONE) == (expected is None)
+        if expected is not None:
+            assert _scanned_rows(n_rows, *buffers) == expected
+    return expected is not None
+
+
+def _scanned_rows(n_rows, lines, ends, label_text, label_ends, indices, value_text, value_ends):
+    def piece(text, offsets, number):
+        return text[offsets[number] : offsets[number + 1]].tobytes()
+
+    return [
+        (
+            lines[row],
+            piece(label_text, label_ends, row),
+            [(indices[pair], piece(value_text, value_ends, pair)) for pair in range(ends[row], ends[row + 1])],
+        )
+        for row in range(n_rows)
+    ]
+
+
+def check_any_file(path, **options):
+    """A file is refused with our own error, or gives finite chunks of the announced shape."""
+    try:
+        file = open_data(path, ColumnOptions(**options), max_bytes=1 << 22)
+        _check_chunks(file)
+    except InvalidInput:
+        return False
+    with suppress(InvalidInput):
+        _check_chunks(open_for_model(path, file.columns, file.n_features, max_bytes=1 << 22))
+    return True
+
+
+def _check_chunks(file):
+    chunks = list(file.chunks())
+    assert sum(len(chunk.X) for chunk in chunks) == file.n_rows > 0
+    assert len({None if chunk.y is None else chunk.y.dtype.kind for chunk in chunks}) == 1
+    for chunk in chunks:
+        assert chunk.X.shape[1] == file.n_features > 0
+        assert chunk.X.dtype in (np.float32, np.float64)
+        assert np.isfinite(chunk.X).all()
+        assert chunk.y is None or chunk.y.shape == (len(chunk.X),)
