@@ -57,7 +57,9 @@ class Params(_Strict):
     probability: bool = Field(default=False, description="Calibrate class probabilities.")
     epsilon: Weight = Field(default=0.1, description="Regression: errors below this cost nothing.")
     nu: float = Field(default=0.5, ge=1e-12, lt=1, description="One class: the share of rows to flag.")
-    random_state: int | None = Field(default=None, ge=0, le=MAX_SEED, description="Seed; drawn and recorded if not given.")
+    random_state: int | None = Field(
+        default=None, ge=0, le=MAX_SEED, description="Seed; drawn and recorded if not given."
+    )
 
 
 class Search(_Strict):
@@ -67,7 +69,9 @@ class Search(_Strict):
         default_factory=dict, description="Values to try for each parameter; empty cross-validates `params` alone."
     )
     folds: int = Field(default=5, ge=2, le=MAX_FOLDS)
-    scoring: Scoring | None = Field(default=None, description="Balanced accuracy, or RMSE for regression, if not given.")
+    scoring: Scoring | None = Field(
+        default=None, description="Balanced accuracy, or RMSE for regression, if not given."
+    )
 
     @model_validator(mode="after")
     def _grid_is_small_and_valid(self) -> Self:
@@ -91,7 +95,9 @@ class Plan(_Strict):
     task: Task = "classification"
     params: Params = Params()
     search: Search | None = None
-    test_fraction: float | None = Field(default=None, gt=0, lt=1, description="Share of rows set aside for a final score.")
+    test_fraction: float | None = Field(
+        default=None, gt=0, lt=1, description="Share of rows set aside for a final score."
+    )
 
 
 def parse(description: type[Described], values: Mapping[str, Any]) -> Described:

@@ -1,0 +1,101 @@
+"""The CPU backend."""
+
+import contextlib
+import threading
+from typing import Any
+
+import numpy as np
+import psutil
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends import probe
+from kmdr_service.backends.cpu.rows import CpuRows, aligned
+from kmdr_service.backends.cpu.smo import INDEX_BITS, solve_programme
+from kmdr_service.backends.cpu.state import HostState
+from kmdr_service.backends.cpu.strips import WIDTH
+from kmdr_service.backends.cpu.sums import CpuExpansion, fill_tile
+from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
+from kmdr_service.backends.rounds import Costs
+from kmdr_service.backends.threads import serial_blas, spread, thread_count
+
+
+class CpuBackend:
+    device = "cpu"
+    block_limit = 1 << (INDEX_BITS - 1)  # larger Gram matrices fall out of the caches, and rounds are quicker
+
+    def __init__(self) -> None:
+        self.description = f"CPU, {thread_count()} thread{'s' * (thread_count() > 1)}"
+        self._scratch = threading.local()
+
+    def load(self, X: Any, space: Space, precise: bool) -> CpuRows:
+        return CpuRows.load(X if isinstance(X, np.ndarray) else X.get(), space, precise)
+
+    def expansion(self, rows: CpuRows, groups: Groups) -> CpuExpansion:
+        return CpuExpansion(rows, groups)
+
+    def batch_limit(self, width: int, precise: bool) -> int:
+        return thread_count() * max(4, 16_384 // width)
+
+    def solve(self, rows: CpuRows, batch: Batch, stop: BlockStop) -> Solution:
+        solution = Solution(batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
+        settings = (float(stop.tol), float(stop.reduction), stop.max_steps, stop.selection_code)
+
+        def work(first: int, last: int) -> None:
+            for i in range(first, last):
+                used = (i, slice(batch.lengths[i]))
+                vectors = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
+                gram = self._gram(rows.take(batch.rows[used]))
+                solution.steps[i], solution.gains[i] = solve_programme(gram, *vectors, *settings)  # type: ignore[call-arg,arg-type]
+
+        with serial_blas() if rows.X.shape[1] > 96 else contextlib.nullcontext():
+            spread(work, len(batch), batch.p.shape[1] ** 2)
+        return solution
+
+    def _gram(self, block: CpuRows) -> Array:
+        """In this thread's own buffer: fresh pages would cost more than the values."""
+        width = -(-len(block) // WIDTH) * WIDTH
+        size = len(block) * width * block.X.itemsize
+        if len(getattr(self._scratch, "bytes", ())) < size:
+            self._scratch.bytes = aligned((size,), np.uint8)
+        gram: Array = self._scratch.bytes[:size].view(block.X.dtype).reshape(len(block), width)
+        fill_tile(gram, block, 0, block, 0)
+        return gram
+
+    def start(self, rows: CpuRows, programme: Batch) -> HostState:
+        return HostState(_LocalEngine(self, rows), programme)
+
+    def costs(self, rows: CpuRows) -> Costs:
+        seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
+        value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
+        return Costs(round=1e-3, step=1e-6, value=value, lanes=thread_count(), block=1024)
+
+    def free_bytes(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def release_memory(self) -> None:
+        self._scratch = threading.local()
+
+    def warm_up(self) -> None:
+        probe.exercise(self)
+
+
+class _LocalEngine:
+    def __init__(self, backend: CpuBackend, rows: CpuRows) -> None:
+        self._backend, self._rows, self._active = backend, rows, rows
+
+    def features(self, rows: Array) -> Array:
+        return self._rows.X.take(rows, axis=0)
+
+    def solve(self, batch: Batch, stop: BlockStop) -> Solution:
+        return self._backend.solve(self._rows, batch, stop)
+
+    def cross_sums(self, groups: Groups) -> Floats:
+        return CpuExpansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
+
+    def activate(self, rows: Array) -> None:
+        everything = np.array_equal(rows, np.arange(len(self._rows)))
+        self._active = self._rows if everything else self._rows.take(rows)
+
+    def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        sums: Floats = CpuExpansion(self._rows, Groups.single(rows, coefficients)).evaluate(self._active)[0, 0]
+        return sums

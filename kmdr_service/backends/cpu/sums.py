@@ -1,0 +1,166 @@
+"""Kernel values on the CPU: fused sums that never leave the registers, and tiles of the kernel matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.cpu.rows import CpuRows, Form, Panels, Sparse, aligned
+from kmdr_service.backends.cpu.strips import (
+    WIDTH,
+    accumulate,
+    at_most,
+    divide,
+    exp2,
+    filled,
+    fma,
+    load,
+    multiply,
+    store,
+    subtract,
+)
+from kmdr_service.backends.jit import compiled, inlined
+from kmdr_service.backends.protocol import LINEAR, POLY, RBF, SIGMOID, Groups
+from kmdr_service.backends.threads import serial_blas, spread
+
+_RUN = 32  # terms added in float32 before the sum moves to float64
+_TILE_VECTORS, _TILE_BLOCKS = 512, 8  # a tile of 1 MB stays in the second-level cache
+_LOG2_E = math.log2(math.e)
+
+
+class CpuExpansion:
+    def __init__(self, rows: CpuRows, groups: Groups) -> None:
+        self._vectors = rows.take(groups.indices)
+        self._starts = groups.starts.astype(np.int64)
+        self._coefficients = groups.coefficients
+        self._sets = len(groups.coefficients)
+        if rows.kernel.code == LINEAR and self._sets == 1:
+            self._collapse()
+        self._coefficients = np.ascontiguousarray(self._coefficients, rows.X.dtype)
+
+    def _collapse(self) -> None:
+        """A linear group is one weight vector. What rounding takes from it becomes a second vector."""
+        vectors, terms = self._vectors, self._coefficients[0]
+        groups = map(slice, self._starts[:-1], self._starts[1:])
+        weights = np.stack([np.einsum("i,ij->j", terms[group], vectors.X[group]) for group in groups])
+        rounded = weights.astype(vectors.X.dtype)
+        X = np.stack([rounded, weights - rounded], axis=1, dtype=rounded.dtype).reshape(2 * len(weights), -1)
+        self._vectors = CpuRows(vectors.kernel, X, np.zeros(len(X), X.dtype), vectors.largest_square)
+        self._starts, self._coefficients = np.arange(0, len(X) + 1, 2), np.ones((1, len(X)))
+
+    @property
+    def nbytes(self) -> int:
+        return int(3 * self._vectors.X.nbytes + self._coefficients.nbytes)  # dense, and sparse at its largest
+
+    def evaluate(self, queries: CpuRows) -> Floats:
+        vectors, blocks = self._vectors, -(-len(queries) // WIDTH)
+        out = np.zeros((len(self._starts) - 1, self._sets, blocks * WIDTH))
+        block_cost = len(vectors) * (vectors.entries_a_row + 12) * 4
+        if self._sets == 1 and not vectors.suits_blas:
+            fixed = (queries.panels, vectors.sparse, vectors.form, self._starts, self._coefficients[0], out)
+            spread(lambda first, stop: _sum_blocks(*fixed, first, stop), blocks, block_cost)
+        else:
+            prepare_tiles(vectors, queries)
+            with serial_blas():
+                spread(lambda first, stop: self._sum_tiles(queries, out, first, stop), blocks, block_cost)
+        return out[:, :, : len(queries)]
+
+    def _sum_tiles(self, queries: CpuRows, out: Floats, first: int, stop: int) -> None:
+        space = aligned((_TILE_VECTORS * _TILE_BLOCKS * WIDTH,), queries.X.dtype)
+        for block in range(first, stop, _TILE_BLOCKS):
+            width = min(_TILE_BLOCKS, stop - block) * WIDTH
+            for group, (start, end) in enumerate(zip(self._starts[:-1], self._starts[1:], strict=True)):
+                for vector in range(start, end, _TILE_VECTORS):
+                    count = min(_TILE_VECTORS, end - vector)
+                    tile = space[: count * width].reshape(count, width)
+                    fill_tile(tile, self._vectors, vector, queries, block)
+                    sums = self._coefficients[:, vector : vector + count] @ tile
+                    out[group, :, block * WIDTH : block * WIDTH + width] += sums
+
+
+def prepare_tiles(vectors: CpuRows, queries: CpuRows) -> object:
+    """Build the layouts that `fill_tile` reads, before several threads ask for them at once."""
+    return queries.padded_norms if vectors.suits_blas else (vectors.sparse, queries.panels)
+
+
+def fill_tile(tile: Array, vectors: CpuRows, first_vector: int, queries: CpuRows, first_block: int) -> None:
+    """`tile[j, i] = K(vectors[first_vector + j], queries[first_block * WIDTH + i])`; its width is whole blocks."""
+    if not vectors.suits_blas:
+        _fill_blocks(tile, queries.panels, first_block, vectors.sparse, first_vector, vectors.form)
+        return
+    lines = slice(first_vector, first_vector + len(tile))
+    columns = slice(first_block * WIDTH, first_block * WIDTH + tile.shape[1])
+    X = queries.X[columns]
+    np.matmul(vectors.X[lines], X.T, out=tile[:, : len(X)])
+    tile[:, len(X) :] = 0
+    _finish_products(tile, queries.padded_norms[columns], vectors.norms[lines], vectors.form)
+
+
+@inlined
+def _from_products(products: Any, query_norms: Any, vector_norm: float, form: Form) -> Any:
+    if form.code == RBF:
+        return exp2(subtract(subtract(products, vector_norm), query_norms))
+    shifted = subtract(products, -form.coef0)
+    if form.code == POLY:
+        power = filled(products, 1.0)
+        for _ in range(form.degree):
+            power = multiply(power, shifted)
+        return power
+    if form.code == SIGMOID:
+        growth = exp2(at_most(multiply(shifted, 2 * _LOG2_E), 80.0))
+        return divide(subtract(growth, 1.0), subtract(growth, -1.0))
+    return products
+
+
+@inlined
+def _kernel_strip(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
+    """K between one vector and the WIDTH queries of a block."""
+    panel = block * queries.values.shape[1] * WIDTH
+    entries = range(vectors.starts[np.uint64(vector)], vectors.starts[np.uint64(vector + 1)])
+    total = filled(queries.values, 0.0)
+    if form.by_differences:
+        for entry in entries:
+            difference = subtract(load(queries.values, panel + vectors.places[entry]), vectors.values[entry])
+            total = fma(difference, difference, total)
+        return exp2(multiply(total, -0.5))
+    for entry in entries:
+        total = fma(load(queries.values, panel + vectors.places[entry]), vectors.values[entry], total)
+    return _from_products(total, load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)], form)
+
+
+@compiled
+def _sum_blocks(
+    queries: Panels, vectors: Sparse, form: Form, starts: Array, coefficients: Array, out: Floats, first: int, stop: int
+) -> None:
+    """Add each group's sum to `out` (groups, 1, blocks * WIDTH), for the query blocks `first:stop`."""
+    for block in range(first, stop):
+        for group in range(len(starts) - 1):
+            for run in range(starts[group], starts[group + 1], _RUN):
+                total = filled(queries.values, 0.0)
+                for vector in range(run, min(run + _RUN, starts[group + 1])):
+                    values = _kernel_strip(queries, block, vectors, vector, form)
+                    total = fma(values, coefficients[np.uint64(vector)], total)
+                accumulate(out, group * out.shape[2] + block * WIDTH, total)
+
+
+@compiled
+def _fill_blocks(
+    tile: Array, queries: Panels, first_block: int, vectors: Sparse, first_vector: int, form: Form
+) -> None:
+    lines, width = tile.shape
+    # A few lines at a time: the writes then run along the lines, and each panel is still used more than once.
+    for run in range(0, lines, 8):
+        for block in range(width // WIDTH):
+            for line in range(run, min(run + 8, lines)):
+                values = _kernel_strip(queries, first_block + block, vectors, first_vector + line, form)
+                store(tile, line * width + block * WIDTH, values)
+
+
+@compiled
+def _finish_products(tile: Array, query_norms: Array, vector_norms: Array, form: Form) -> None:
+    lines, width = tile.shape
+    for line in range(lines):
+        for column in range(0, width, WIDTH):
+            place = line * width + column
+            store(tile, place, _from_products(load(tile, place), load(query_norms, column), vector_norms[line], form))

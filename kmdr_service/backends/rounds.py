@@ -1,0 +1,101 @@
+"""The state of a programme that is solved in rounds, and what its driver tells it.
+
+To pick variables, a state ranks them. A variable is on side 0 if it may only rise, on side 1 if it may only fall,
+and, if free, on the side where it violates the threshold b. Its urge, `g - b` on side 0 and `b - g` on side 1, in
+units of the violation, falls into one of `BINS` logarithmic bins; bin 0 is the most urgent.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+
+if TYPE_CHECKING:
+    from kmdr_service.backends.protocol import BlockStop
+
+BINS = 512
+THRESHOLD_BINS = 1024  # b is found to this fraction of the violation
+DUST = 1e-6  # a multiplier this close to its block's solution, as a share of its box, takes that value
+JOIN_SWEEPS = 10
+# A float32's exponent and three bits of its mantissa, counted from 2^-20, give eight bins an octave.
+LEVEL_SHIFT, LOWEST_LEVEL = 20, (127 - 20) * 8
+
+
+def bin_of(urge: float) -> int:
+    level = min(max((int(np.float32(abs(urge)).view(np.int32)) >> LEVEL_SHIFT) - LOWEST_LEVEL, 0), BINS // 2 - 1)
+    return BINS // 2 - 1 - level if urge >= 0 else BINS // 2 + level
+
+
+class Status(NamedTuple):
+    """Sums and counts are over the active variables."""
+
+    top: float  # max g[beta < hi]
+    bottom: float  # min g[beta > lo]
+    threshold: float  # the b of least gap
+    gap: float  # sum(max((g - b)(hi - beta), (g - b)(lo - beta)))
+    dual: float  # beta.(p + g) / 2
+    mass: float  # sum|beta|
+    spread: float  # std(p - g)
+    free: float
+    support: float
+    # About the last round:
+    gain: float  # the rise of the objective
+    weight: float  # the blocks' mean weight in the join
+    steps: float  # of the slowest block
+    moved: float
+    ranks: Array  # (2, BINS): how many variables each side has in each bin
+
+    @property
+    def violation(self) -> float:
+        return max(self.top - self.bottom, 0.0)
+
+
+class Cut(NamedTuple):
+    """On one side: every variable in the bins before `bin`, and `extra` of the `ties` in it, evenly spaced."""
+
+    bin: int
+    extra: int
+    ties: int
+    phase: int  # from 0 to ties - 1; shifts which ties are taken
+
+
+@dataclass(frozen=True)
+class Round:
+    cuts: tuple[Cut, Cut]  # they select exactly blocks * size variables
+    blocks: int  # a power of two
+    size: int
+    by_neighbours: bool
+    stride: int  # coprime with blocks * size; the picks are shuffled by `(i * stride + seed) % (blocks * size)`
+    seed: int
+    damping: float  # blocks see g / damping, which shortens their steps along the directions that they share
+    stop: "BlockStop"
+
+
+class Costs(NamedTuple):
+    """Rough seconds, for choosing the shape of a round. Constants rather than clocks keep training repeatable."""
+
+    round: float
+    step: float  # one SMO step
+    value: float  # one kernel value in a kernel sum
+    lanes: int  # blocks that are solved at the same time
+    block: int  # the best number of variables in a block
+
+
+class State(Protocol):
+    """Owns the rows, beta and g."""
+
+    def status(self) -> Status:
+        """Measure and rank the active variables."""
+
+    def advance(self, plan: Round) -> None:
+        """Pick by the last ranking, split, solve, join, and update g."""
+
+    def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+        """Keep only the `count` variables that the cuts select active; the others keep their beta."""
+
+    def refresh(self) -> None:
+        """Make every variable active, and recompute g from beta."""
+
+    def multipliers(self) -> Floats: ...

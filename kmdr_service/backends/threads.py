@@ -1,0 +1,87 @@
+"""The process's one pool of CPU threads. Its work is compiled code that has released the GIL."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from kmdr_service.errors import InvalidInput
+
+_WORTH_A_THREAD = 200_000  # simple operations; waking a thread takes about as long
+
+
+@functools.cache
+def thread_count() -> int:
+    setting = os.environ.get("KMDR_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InvalidInput(f"KMDR_THREADS must be a whole number above 0, not {setting!r}")
+    return int(setting)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="kmdr")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none of the threads
+
+
+def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> None:
+    """Call `work(start, stop)` on ranges that cover `items`, on as many threads as their cost is worth."""
+    threads = min(thread_count(), items, int(items * item_cost / _WORTH_A_THREAD))
+    if threads <= 1:
+        work(0, items)
+        return
+    pieces = min(items, 4 * threads)
+    waiting = iter(range(pieces))
+
+    def drain() -> None:
+        for piece in waiting:
+            work(items * piece // pieces, items * (piece + 1) // pieces)
+
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        # A helper that has not started is behind another caller's work; waiting for it would gain nothing.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread for as long as any caller needs that; the setting belongs to the whole process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        return ThreadpoolController()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

@@ -1,0 +1,62 @@
+"""A user's Dask arrays as a training set. Chunks stay on the workers; only summaries and drawn rows come back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client
+
+from kmdr_service.errors import InvalidInput
+from kmdr_service.svm.chunks import Chunk, Summary
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.dataset import Dataset, Job, Result
+
+
+class DaskDataset(Dataset):
+    def __init__(self, X: Any, y: Any, weights: Any, client: Client | None, columns: Columns = Columns()) -> None:  # noqa: B008
+        if X.ndim != 2:
+            raise InvalidInput(f"X must be a matrix with a row for each example, not shape {X.shape}")
+        X = _with_known_chunks(X).rechunk({1: -1})
+        blocks = [
+            X.to_delayed().ravel(),
+            *(_aligned(part, X, name) for part, name in ((y, "y"), (weights, "the weights"))),
+        ]
+        self._scheduler = client or "threads"
+        self._chunks = [dask.delayed(_read, name="read")(*parts) for parts in zip(*blocks, strict=True)]  # type: ignore[attr-defined]
+        first_rows = dict(enumerate(np.cumsum([0, *X.chunks[0]])[:-1].tolist()))
+        super().__init__(self._compute("summarise", Summary.of, first_rows), columns)
+
+    def chunk(self, index: int) -> Chunk:
+        chunk: Chunk = self._chunks[index].compute(scheduler=self._scheduler)
+        return chunk
+
+    def visit(self, work: Callable[[Chunk, Job], Result], jobs: Mapping[int, Job]) -> list[Result]:
+        return self._compute("sample", work, jobs)
+
+    def _compute(self, name: str, work: Callable[[Chunk, Job], Result], jobs: Mapping[int, Job]) -> list[Result]:
+        node = dask.delayed(work, name=name)  # type: ignore[attr-defined]
+        tasks = [node(self._chunks[index], job) for index, job in jobs.items()]
+        return list(dask.compute(*tasks, scheduler=self._scheduler))  # type: ignore[attr-defined,no-untyped-call]
+
+
+def _with_known_chunks(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _aligned(values: Any, X: Any, name: str) -> Any:
+    """A delayed block of `values` for each block of rows."""
+    if values is None:
+        return [None] * X.numblocks[0]
+    values = _with_known_chunks(values) if dask.is_dask_collection(values) else np.asarray(values)  # type: ignore[attr-defined]
+    if values.shape != X.shape[:1]:
+        raise InvalidInput(f"{name} must have one value for each of the {len(X)} rows, not shape {values.shape}")
+    if isinstance(values, np.ndarray):
+        values = da.from_array(values, chunks=X.chunks[:1])  # type: ignore[attr-defined,no-untyped-call]
+    return values.rechunk(X.chunks[:1]).to_delayed()
+
+
+def _read(*parts: Any) -> Chunk:
+    X, y, weights = (part.get() if hasattr(part, "__cuda_array_interface__") else part for part in parts)
+    return Chunk(X, y, weights).normalised()

@@ -1,0 +1,206 @@
+"""The nodes of the KMDR graph as plain functions: `draw_sample`, `solve_sample`, and then `tally.merge`.
+
+A refined output is the same graph with a single member that holds every row, and is solved in rounds.
+"""
+
+import dataclasses
+import functools
+import math
+import os
+import platform
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.protocol import Backend, Batch, Groups, Space
+from kmdr_service.svm.certificate import Certificate, Stop
+from kmdr_service.svm.chunks import Chunk
+from kmdr_service.svm.dataset import Dataset
+from kmdr_service.svm.geometry import Workspace, fast_limit_for
+from kmdr_service.svm.journal import Journal
+from kmdr_service.svm.monitor import Monitor
+from kmdr_service.svm.out_of_bag import Probe
+from kmdr_service.svm.problems import Problem
+from kmdr_service.svm.refine import Goal
+from kmdr_service.svm.sampling import distinct
+from kmdr_service.svm.solver import Solved, solve_in_blocks, solve_in_rounds
+from kmdr_service.svm.tally import Tallies, Tally, add_by_row
+
+_TASK_VARIABLES = 1 << 19
+_TASK_ROW_BYTES = 512 << 20
+
+
+class Piece(NamedTuple):
+    number: int  # of the problem in its job
+    problem: Problem
+    members: range
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all the tasks of a job share."""
+
+    space: Space
+    goal: Goal
+    fast_limit: float
+    probe: Probe | None = None
+    outputs: int | None = None  # of the model, if these solves make the final one and so report and keep their progress
+
+    @classmethod
+    def of(cls, problems: Sequence[Problem], space: Space, deadline: float) -> "Setting":
+        params = problems[0].params
+        # The sigmoid kernel is not positive definite, so its gap proves nothing.
+        gap = params.gap if params.refine and params.kernel != "sigmoid" else 0.0
+        goal = Goal(params.tol, gap, deadline, params.pair_selection, params.random_state or 0)
+        return cls(space, goal, fast_limit_for(params.tol, max(max(problem.costs) for problem in problems)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    pieces: list[Piece]
+    places: list[Array]  # for each piece, (members, rows): where its rows are in `rows`
+    numbers: Array  # sorted: the number of each of `rows` in the data set
+    rows: Chunk
+    seconds: float = 0.0
+
+
+def divide(problems: Sequence[Problem], dataset: Dataset, workers: int) -> list[list[Piece]]:
+    """Deal the members out to tasks, in order: a task for each worker, and more where memory needs them."""
+    per_task = problems[0].params.subsamples_per_task
+    room = min(_TASK_VARIABLES, math.ceil(sum(p.members * p.variables for p in problems) / workers))
+    if dataset.n_rows * dataset.n_features * 8 > _TASK_ROW_BYTES:
+        room = min(room, _TASK_ROW_BYTES // (8 * dataset.n_features))
+    tasks: list[list[Piece]] = []
+    left = 0
+    for number, problem in enumerate(problems):
+        first, size = 0, 1 if per_task else problem.variables
+        while first < problem.members:
+            if left <= 0:
+                tasks.append([])
+                left = per_task or room
+            count = min(problem.members - first, math.ceil(left / size))
+            tasks[-1].append(Piece(number, problem, range(first, first + count)))
+            first, left = first + count, left - count * size
+    return tasks
+
+
+def draw_sample(dataset: Dataset, pieces: list[Piece]) -> Sample:
+    began = time.perf_counter()
+    draws = [piece.problem.draw(dataset, piece.members) for piece in pieces]
+    numbers, flat = distinct(np.concatenate([draw.ravel() for draw in draws]), dataset.n_rows)
+    parts = np.split(flat, np.cumsum([draw.size for draw in draws])[:-1])
+    places = [part.reshape(draw.shape) for part, draw in zip(parts, draws, strict=True)]
+    rows = dataset.load() if len(numbers) == dataset.n_rows else dataset.take(numbers)
+    return Sample(pieces, places, numbers, rows, time.perf_counter() - began)
+
+
+def solve_sample(backend: Backend, sample: Sample, setting: Setting, monitor: Monitor) -> Tallies:
+    monitor.check()
+    began = time.perf_counter()
+    work = Workspace(backend, sample.rows.X, setting.space, setting.fast_limit)
+    return solve_loaded(work, sample, setting, monitor, time.perf_counter() - began)
+
+
+def solve_loaded(
+    work: Workspace, sample: Sample, setting: Setting, monitor: Monitor, load_seconds: float = 0
+) -> Tallies:
+    work.check_range()
+    seconds, precise = Counter[str](), work.rows.precise
+    seconds.update({"sample": sample.seconds, "load": load_seconds})  # type: ignore[arg-type]
+    parts: dict[int, list[Tally]] = {}
+    began = time.perf_counter()
+    for piece, batch, solved, journal in _solve_pieces(work, sample, setting, monitor):
+        solved_at = time.perf_counter()
+        used = solved.beta != 0
+        places, beta = add_by_row(batch.rows[used], solved.beta[used])
+        certificate = functools.reduce(Certificate.join, solved.certificates)
+        tally = Tally(len(batch), sample.numbers[places], beta, float(solved.thresholds.sum()), certificate)
+        added_at = time.perf_counter()
+        if piece.problem.is_exact:
+            tally.history.extend(journal.history if journal else [])
+        elif setting.probe:
+            tally.unseen.update(_unseen_sums(work, sample, setting.probe, piece, batch, solved))
+        parts.setdefault(piece.number, []).append(tally)
+        stages = {"refine" if journal and piece.problem.is_exact else "solve": solved_at - began}
+        began = time.perf_counter()
+        seconds.update(stages | {"mean": added_at - solved_at, "out_of_bag": began - added_at})  # type: ignore[arg-type]
+    process = f"{platform.node()}:{os.getpid()}"
+    return Tallies(
+        {number: Tally.join(tallies) for number, tallies in parts.items()},
+        Counter({(stage, process): spent for stage, spent in seconds.items()}),
+        frozenset([(work.backend.device, work.backend.description)]),
+        frozenset([precise]),
+    )
+
+
+def _solve_pieces(
+    work: Workspace, sample: Sample, setting: Setting, monitor: Monitor
+) -> Iterator[tuple[Piece, Batch, Solved, Journal | None]]:
+    small, large = [], []
+    for piece, places in zip(sample.pieces, sample.places, strict=True):
+        if piece.members[0] and time.time() > setting.goal.deadline:
+            continue  # out of time, and an earlier task has the problem's first member
+        if piece.problem.variables <= work.backend.block_limit:
+            small.append((piece, places))
+        else:
+            large += [(piece._replace(members=range(m, m + 1)), places[[i]]) for i, m in enumerate(piece.members)]
+    if small:
+        ends = np.cumsum([0] + [len(piece.members) for piece, _ in small]).tolist()
+        spans = list(map(slice, ends[:-1], ends[1:]))
+        batch = Batch.zeros(ends[-1], max(piece.problem.variables for piece, _ in small))
+        for (piece, places), span in zip(small, spans, strict=True):
+            piece.problem.fill(batch[span], places, sample.rows)
+        certify = any(piece.problem.is_exact for piece, _ in small)
+        solved = solve_in_blocks(work, batch, setting.goal, certify, monitor.check)
+        for (piece, _), span in zip(small, spans, strict=True):
+            yield (
+                piece,
+                batch[span],
+                Solved(solved.beta[span], solved.thresholds[span], solved.certificates[span]),
+                None,
+            )
+    for piece, places in large:
+        if piece.members[0] and time.time() > setting.goal.deadline:
+            continue
+        monitor.check()
+        batch = Batch.zeros(1, piece.problem.variables)
+        piece.problem.fill(batch, places, sample.rows)
+        is_output = piece.problem.is_exact and setting.outputs is not None
+        journal = Journal(monitor, setting.goal, piece.problem.output if is_output else None, setting.outputs or 1)
+        journal.resume(batch)
+        result = solve_in_rounds(work, batch, setting.goal, journal)
+        yield piece, batch, Solved(result.beta[None], np.array([result.threshold]), [result.certificate]), journal
+
+
+def _unseen_sums(
+    work: Workspace, sample: Sample, probe: Probe, piece: Piece, batch: Batch, solved: Solved
+) -> dict[int, Floats]:
+    """See `Tally.unseen`."""
+    expansion = work.backend.expansion(work.rows, Groups.nonzero(batch.rows, solved.beta))
+    scores = expansion.evaluate(work.load(probe.rows.X))[:, 0]
+    if piece.problem.task != "one_class":  # whose threshold is set from these scores
+        scores = scores + solved.thresholds[:, None]
+    # The last column collects the rows that are not in the probe.
+    probe_places = np.full(len(sample.numbers), len(probe.numbers))
+    found = np.searchsorted(sample.numbers, probe.numbers).clip(max=len(sample.numbers) - 1)
+    drawn = sample.numbers[found] == probe.numbers
+    probe_places[found[drawn]] = np.flatnonzero(drawn)
+    unseen = np.ones((len(batch), len(probe.numbers) + 1), bool)
+    np.put_along_axis(unseen, probe_places[batch.rows[:, : piece.problem.variables]], False, axis=1)
+    sums, first = {}, piece.members[0]
+    for level in range(first.bit_length(), piece.members[-1].bit_length() + 1):
+        span = slice(max((1 << level) // 2 - first, 0), (1 << level) - first)
+        sums[level] = np.stack([np.einsum("ij,ij->j", scores[span], unseen[span, :-1]), unseen[span, :-1].sum(axis=0)])
+    return sums
+
+
+def joint_certificate(problems: Sequence[Problem], tallies: Tallies) -> Certificate:
+    parts = [tallies.by_problem[number] for number in range(len(problems))]
+    certificate = functools.reduce(Certificate.join, (part.certificate for part in parts))
+    complete = all(part.members == problem.members for part, problem in zip(parts, problems, strict=True))
+    return certificate if complete else dataclasses.replace(certificate, stop=Stop.TIME)

@@ -1,0 +1,103 @@
+"""A model resident on a backend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends import get_backend
+from kmdr_service.backends.protocol import Device, Groups
+from kmdr_service.errors import InvalidInput
+from kmdr_service.svm.calibration import class_probabilities
+from kmdr_service.svm.chunks import MAX_MAGNITUDE, as_matrix, check_values
+from kmdr_service.svm.geometry import FAST_MAGNITUDE, Workspace, space_for
+from kmdr_service.svm.model import Model, class_pairs, join_class_sums
+from kmdr_service.svm.moments import Moments
+from kmdr_service.svm.params import Task
+
+TILE_BYTES = 256 << 20  # the working memory of a prediction, however many rows it is given
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    labels: Array
+    scores: Floats
+    outputs: Floats
+    probabilities: Floats | None = None
+
+
+class Predictor:
+    def __init__(self, model: Model, device: Device = "auto") -> None:
+        self.model, self._backend = model, get_backend(device)
+        self.device = self._backend.device
+        if model.kernel.name == "linear":
+            # The weights act on scaled rows; this gives them the units of a row, as any other vector has.
+            vectors, scaling = model.linear_weights, model.scaling
+            self._space = space_for(model.kernel, scaling, Moments.of(vectors))
+            rows = self._backend.load(vectors, space_for(model.kernel, None, Moments.of(vectors)), precise=True)
+            groups = Groups(np.arange(len(vectors) + 1), np.arange(len(vectors)), np.ones((1, len(vectors))))
+        else:
+            self._space = space_for(model.kernel, model.scaling, Moments.of(model.support_vectors))
+            rows = Workspace(self._backend, model.support_vectors, self._space, _fast_limit(model)).rows
+            groups = Groups(model.class_starts, np.arange(len(rows)), model.dual_coef)
+            if len(model.dual_coef) == 1:
+                groups = Groups.single(groups.indices, model.dual_coef[0])
+        self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
+        self._row_bytes = 24 * model.n_features + 16 * len(groups) * len(groups.coefficients)
+        self.nbytes = self._expansion.nbytes
+
+    def predict(self, X: Any, probabilities: bool = False) -> Prediction:
+        model = self.model
+        if probabilities and model.sigmoids is None:
+            raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
+        outputs = self._outputs(as_matrix(X))
+        n_classes = 0 if model.classes is None else len(model.classes)
+        chosen, scores = decide(model.task, n_classes, outputs)
+        if model.classes is None:
+            return Prediction(chosen, scores, outputs)
+        likelihoods = None
+        if probabilities and model.sigmoids is not None:
+            likelihoods = class_probabilities(outputs, model.sigmoids, n_classes, chosen)
+        return Prediction(model.classes[chosen], scores, outputs, likelihoods)
+
+    def _outputs(self, X: Any) -> Floats:
+        model = self.model
+        if X.shape[1] != model.n_features:
+            raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {model.n_features}")
+        outputs = np.empty((len(X), len(model.intercept)))
+        step = max(1, TILE_BYTES // self._row_bytes)
+        for start in range(0, len(X), step):
+            tile = X[start : start + step]
+            queries = self._backend.load(tile, self._space, self._precise)
+            if not queries.largest_square < MAX_MAGNITUDE**0.25:
+                check_values(tile, "X", start)
+            sums = self._expansion.evaluate(queries)
+            outputs[start : start + step] = (sums[:, 0] if sums.shape[1] == 1 else join_class_sums(sums)).T
+        if not np.isfinite(outputs).all():
+            row = np.argmax(~np.isfinite(outputs).all(axis=1))
+            raise InvalidInput(f"the {model.kernel.name} kernel overflows on row {row}, counting from 0")
+        return outputs + model.intercept
+
+
+def decide(task: Task, n_classes: int, outputs: Floats) -> tuple[Array, Floats]:
+    """From a model's outputs to what it predicts (for classes, their numbers) and scikit-learn's decision values."""
+    if outputs.shape[1] == 1:
+        f = outputs[:, 0]
+        return (f if task == "regression" else np.where(f > 0, 1, -1 if task == "one_class" else 0)), f
+    votes, confidence = np.zeros((2, n_classes, len(outputs)))
+    first, by_pair = class_pairs(n_classes)[0], np.ascontiguousarray(outputs.T)
+    for label, start in enumerate(np.searchsorted(first, np.arange(n_classes - 1))):
+        against_later = by_pair[start : start + n_classes - 1 - label]
+        votes[label] += np.count_nonzero(against_later > 0, axis=0)
+        votes[label + 1 :] += against_later <= 0
+        confidence[label] += against_later.sum(axis=0)
+        confidence[label + 1 :] -= against_later
+    # Confidence is squeezed into (-1/3, 1/3), so that it can only break ties.
+    return votes.argmax(axis=0), np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)
+
+
+def _fast_limit(model: Model) -> float:
+    """Large coefficients that cancel multiply the kernel's rounding."""
+    unit = float(abs(model.dual_coef).max(initial=0)) if model.task == "classification" else 0.0
+    return min(FAST_MAGNITUDE, 2e4 / max(unit, 1e-300) - 1)

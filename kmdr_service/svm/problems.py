@@ -1,0 +1,137 @@
+"""Each task as the one quadratic programme of `backends.protocol`; w is class weight times row weight.
+
+| Task        | Variables | p                        | Box                            | Sum         |
+|-------------|-----------|--------------------------|--------------------------------|-------------|
+| Two classes | one a row | -1 or +1                 | [-Cw, 0] for -1, [0, Cw] for +1| 0           |
+| Regression  | two a row | y - epsilon; y + epsilon | [0, Cw]; [-Cw, 0]              | 0           |
+| One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.protocol import Batch
+from kmdr_service.errors import InvalidInput
+from kmdr_service.svm import sampling
+from kmdr_service.svm.chunks import Chunk
+from kmdr_service.svm.dataset import Dataset
+from kmdr_service.svm.model import class_pairs
+from kmdr_service.svm.params import Params, Task
+from kmdr_service.svm.population import Census, Population
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One output of a model: the mean of `members` solves, each on its own draw from the population."""
+
+    task: Task
+    params: Params
+    population: Population
+    output: int
+    strata: tuple[int, ...]  # the negative and the positive class, or (0,)
+    counts: tuple[int, ...]  # rows that a member draws from each
+    costs: tuple[float, ...]  # the box of a row of weight 1 in each
+    members: int
+    target_offset: float = 0.0  # regression solves for (y - offset) / unit
+    target_unit: float = 1.0
+
+    @property
+    def population_size(self) -> int:
+        return int(sum(self.population.sizes[stratum] for stratum in self.strata))
+
+    @property
+    def is_exact(self) -> bool:
+        return sum(self.counts) == self.population_size
+
+    @property
+    def variables(self) -> int:
+        return sum(self.counts) * (2 if self.task == "regression" else 1)
+
+    def draw(self, dataset: Dataset, members: range) -> Array:
+        """(members, rows): the row numbers of these members' sub-samples, stratum after stratum."""
+        parts = []
+        for stratum, count in zip(self.strata, self.counts, strict=True):
+            key = (sampling.MEMBERS, self.params.random_state or 0, self.output, stratum)
+            ranks = sampling.draw_ranks(key, members, int(self.population.sizes[stratum]), count)
+            parts.append(self.population.locate(dataset, stratum, ranks))
+        return np.concatenate(parts, axis=1)
+
+    def fill(self, batch: Batch, places: Array, rows: Chunk) -> None:
+        """Write into a batch of zeros the programmes of the members whose rows lie at `places` in `rows`."""
+        size = places.shape[1]
+        box = np.repeat(self.costs, self.counts) * (1.0 if rows.weights is None else rows.weights[places])
+        batch.lengths[:] = self.variables
+        batch.rows[:, :size] = places
+        if self.task == "classification":
+            split = self.counts[0]
+            batch.p[:, :split], batch.lo[:, :split] = -1, -box[..., :split]
+            batch.p[:, split:size], batch.hi[:, split:size] = 1, box[..., split:]
+        elif self.task == "regression":
+            target = (np.asarray(rows.y)[places].astype(np.float64) - self.target_offset) / self.target_unit
+            twins = slice(size, 2 * size)
+            batch.p[:, :size], batch.hi[:, :size] = target - self.params.epsilon, box
+            batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + self.params.epsilon, -box, places
+        else:
+            filled = np.cumsum(box, axis=-1)
+            batch.hi[:, :size] = box
+            batch.beta[:, :size] = np.clip(self.params.nu * filled[..., -1:] - (filled - box), 0, box)
+
+
+def problems_for(task: Task, params: Params, census: Census) -> list[Problem]:
+    """A problem for each output of the model."""
+    population = census.population
+    if task != "classification":
+        size = int(population.sizes[0])
+        count, members = _draw_shape(params, size)
+        offset, unit = 0.0, 1.0
+        if task == "regression" and params.scaling:
+            offset, unit = float(census.target.mean[0]), float(np.sqrt(census.target.variance[0])) or 1.0
+        cost = params.C if task == "regression" else 1.0
+        return [Problem(task, params, population, 0, (0,), (count,), (cost,), members, offset, unit)]
+
+    weights = class_weights(params, np.asarray(census.dataset.classes), population.sizes)
+    problems = []
+    for output, pair in enumerate(np.column_stack(class_pairs(len(weights)))):
+        sizes, costs = population.sizes[pair], params.C * weights[pair]
+        count, members = _draw_shape(params, int(sizes.sum()))
+        counts = sampling.apportion(count, sizes.astype(np.float64), sizes)
+        if params.class_weight is not None and count < sizes.sum():
+            # Draw by weight, and undo in the costs what that does to each class's share.
+            counts = sampling.apportion(count, weights[pair] * census.class_weights[pair], sizes)
+            costs = costs * (sizes / sizes.sum()) / (counts / count)
+        shape = (tuple(part.tolist()) for part in (pair, counts, costs))
+        problems.append(Problem(task, params, population, output, next(shape), next(shape), next(shape), members))
+    return problems
+
+
+def _draw_shape(params: Params, size: int) -> tuple[int, int]:
+    """The rows in a draw, and the number of draws."""
+    whole = params.refine or size <= params.subsample_size
+    return (size, 1) if whole else (params.subsample_size, params.n_subsamples)
+
+
+def class_weights(params: Params, classes: Array, sizes: Array) -> Floats:
+    if params.class_weight == "balanced":
+        balanced: Floats = sizes.sum() / (len(sizes) * sizes)
+        return balanced
+    weights = np.ones(len(classes))
+    names = [str(label) for label in classes.tolist()]
+    for name, weight in (params.class_weight or {}).items():
+        places = [names.index(name)] if name in names else _same_number(name, classes)
+        if not places:
+            shown = ", ".join(names[:20]) + (" ..." if len(names) > 20 else "")
+            raise InvalidInput(f"class_weight names {name!r}, which is not a class; the classes are {shown}")
+        if not weight:
+            raise InvalidInput(f"class_weight gives class {name!r} the weight 0: remove its rows, or weight them 0")
+        weights[places] = weight
+    return weights
+
+
+def _same_number(name: str, classes: Array) -> list[int]:
+    try:
+        number = float(name)
+    except ValueError:
+        return []
+    return [place for place, label in enumerate(classes.tolist()) if label == number]

@@ -1,0 +1,167 @@
+"""A whole training run: set rows aside, search, fit, calibrate, score and report."""
+
+import contextlib
+import dataclasses
+import math
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.errors import InvalidInput
+from kmdr_service.svm import metrics, out_of_bag, sampling
+from kmdr_service.svm.advice import advise
+from kmdr_service.svm.dataset import Dataset
+from kmdr_service.svm.fitting import Fit, Job, fit
+from kmdr_service.svm.model import Model
+from kmdr_service.svm.monitor import Monitor
+from kmdr_service.svm.out_of_bag import Probe
+from kmdr_service.svm.params import Params, Plan
+from kmdr_service.svm.population import Census, Population
+from kmdr_service.svm.predictor import TILE_BYTES, Predictor
+from kmdr_service.svm.preflight import check, test_counts
+from kmdr_service.svm.probabilities import fit_sigmoids
+from kmdr_service.svm.problems import problems_for
+from kmdr_service.svm.report import Progress, Report, SearchTable
+from kmdr_service.svm.runner import Runner
+from kmdr_service.svm.validation import search
+
+__all__ = ["check", "subsamples", "train"]
+
+_COMPARED_ROWS = 8000
+_MEAN_RULE_SECONDS = 5.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
+
+
+def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monitor()) -> Model:  # noqa: B008 - frozen
+    times: dict[str, float] = {}
+    with _timed(times, "total"):
+        check(dataset, plan)
+        monitor.progress(Progress(stage="prepare", fraction=0.0))
+        params = plan.params
+        if params.random_state is None:
+            params = params.model_copy(update={"random_state": secrets.randbelow(2**31)})
+        population, test_rows = _set_aside(dataset, plan, params)
+        job = Job(plan.task, Census(dataset, population), runner, monitor)
+        # Each later stage gets a part of the time, so that an early one cannot leave it none.
+        stages = 1 + bool(plan.search) + params.probability
+        began, budget = time.time(), params.max_time or math.inf
+
+        table: SearchTable | None = None
+        notes = []
+        if plan.search:
+            with _timed(times, "search"):
+                params, table, unfinished = search(job, params, plan.search, began + budget / stages)
+            notes += [f"{unfinished} of the search's fits have not converged, so their scores may be low."] * (
+                unfinished > 0
+            )
+
+        result = fit(job, params, began + budget * (stages - params.probability) / stages)
+        stages_run = {stage: result.tallies.longest(stage) for stage, _ in sorted(result.tallies.seconds)}
+        times |= {stage: seconds for stage, seconds in stages_run.items() if seconds}
+        if params.refine and not result.certificate.stop.converged:
+            with _timed(times, "fall_back"):
+                result = _or_mean_rule(job, params, result)
+        model = result.model
+        if params.probability:
+            with _timed(times, "calibrate"):
+                model = dataclasses.replace(
+                    model, sigmoids=fit_sigmoids(job, result.problems[0].params, result, began + budget)
+                )
+
+        report = _report(job, params, result, times)
+        report["warnings"] += notes
+        if table:
+            report["search"] = table
+        if test_rows is not None:
+            with _timed(times, "test"):
+                report["test"] = _test(job, model, test_rows)
+    return dataclasses.replace(model, report=dict(report))
+
+
+def subsamples(dataset: Dataset, params: Params, test_fraction: float | None = None) -> list[Array]:
+    """The row numbers of each sub-sample of a two-class model, from its resolved parameters."""
+    population, _ = _set_aside(dataset, Plan(test_fraction=test_fraction), params)
+    problems = problems_for("classification", params, Census(dataset, population))
+    if len(problems) > 1:
+        raise InvalidInput("with more than two classes, each pair draws its own sub-samples")
+    return list(np.sort(problems[0].draw(dataset, range(problems[0].members))))
+
+
+@contextlib.contextmanager
+def _timed(times: dict[str, float], stage: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    times[stage] = time.perf_counter() - began
+
+
+def _set_aside(dataset: Dataset, plan: Plan, params: Params) -> tuple[Population, Array | None]:
+    population = Population.of(dataset, by_class=plan.task == "classification")
+    if not plan.test_fraction:
+        return population, None
+    ranks = population.draw(
+        (sampling.TEST, params.random_state or 0), test_counts(population.sizes, plan.test_fraction)
+    )
+    return population.without(ranks), population.rows(dataset, ranks)
+
+
+def _or_mean_rule(job: Job, params: Params, unfinished: Fit) -> Fit:
+    """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if it is surely better."""
+    if all(problem.population_size <= params.subsample_size for problem in unfinished.problems):
+        return unfinished
+    seconds = max(params.max_time or math.inf, _MEAN_RULE_SECONDS)
+    plain = fit(job, params.model_copy(update={"refine": False}), time.time() + seconds)
+    probe = Probe.draw(job.task, job.dataset, job.census.population, params.random_state or 0, _COMPARED_ROWS)
+    losses, plain_losses = (
+        probe.losses(job.predictor(f.model).predict(probe.rows.X).outputs) for f in (unfinished, plain)
+    )
+    if job.task == "one_class":  # where the aim is a share of nu, and less is no better
+        better = abs(probe.mean(losses) - params.nu) < abs(probe.mean(plain_losses) - params.nu)
+    else:
+        lead, error = probe.lead(losses, plain_losses)
+        better = lead >= 3 * error
+    return unfinished if better else dataclasses.replace(plain, certificate=unfinished.certificate)
+
+
+def _report(job: Job, params: Params, result: Fit, times: dict[str, float]) -> Report:
+    model, certificate, exact = result.model, result.certificate, result.is_exact
+    unseen = out_of_bag.summarise(result.probe, result.problems, result.parts) if result.probe else None
+    devices = sorted(result.tallies.devices)
+    report = Report(
+        task=job.task,
+        method="exact" if exact else "mean rule",
+        device="+".join(sorted({kind for kind, _ in devices})),
+        device_name="; ".join(name for _, name in devices),
+        params=params.model_dump() | {"gamma": model.kernel.gamma},
+        rows=int(job.census.population.sizes.sum()),
+        features=model.n_features,
+        support_vectors=len(model.support),
+        converged=certificate.stop.converged,
+        stop_reason=certificate.stop.value,
+        duality_gap=certificate.gap if exact and params.kernel != "sigmoid" else None,
+        violation=certificate.violation if exact else None,
+        dual_objective=certificate.dual if exact else None,
+        rounds=certificate.rounds,
+        times=times,
+        warnings=advise(job, params, result, unseen),
+    )
+    if unseen:
+        report["out_of_bag"] = unseen
+    if history := max((part.history for part in result.parts), key=len):
+        report["refinement"] = history
+    return report
+
+
+def _test(job: Job, model: Model, numbers: Array) -> dict[str, Any]:
+    predictor, step = job.predictor(model), max(1, TILE_BYTES // (8 * model.n_features))
+    parts = []
+    for first in range(0, len(numbers), step):
+        job.monitor.progress(Progress(stage="test", fraction=first / len(numbers)))
+        rows = job.dataset.take(numbers[first : first + step])
+        prediction = predictor.predict(rows.X)
+        parts.append((rows.y, prediction.labels, prediction.scores, rows.weights))
+    columns: Any = (None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True))
+    y, labels, scores, weights = columns
+    return metrics.evaluate(job.task, model.classes, y if job.task != "one_class" else None, labels, scores, weights)
