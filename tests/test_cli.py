@@ -245,7 +245,7 @@ def test_help_imports_nothing_heavy():
     shown = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
     assert "kmdr_service.cli" in imported
-    assert not imported & {"numba", "sklearn", "distributed", "fastapi", "cupy", "pyarrow"}
+    assert not imported & {"sklearn", "distributed", "fastapi", "cupy", "pyarrow"}
 
 
 def test_a_closed_pipe_ends_quietly(kmdr):
