@@ -1,10 +1,9 @@
 """Shared by the tests of the data readers."""
 
-import numpy as np
 import pytest
 
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data import ColumnOptions, open_for_model, read_dataset
+from kmdr_service.formats.data import read_dataset
 
 
 def write(folder, content, name="data"):
@@ -25,8 +24,5 @@ def refusal(folder, content, name="data", **options):
 
 def for_model(folder, training, content, **options):
     """X and y as lists, and the warnings, of a file lined up with the data that `read` returned."""
-    path = write(folder, content, "test")
-    file = open_for_model(path, training.columns, training.X.shape[1], options=ColumnOptions(**options))
-    chunks = list(file.chunks())
-    y = None if chunks[0].y is None else np.concatenate([chunk.y for chunk in chunks]).tolist()
-    return np.concatenate([chunk.X for chunk in chunks]).tolist(), y, file.warnings
+    data = read(folder, content, "test", like=training, **options)
+    return data.X.tolist(), None if data.y is None else data.y.tolist(), data.warnings

@@ -6,7 +6,8 @@ Each format's module, and the library behind it, is imported when a file of that
 from kmdr_service.formats.data.data_file import DataFile
 from kmdr_service.formats.data.in_memory import align_features, frame_for_model, rows_for_model
 from kmdr_service.formats.data.limits import DEFAULT_MAX_BYTES
-from kmdr_service.formats.data.opening import LoadedData, open_data, open_for_model, read_dataset
+from kmdr_service.formats.data.loading import LoadedData, read_dataset
+from kmdr_service.formats.data.opening import open_data, open_for_model
 from kmdr_service.formats.data.options import ColumnOptions
 
 __all__ = [

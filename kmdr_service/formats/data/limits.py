@@ -2,7 +2,7 @@
 
 from kmdr_service.errors import LimitExceeded
 
-DEFAULT_MAX_BYTES = 32 << 30
+DEFAULT_MAX_BYTES = 128 << 30
 MAX_LINE = 16 << 20  # characters
 MAX_COLUMNS = 50_000  # of a table in text, a workbook or Parquet
 MAX_FEATURES = 1 << 22

@@ -3,14 +3,9 @@
 import os
 import re
 import zipfile
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from kmdr_service.arrays import Array, Floats
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data.cells import listed
 from kmdr_service.formats.data.data_file import DataFile, Training
@@ -34,19 +29,6 @@ _OTHER_FORMATS = {
     b"\x80\x05": "a pickle",
 }
 _PAIR = re.compile(rb"(?:[0-9]+|qid):(?:[^\s:,;|\"]*|[-+]?[0-9]+,[0-9]+)")
-
-
-@dataclass(frozen=True)
-class LoadedData:
-    X: Array
-    y: Array | None
-    weights: Floats | None
-    columns: Columns
-    warnings: list[str]
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        return self.columns.feature_names
 
 
 def open_data(
@@ -74,29 +56,6 @@ def open_for_model(
     if label is not None:
         options = parse_options(options.model_dump() | {"label": label})
     return _open(Path(path), filename, max_bytes, options, Training(columns, n_features))
-
-
-def read_dataset(path: str | os.PathLike[str], **options: Any) -> LoadedData:
-    """Reads a whole data file into memory. The options are those of docs/data-files.md, such as `label` and `drop`."""
-    from kmdr_service.svm.dataset import check_fits_memory
-
-    file = open_data(path, parse_options(options))
-    X = np.empty((0, 0), np.float32)
-    labels, weights, filled = [], [], 0
-    for chunk in file.chunks():
-        if filled == 0 or chunk.X.itemsize > X.itemsize:
-            check_fits_memory(file.n_rows * file.n_features * chunk.X.itemsize, "The data")
-            X, narrower = np.empty((file.n_rows, file.n_features), chunk.X.dtype), X
-            X[:filled] = narrower[:filled] if filled else 0
-            del narrower
-        X[filled : filled + len(chunk.X)] = chunk.X
-        filled += len(chunk.X)
-        labels += [] if chunk.y is None else [chunk.y]
-        weights += [] if chunk.weights is None else [chunk.weights]
-    if filled != file.n_rows:
-        raise InvalidInput("The file changed while it was being read.")
-    y = np.concatenate(labels) if labels else None
-    return LoadedData(X, y, np.concatenate(weights) if weights else None, file.columns, file.warnings)
 
 
 def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, training: Training | None) -> DataFile:
