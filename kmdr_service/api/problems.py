@@ -71,7 +71,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
         if isinstance(error, kind):
             detail = explain(error) if kind is MemoryError else str(error)
             return problem(path, status, detail, {"Retry-After": "5"} if status in (429, 503) else None)
-    log("unexpected error", level=logging.ERROR, error=error, path=path)
+    log("unexpected error", level=logging.ERROR, cause=error, path=path)
     return problem(path, 500, f"the server failed ({type(error).__name__}); its log has the details")
 
 

@@ -158,7 +158,7 @@ class Datasets:
         except Cancelled:
             log("import stopped", dataset_id=record.id)
         except Exception as error:
-            log("import failed", level=logging.WARNING, dataset_id=record.id, reason=explain(error))
+            log("import failed", level=logging.WARNING, dataset_id=record.id, error=explain(error))
             with self._lock, suppress(Cancelled):
                 update(state="failed", error=explain(error))
                 self._store.datasets.put(self._imports[record.id])

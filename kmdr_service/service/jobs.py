@@ -190,7 +190,7 @@ class Jobs:
         job.update(**changes)
         record = job.record
         level = logging.WARNING if record.state == "failed" else logging.INFO
-        outcome = record.model_dump(include={"model_id"}, exclude_none=True) or {"reason": record.error}
+        outcome = record.model_dump(include={"model_id", "error"}, exclude_none=True)
         log(f"job {record.state}", level=level, job_id=record.id, seconds=seconds, **outcome)
 
 

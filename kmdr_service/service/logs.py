@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 logger = logging.getLogger("kmdr_service")
 
 
-def log(event: str, *, level: int = logging.INFO, error: BaseException | None = None, **fields: object) -> None:
-    logger.log(level, event, exc_info=error, extra={"fields": fields})
+def log(event: str, *, level: int = logging.INFO, cause: BaseException | None = None, **fields: object) -> None:
+    logger.log(level, event, exc_info=cause, extra={"fields": fields})
 
 
 class JsonFormatter(logging.Formatter):
@@ -25,8 +25,11 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_to_stderr(level: str) -> None:
-    """Our events from `level` up, and the warnings of libraries that have no handler of their own."""
+    """Our events from `level` up, and the libraries' warnings."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logger.setLevel(level.upper())
+    dask = logging.getLogger("distributed")
+    dask.handlers, dask.propagate = [], True
+    dask.setLevel(logging.WARNING)

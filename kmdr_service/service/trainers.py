@@ -74,7 +74,7 @@ class Trainers:
         except Exception as error:
             if not job.stop.is_set():
                 if not (isinstance(error, InvalidInput | MemoryError | ConnectionError) or is_storage_failure(error)):
-                    log("unexpected error", level=logging.ERROR, error=error, job_id=record.id)
+                    log("unexpected error", level=logging.ERROR, cause=error, job_id=record.id)
                 self._jobs.finish(job, "failed", explain(error))
         if job.record.is_final:
             shutil.rmtree(checkpoints, ignore_errors=True)
@@ -88,7 +88,7 @@ class Trainers:
             except Exception as error:
                 if job.stop.is_set() or not _is_cluster_loss(error, client):
                     raise
-                log("scheduler lost", level=logging.WARNING, job_id=job.record.id, reason=repr(error))
+                log("scheduler lost", level=logging.WARNING, job_id=job.record.id, error=repr(error))
                 if job.record.attempts >= MAX_ATTEMPTS:
                     raise ConnectionError(f"the cluster was lost in each of {MAX_ATTEMPTS} attempts") from error
             job.stop.wait(RECONNECT_SECONDS)

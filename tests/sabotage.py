@@ -1,0 +1,27 @@
+"""Faults to plant in a Dask worker, which imports this module."""
+
+import os
+import time
+from pathlib import Path
+
+from kmdr_service.backends import get_backend
+
+
+def sabotage_solver(solves_before, gate, first_seconds):
+    """After so many solves, the next waits until the file `gate` is removed or, without one, runs out of memory."""
+    backend = get_backend("cpu")
+    calls = iter(range(solves_before + 1))
+
+    def solve(*arguments):
+        call = next(calls)
+        time.sleep(0 if call else first_seconds)
+        if call == solves_before:
+            del backend.solve
+            if gate is None:
+                raise MemoryError("tried to allocate 99 GB")
+            Path(gate).write_text(str(os.getpid()))
+            while Path(gate).exists():
+                time.sleep(0.02)
+        return type(backend).solve(backend, *arguments)
+
+    backend.solve = solve
