@@ -1,0 +1,61 @@
+"""The CUDA backend."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from kmdr_service.backends import probe
+from kmdr_service.backends.cuda import launch
+from kmdr_service.backends.cuda.rows import CudaRows
+from kmdr_service.backends.cuda.smo import BLOCK_LIMIT, gram_side, run_smo
+from kmdr_service.backends.cuda.state import CudaState, stores_kernel
+from kmdr_service.backends.cuda.sums import CudaExpansion
+from kmdr_service.backends.protocol import Batch, BlockStop, Groups, Solution, Space
+from kmdr_service.backends.rounds import Costs
+
+_GRAM_BYTES = 4 << 30  # for the Gram matrices of one launch, if the GPU has four times as much
+
+
+class CudaBackend:
+    device = "cuda"
+    block_limit = BLOCK_LIMIT
+
+    def __init__(self) -> None:
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+        self.description = str(properties["name"].decode())
+        self._gram_bytes = int(min(_GRAM_BYTES, properties["totalGlobalMem"] // 4))
+
+    def load(self, X: Any, space: Space, precise: bool) -> CudaRows:
+        return CudaRows.load(X, space, precise)
+
+    def expansion(self, rows: CudaRows, groups: Groups) -> CudaExpansion:
+        return CudaExpansion(rows, groups)
+
+    def batch_limit(self, width: int, precise: bool) -> int:
+        return min(max(1, self._gram_bytes // (gram_side(width) ** 2 * (8 if precise else 4))), 4096)
+
+    def solve(self, rows: CudaRows, batch: Batch, stop: BlockStop) -> Solution:
+        grams = rows.grams(launch.upload(batch.rows, np.int32), gram_side(batch.p.shape[1]))
+        vectors = cupy.empty((5, *batch.p.shape))
+        for line, values in zip(vectors, (batch.p, batch.lo, batch.hi, batch.beta), strict=False):
+            line.set(np.ascontiguousarray(values))
+        steps, gains = run_smo(rows.kernel, grams, vectors, stop).get().T
+        beta, g = vectors[3:].get()
+        return Solution(beta, g, steps, gains)
+
+    def start(self, rows: CudaRows, programme: Batch) -> CudaState:
+        return CudaState(rows, programme)
+
+    def costs(self, rows: CudaRows) -> Costs:
+        value = 2e-12 if stores_kernel(rows) else (2e-12 if rows.precise else 1.4e-13) * max(rows.steps, 2.4)
+        return Costs(round=3e-4, step=7e-7, value=value, lanes=32, block=2048)
+
+    def free_bytes(self) -> int:
+        return launch.free_bytes()
+
+    def release_memory(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def warm_up(self) -> None:
+        probe.exercise(self)

@@ -1,0 +1,98 @@
+"""Compiling and launching kernels, and moving arrays to the GPU."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends.cuda import sources
+from kmdr_service.backends.threads import spread
+
+DeviceArray = Any
+EXTRA_MACROS: dict[str, int] = {}  # for all kernels; PORTABLE=1 runs the code for older GPUs on a new one
+_STAGE_BYTES = 32 << 20
+
+
+class Kernels:
+    """The kernels of one file: `kernels.name(grid, threads, *arguments)`.
+
+    Arguments are not checked. An int goes as int32, a float as float64, and None as a null pointer.
+    """
+
+    def __init__(self, file: str, macros: dict[str, int]) -> None:
+        self._module = cupy.RawModule(code=sources.source(file), options=sources.options(**macros))
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        function = self._module.get_function(name)
+
+        def launch(grid: int | tuple[int, ...], threads: int, *arguments: Any, shared: int = 0) -> None:
+            raw = tuple([np.int32(a) if type(a) is int else 0 if a is None else a for a in arguments])
+            function((grid,) if isinstance(grid, int) else grid, (threads,), raw, shared_mem=shared)
+
+        setattr(self, name, launch)
+        return launch
+
+
+@functools.cache
+def kernels(file: str, **macros: int) -> Kernels:
+    return Kernels(file, macros | EXTRA_MACROS)
+
+
+@functools.cache
+def processors() -> int:
+    return int(cupy.cuda.Device().attributes["MultiProcessorCount"])
+
+
+def free_bytes() -> int:
+    return int(cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+
+def ceil_div(count: int, each: int) -> int:
+    return -(-int(count) // each)
+
+
+def covering_grid(items: int, threads: int = 256) -> int:
+    """For kernels whose threads stride over their items."""
+    return max(1, min(ceil_div(items, threads), 16 * processors()))
+
+
+def upload(array: Array, dtype: Any = None) -> DeviceArray:
+    host = np.ascontiguousarray(array, dtype)
+    out = cupy.empty(host.shape, host.dtype)
+    if host.nbytes > _STAGE_BYTES // 4:
+        _stages.copy(host.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
+    elif host.size:
+        out.set(host)
+    return out
+
+
+class _Stages:
+    """Two page-locked buffers. All threads fill one while the other is on its way: the driver would use one thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._buffers: list[tuple[Array, Any]] = []
+
+    def copy(self, host: Array, device: DeviceArray) -> None:
+        with self._lock:
+            while len(self._buffers) < 2:
+                memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(_STAGE_BYTES), np.uint8, _STAGE_BYTES)
+                self._buffers.append((memory, cupy.cuda.Event(disable_timing=True)))
+            for first in range(0, len(host), _STAGE_BYTES):
+                self._buffers.reverse()
+                (stage, sent), part = self._buffers[0], host[first : first + _STAGE_BYTES]
+                sent.synchronize()
+                spread(functools.partial(_copy_span, part, stage), len(part), 1 / 16)
+                device[first : first + len(part)].set(stage[: len(part)], cupy.cuda.get_current_stream())
+                sent.record()
+
+
+def _copy_span(source: Array, target: Array, start: int, stop: int) -> None:
+    target[start:stop] = source[start:stop]
+
+
+_stages = _Stages()

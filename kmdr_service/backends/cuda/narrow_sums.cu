@@ -1,0 +1,89 @@
+// The fused kernel sum for rows of up to 128 features: a warp keeps its queries in registers and streams the vectors
+// past them. Options: KIND, STEPS (1 to 8), STRIPS (16-row strips of queries in a warp).
+#include "rows.cuh"
+
+#define THREADS 256
+#define TILE (STEPS <= 2 ? 128 : STEPS <= 4 ? 64 : 32)  // vectors in shared memory at a time
+
+// queries, vectors: rows with their norms. coefficients: one for each vector. starts: (groups + 1,).
+// out[(group * splits + split) * pitch + i] = that share of sum_j c_j K(query i, vector j), for i < *count or n.
+// Grid: query_tiles * splits * groups blocks, where a query tile has 128 * STRIPS rows.
+KERNEL __launch_bounds__(THREADS) kernel_sums(
+    const uint4* __restrict__ queries, const float* __restrict__ query_norms, int n, const int* count,
+    const uint4* __restrict__ vectors, const float* __restrict__ vector_norms, const float* __restrict__ coefficients,
+    const int* starts, int splits, int query_tiles, Shape shape, double* __restrict__ out, int64 pitch) {
+  __shared__ uint4 tile[2][TILE / 8][STEPS][32];
+  __shared__ float4 sides[2][TILE / 2];  // of two vectors: their norms, then their coefficients
+  const Share share(starts, splits, query_tiles, THREADS / 2 * STRIPS, TILE);
+  if (count) n = *count;
+  if (share.first_query >= n) return;
+  const int lane = threadIdx.x % 32, first_row = share.first_query + threadIdx.x / 32 * 16 * STRIPS + lane / 4;
+
+  auto fetch = [&](int buffer, int first) {
+#pragma unroll
+    for (int at = threadIdx.x; at < TILE * STEPS * 4; at += THREADS) {
+      const int vector = at / (32 * STEPS) * 8 + lane / 4, step = at / 32 % STEPS;
+      const int64 source = min(first + vector, share.last - 1);
+      copy_async(&tile[buffer][0][0][0] + at, vectors + (source * STEPS + step) * 4 + lane % 4);
+    }
+    if (threadIdx.x < 2 * TILE) {
+      const int vector = first + threadIdx.x / 4 * 2 + lane % 2, is_norm = lane % 4 < 2;
+      const float* source = (is_norm ? vector_norms : coefficients) + min(vector, share.last - 1);
+      copy_async((float*)sides[buffer] + threadIdx.x, source, is_norm || vector < share.last);
+    }
+    end_copy_group();
+  };
+  if (share.first < share.last) fetch(0, share.first);
+
+  // A thread has the rows first_row + 8 r. Its sums are pairs of floats: float64 would share a unit with exp2.
+  uint4 own[2 * STRIPS][STEPS];
+  float norm[2 * STRIPS], sum[2 * STRIPS] = {}, lost[2 * STRIPS] = {};
+#pragma unroll
+  for (int r = 0; r < 2 * STRIPS; r++) {
+    const int64 row = min(first_row + 8 * r, n - 1);
+    norm[r] = query_norms[row];
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) own[r][step] = queries[(row * STEPS + step) * 4 + lane % 4];
+  }
+
+  for (int first = share.first, buffer = 0; first < share.last; first += TILE, buffer ^= 1) {
+    wait_for_copies<0>();
+    __syncthreads();
+    if (first + TILE < share.last) fetch(buffer ^ 1, first + TILE);
+#pragma unroll 4
+    for (int eighth = 0; eighth < TILE / 8; eighth++) {
+      const float4 side = sides[buffer][4 * eighth + lane % 4];
+      uint4 b[STEPS];
+      float c[STRIPS][4] = {};
+#pragma unroll
+      for (int step = 0; step < STEPS; step++) {
+        b[step] = tile[buffer][eighth][step][lane];
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) add_small_products(c[s], own[2 * s][step], own[2 * s + 1][step], b[step]);
+      }
+#pragma unroll
+      for (int step = 0; step < STEPS; step++)
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) add_large_product(c[s], own[2 * s][step], own[2 * s + 1][step], b[step]);
+#pragma unroll
+      for (int r = 0; r < 2 * STRIPS; r++) {
+        lost[r] += side.z * kernel_value(c[r / 2][r % 2 * 2], norm[r], side.x, shape);
+        lost[r] += side.w * kernel_value(c[r / 2][r % 2 * 2 + 1], norm[r], side.y, shape);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < 2 * STRIPS; r++) {  // Kahan: what the sum cannot hold stays for the next tile
+      const float raised = sum[r] + lost[r];
+      lost[r] -= raised - sum[r];
+      sum[r] = raised;
+    }
+  }
+
+#pragma unroll
+  for (int r = 0; r < 2 * STRIPS; r++) {
+    double total = (double)sum[r] + lost[r];
+    total += __shfl_xor_sync(~0u, total, 1);
+    total += __shfl_xor_sync(~0u, total, 2);
+    if (lane % 4 == 0 && first_row + 8 * r < n) out[share.line * pitch + first_row + 8 * r] = total;
+  }
+}

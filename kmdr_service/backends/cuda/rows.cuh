@@ -1,0 +1,63 @@
+// How rows lie in memory, and how a kernel value is made of their product.
+//
+// A row is `steps` steps of four uint4. PRECISE: a uint4 holds 2 float64 features. Otherwise it holds 4 features as
+// x = h + l in float16, (h0 h1, h2 h3, l0 l1, l2 l3), which is just what one thread gives the tensor cores.
+// Beside each row is its `norm`: |x|^2 / 2 for RBF, and else the power of two by which the row was divided.
+#include "common.cuh"
+
+#define LINEAR 0
+#define POLY 1
+#define RBF 2
+#define SIGMOID 3
+
+struct Shape {  // of the kernel function, whose KIND is fixed when compiling
+  double coef0;
+  int degree, steps;
+};
+
+// PRECISE RBF: `product` is |x - z|^2.
+__device__ inline real kernel_value(real product, real norm_x, real norm_z, const Shape& shape) {
+#if KIND == RBF && PRECISE
+  return exp2(-0.5 * product);
+#elif KIND == RBF
+  return fast_exp2(product - (norm_x + norm_z));
+#elif KIND == LINEAR
+  return product * (norm_x * norm_z);
+#else
+  const real shifted = product * (norm_x * norm_z) + (real)shape.coef0;
+#if KIND == POLY
+  real power = 1;
+  for (int i = 0; i < shape.degree; i++) power *= shifted;
+  return power;
+#elif PRECISE
+  return tanh(shifted);
+#else
+  return 1 - 2 * fast_reciprocal(fast_exp2(2.885390082f * shifted) + 1);
+#endif
+#endif
+}
+
+// The tensor cores round towards zero, so the small products h.l and l.h go in before the large one.
+__device__ inline void add_small_products(float (&c)[4], const uint4& upper, const uint4& lower, const uint4& b) {
+  mma(c, upper.z, lower.z, upper.w, lower.w, b.x, b.y);
+  mma(c, upper.x, lower.x, upper.y, lower.y, b.z, b.w);
+}
+
+__device__ inline void add_large_product(float (&c)[4], const uint4& upper, const uint4& lower, const uint4& b) {
+  mma(c, upper.x, lower.x, upper.y, lower.y, b.x, b.y);
+}
+
+// The part of a kernel sum that one block does. Blocks go through query tiles, then splits, then groups.
+struct Share {
+  int first_query, first, last;  // first and last are vectors
+  int64 line;                    // of the output
+
+  __device__ Share(const int* starts, int splits, int query_tiles, int tile_queries, int granule) {
+    first_query = blockIdx.x % query_tiles * tile_queries;
+    line = blockIdx.x / query_tiles;
+    const int start = starts[line / splits], end = starts[line / splits + 1];
+    const int each = ((end - start + splits - 1) / splits + granule - 1) / granule * granule;
+    first = min(start + (int)(line % splits) * each, end);
+    last = min(first + each, end);
+  }
+};

@@ -1,0 +1,33 @@
+"""Launching the batched SMO of smo.cu."""
+
+import cupy
+
+from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels
+from kmdr_service.backends.protocol import RBF, BlockStop, Kernel
+
+BLOCK_LIMIT = 4096
+EACH = {"small": 4, "large": 8, "from": 1024}
+
+
+def _each(width: int) -> int:
+    """Variables a thread."""
+    return EACH["small"] if width <= EACH["from"] else EACH["large"]
+
+
+def gram_side(width: int) -> int:
+    """A Gram matrix is padded so that its lines divide evenly among whole warps."""
+    return ceil_div(width, 32 * _each(width)) * 32 * _each(width)
+
+
+def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: BlockStop) -> DeviceArray:
+    """`vectors` is p, lo, hi, beta and g, (5, programmes, width); beta and g are written. Returns steps and gains."""
+    _, programmes, width = vectors.shape
+    each, side = _each(width), grams.shape[1]
+    most = 256 if side <= 256 * each else 512 if side <= 512 * each else 1024
+    code = kernels(
+        "smo.cu", PRECISE=grams.itemsize == 8, UNIT_DIAGONAL=kernel.code == RBF, EACH=each, MOST_THREADS=most
+    )
+    results = cupy.empty((programmes, 2))
+    settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps), stop.selection_code)
+    code.smo(programmes, side // each, grams, *vectors, width, *settings, results, shared=side * grams.itemsize)
+    return results

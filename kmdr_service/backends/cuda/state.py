@@ -1,0 +1,176 @@
+"""A programme in rounds, wholly on the GPU. A round is a chain of launches, and only `status` waits for them."""
+
+import functools
+
+import cupy
+import numpy as np
+
+from kmdr_service.arrays import Floats
+from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_grid, free_bytes, kernels, upload
+from kmdr_service.backends.cuda.rows import CudaRows
+from kmdr_service.backends.cuda.smo import gram_side, run_smo
+from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_lines, partial_sums
+from kmdr_service.backends.protocol import Batch
+from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status
+
+# The sizes of board.cuh, in float64 words.
+_MOST_BLOCKS = 512
+_STATUS_FIELDS = len(Status._fields) - 1
+_BOARD_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * _MOST_BLOCKS
+_CUTS = np.dtype([("sides", "i4", (2, 4))])
+_SKETCH = 64
+STORE = {"steps": 16}
+_P, _BETA, _G = 0, 3, 4
+
+
+def stores_kernel(rows: CudaRows) -> bool:
+    return rows.steps > STORE["steps"] and len(rows) * rows.norms.nbytes < free_bytes() // 2
+
+
+class _Active:
+    """Some variables of a programme."""
+
+    def __init__(self, vectors: DeviceArray, labels: DeviceArray) -> None:
+        self.vectors = vectors  # (5, n): p, lo, hi, beta, g
+        self.labels = labels  # (2, n) int32: each one's number in the programme, and its row
+        self.n, self.row_of, self.g = int(vectors.shape[1]), labels[1], vectors[_G]
+        self.places = cupy.empty(self.n, np.int16)
+        self.grid = min(ceil_div(self.n, 1024), _MOST_BLOCKS)
+        self.rows: CudaRows | None = None  # in the variables' order, once a kernel sum has needed them
+
+
+class CudaState:
+    def __init__(self, rows: CudaRows, programme: Batch) -> None:
+        self._rows = rows
+        self._stored = StoredKernel(rows.matrix(rows)) if stores_kernel(rows) else None
+        self._ranking, self._join = kernels("ranking.cu"), kernels("join.cu", PRECISE=rows.precise)
+        self._board = upload(np.zeros(_BOARD_WORDS))
+        self._shown = self._board[: _STATUS_FIELDS + BINS]
+        self._all_terms = cupy.empty(2, np.int32)  # the starts of a single group
+        n = programme.p.shape[1]
+        vectors = cupy.empty((5, n))
+        for line, values in zip(vectors, (programme.p, programme.lo, programme.hi, programme.beta), strict=False):
+            line.set(np.ascontiguousarray(values[0]))
+        self._whole = self._active = _Active(
+            vectors, upload(np.stack([np.arange(n, dtype=np.int32), programme.rows[0]]))
+        )
+        self.refresh()
+
+    def status(self) -> Status:
+        active, ranking = self._active, self._ranking
+        ranking.survey(active.grid, 256, active.vectors, active.n, self._board)
+        ranking.find_threshold(active.grid, 256, active.vectors, active.n, self._board)
+        ranking.rank(active.grid, 256, active.vectors, active.n, self._board, active.places)
+        words = self._shown.get()
+        return Status._make([*words[:_STATUS_FIELDS].tolist(), words[_STATUS_FIELDS:].view(np.int32).reshape(2, BINS)])
+
+    def multipliers(self) -> Floats:
+        self._store_multipliers()
+        return np.asarray(self._whole.vectors[_BETA].get())
+
+    def _store_multipliers(self) -> None:
+        active, whole = self._active, self._whole
+        if active is not whole:
+            self._ranking.store_multipliers(
+                active.grid, 256, active.vectors, active.n, active.labels, whole.vectors, whole.n
+            )
+
+    def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+        self._store_multipliers()
+        active, kept = self._active, self._select(cuts, count)
+        vectors, labels = cupy.empty((5, count)), cupy.empty((2, count), np.int32)
+        self._ranking.keep_variables(
+            covering_grid(count), 256, active.vectors, active.labels, active.n, kept, count, vectors, labels
+        )
+        self._active = _Active(vectors, labels)
+
+    def refresh(self) -> None:
+        self._store_multipliers()
+        whole = self._active = self._whole
+        self._ranking.mark_support(whole.grid, 256, whole.vectors, whole.n, self._board, whole.places)
+        count = int(self._shown.get()[Status._fields.index("support")])
+        if not count:
+            whole.g.data.copy_from_device(whole.vectors[_P].data, whole.g.nbytes)
+            return
+        support = self._select((Cut(1, 0, 1, 0),) * 2, count)
+        rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
+        arguments = (whole.vectors, whole.n, whole.row_of, support, count, rows, coefficients, self._all_terms)
+        self._join.list_support(covering_grid(count), 256, *arguments)
+        self._subtract(rows if self._stored else self._rows.gather(rows), coefficients, whole.vectors[_P])
+
+    def _select(self, cuts: tuple[Cut, Cut], count: int, stride: int = 1, shift: int = 0) -> DeviceArray:
+        active = self._active
+        run = ceil_div(active.n, 256 * active.grid) * 256
+        shared = (active.places, active.n, run, np.array([(cuts,)], _CUTS), cupy.empty(active.grid, np.int64))
+        picks = cupy.empty(count, np.int32)
+        self._ranking.count_picks(active.grid, 256, *shared)
+        self._ranking.write_picks(active.grid, 256, *shared, np.int64(stride), shift, count, picks)
+        return picks
+
+    def _subtract(self, vectors: CudaRows | DeviceArray, coefficients: DeviceArray, start: DeviceArray) -> None:
+        """g = start - the kernel sum of `vectors`: rows, or their numbers where the kernel is stored."""
+        active, terms = self._active, Terms(coefficients, self._all_terms, 1)
+        if self._stored:
+            parts = self._stored.partial_sums(active.row_of, vectors, terms)
+        else:
+            active.rows = active.rows or self._rows.gather(active.row_of)
+            parts = partial_sums(active.rows, vectors, terms)
+        add_lines(parts, active.g, start, -1.0)
+
+    def advance(self, plan: Round) -> None:
+        active, join, board = self._active, self._join, self._board
+        blocks, size, count = plan.blocks, plan.size, plan.blocks * plan.size
+        picks = self._select(plan.cuts, count, plan.stride, plan.seed)
+        if plan.by_neighbours and blocks > 1:
+            picks = self._split(picks, blocks)
+
+        posed, rows = cupy.empty((5, blocks, size)), cupy.empty((blocks, size), np.int32)
+        arguments = (active.vectors, active.n, active.row_of, picks, count, board, float(plan.damping), posed, rows)
+        join.pose_blocks(covering_grid(count), 256, *arguments)
+        results = run_smo(
+            self._rows.kernel, (self._stored or self._rows).grams(rows, gram_side(size)), posed, plan.stop
+        )
+
+        steps, starts = posed[_BETA], cupy.empty(blocks + 1, np.int32)
+        moved, moved_rows = cupy.empty(count, np.int32), cupy.empty(count, np.int32)
+        coefficients, moved_count = cupy.empty(count, self._rows.norms.dtype), self._all_terms[1:]
+        join.count_moved(blocks, 256, steps, size, board, starts, self._all_terms)
+        join.list_moved(blocks, 256, steps, rows, size, starts, moved, moved_rows, coefficients)
+        vectors = moved_rows if self._stored else self._rows.gather(moved_rows, moved_count)
+        terms, weights = cupy.empty((blocks + 1, blocks)), cupy.empty(blocks)
+        if blocks > 1:
+            summed = self._stored.partial_sums if self._stored else partial_sums
+            sums = summed(vectors, vectors, Terms(coefficients, starts, blocks), moved_count)
+            arguments = (sums, sums.shape[1], np.int64(count), starts, moved, steps, posed, float(plan.damping), terms)
+            join.join_terms((blocks, blocks), 256, *arguments)
+        join.best_weights(1, max(blocks, 32), terms, blocks, results, board, weights)
+        join.take_steps(blocks, 256, active.vectors, active.n, picks, steps, starts, moved, weights, coefficients)
+        self._subtract(vectors, coefficients, active.g)
+
+    @functools.cached_property
+    def _sketches(self) -> DeviceArray:
+        rows = self._rows
+        width = min(ceil_div(rows.features, 4) * 4, _SKETCH)
+        out, scale = cupy.empty((len(rows), width), np.float32), np.float32(max(rows.largest_square, 1e-60) ** -0.5)
+        arguments = (rows.packed, rows.norms, np.int64(len(rows)), rows.steps, width, scale, out)
+        rows.kernels("split.cu").sketch_rows(covering_grid(out.size), 256, *arguments)
+        return out
+
+    def _split(self, picks: DeviceArray, blocks: int) -> DeviceArray:
+        code, sketches = self._rows.kernels("split.cu"), self._sketches
+        spare, positions = cupy.empty_like(picks), cupy.empty(len(picks), np.float32)
+        for level in range(blocks.bit_length() - 1):
+            nodes, size = 1 << level, len(picks) >> level
+            code.project(
+                (ceil_div(size, 256), nodes),
+                256,
+                sketches,
+                sketches.shape[1],
+                self._active.row_of,
+                picks,
+                size,
+                positions,
+            )
+            code.halve(nodes, 1024, picks, positions, size, spare)
+            picks, spare = spare, picks
+        return picks

@@ -1,0 +1,66 @@
+// Sums over kernel values that are already in memory. Options: PRECISE.
+#include "common.cuh"
+
+#define SETS 8  // sets of coefficients that share one reading of the matrix
+
+// matrix: (vectors, pitch), K(vector j, query i). coefficients: (sets, vectors). out: (groups, sets, n).
+// Grid: (ceil(n / 128), groups, ceil(sets / SETS)) blocks of 128.
+KERNEL weigh_sets(const real* __restrict__ matrix, int64 pitch, int n, const real* __restrict__ coefficients, int sets,
+                  int vectors, const int* starts, double* out) {
+  const int query = blockIdx.x * blockDim.x + threadIdx.x, first_set = blockIdx.z * SETS, end = starts[blockIdx.y + 1];
+  if (query >= n) return;
+  double sum[SETS] = {};
+  for (int run = starts[blockIdx.y]; run < end; run += 32) {
+    real part[SETS] = {};
+#pragma unroll 4
+    for (int j = run; j < min(run + 32, end); j++) {
+      const real value = matrix[j * pitch + query];
+#pragma unroll
+      for (int s = 0; s < SETS; s++) part[s] += value * coefficients[min(first_set + s, sets - 1) * (int64)vectors + j];
+    }
+#pragma unroll
+    for (int s = 0; s < SETS; s++) sum[s] += part[s];
+  }
+#pragma unroll
+  for (int s = 0; s < SETS; s++)
+    if (first_set + s < sets) out[(blockIdx.y * (int64)sets + first_set + s) * n + query] = sum[s];
+}
+
+// parts: (groups, lines, pitch). out[group][i] = base[i] + sign * the sum of the group's lines, for i < n.
+// base may be null, or `out` itself. Any grid.
+KERNEL add_lines(const double* parts, int lines, int64 pitch, int n, int groups, const double* base, double sign, double* out) {
+  for (int64 at = blockIdx.x * (int64)blockDim.x + threadIdx.x; at < (int64)groups * n; at += gridDim.x * blockDim.x) {
+    const int64 group = at / n, i = at - group * n;
+    double sum = 0;
+#pragma unroll 4
+    for (int line = 0; line < lines; line++) sum += parts[(group * lines + line) * pitch + i];
+    out[at] = (base ? base[i] : 0) + sign * sum;
+  }
+}
+
+// The kernels below read a whole stored kernel matrix, (rows, pitch), in place of computing its values.
+
+// out: (matrices, side, side), as kernel_matrix writes it from `indices` (matrices, count). Grid: (side, matrices).
+KERNEL stored_matrix(const real* __restrict__ stored, int64 pitch, const int* __restrict__ indices, int count, real* __restrict__ out) {
+  const int side = gridDim.x;
+  indices += blockIdx.y * (int64)count;
+  const real* line = stored + indices[min((int)blockIdx.x, count - 1)] * pitch;
+  out += (blockIdx.y * (int64)side + blockIdx.x) * side;
+#pragma unroll 4
+  for (int j = threadIdx.x; j < side; j += blockDim.x) out[j] = line[indices[min(j, count - 1)]];
+}
+
+// As kernel_sums in narrow_sums.cu, with row numbers for queries and vectors, and query tiles of 256.
+KERNEL stored_sums(const real* __restrict__ stored, int64 stored_pitch, const int* queries, int n, const int* count,
+                   const int* __restrict__ vectors, const real* __restrict__ coefficients, const int* starts, int splits,
+                   int query_tiles, double* out, int64 pitch) {
+  const int query = blockIdx.x % query_tiles * blockDim.x + threadIdx.x, line = blockIdx.x / query_tiles;
+  if (query >= (count ? *count : n)) return;
+  const real* column = stored + queries[query];
+  const int start = starts[line / splits], end = starts[line / splits + 1], each = (end - start + splits - 1) / splits;
+  const int first = start + line % splits * each, last = min(first + each, end);
+  double sum = 0;
+#pragma unroll 8
+  for (int j = first; j < last; j++) sum += coefficients[j] * column[vectors[j] * stored_pitch];
+  out[line * pitch + query] = sum;
+}
