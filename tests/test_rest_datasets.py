@@ -1,4 +1,5 @@
 import gzip
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from kmdr_service.client import ServiceError
+from kmdr_service.service.datasets import Datasets
+from kmdr_service.service.errors import Conflict
+from kmdr_service.service.records import DatasetRecord
 from kmdr_service.service.sample import sample_rows
+from kmdr_service.service.settings import Settings
+from kmdr_service.service.store import Store
 from kmdr_service.svm.columns import Columns
 from kmdr_service.svm.dataset import Chunk
 from tests.processes import wait_until
@@ -149,6 +155,23 @@ def test_a_failed_import_keeps_its_reason(server, import_dir):
     assert record["state"] == "failed"
     assert "line 2" in refusal(server.http.post("/v1/jobs", json={"dataset_id": record["id"]}), 409)
     server.client.delete("datasets", record["id"])
+
+
+def test_an_interrupted_import_resumes_and_a_deleted_one_stops(tmp_path):
+    (tmp_path / "t.csv").write_bytes(TABLE)
+    with closing(Store(tmp_path / "data")) as store:
+        for name in ("deleted", "kept"):
+            store.datasets.put(DatasetRecord(id=name, state="importing", path="t.csv", options=OPTIONS))
+        with closing(Datasets(store, Settings(import_dir=tmp_path))) as datasets:
+            with datasets._lock:  # no import can finish meanwhile
+                datasets.start()
+                datasets.delete("deleted")
+                with pytest.raises(Conflict, match="still being imported"):
+                    datasets.acquire("kept")
+            wait_until(lambda: datasets.get("kept").state != "importing")
+        [record], _ = store.datasets.page(10, None)
+    assert (record.id, record.state, record.class_counts) == ("kept", "ready", [3, 1])
+    assert [path.name for path in (tmp_path / "data").glob("*/*")] == ["kept"]
 
 
 def test_imports_stay_inside_their_directory(server, import_dir, tmp_path):

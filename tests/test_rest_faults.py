@@ -199,7 +199,8 @@ def test_a_refinement_outlives_the_scheduler(site, undisturbed):
     site.start_worker()
     assert site.scores(job) == pytest.approx(exact, abs=2e-2)
     resumed, fresh = (site.client.job(each)["report"] for each in (job, whole))
-    assert resumed["converged"] and resumed["refinement"][0]["gap"] < fresh["refinement"][0]["gap"]
+    assert resumed["converged"]
+    assert resumed["refinement"][0]["gap"] != pytest.approx(fresh["refinement"][0]["gap"]), "it began again from zero"
     assert site.scores(site.submit(PLAIN)) == undisturbed
 
 

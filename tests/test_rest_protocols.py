@@ -65,6 +65,17 @@ def test_nested_tensor_data_is_taken(server, pet_model):
     assert answer["outputs"][0]["data"] == ["cat", "dog"] and answer["id"]
 
 
+def test_a_tensor_of_undeclared_length_is_taken_up_to_the_limit(server, pet_model):
+    route = f"/v2/models/{pet_model}/infer"
+    tensor = {"name": "x", "shape": [1, 2], "datatype": "FP64", "parameters": {"binary_data_size": 16}}
+    header = json.dumps({"inputs": [tensor]}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(header))}
+    answer = ok(server.http.post(route, content=iter([header, np.array([-2.0, 0]).tobytes()]), headers=headers))
+    assert answer["outputs"][0]["data"] == ["dog"]
+    for content in (iter([header, bytes(3_000_000)]), header + bytes(3_000_000)):
+        assert "KMDR_MAX_REQUEST_BYTES" in refusal(server.http.post(route, content=content, headers=headers), 413)
+
+
 @pytest.mark.parametrize(
     ("change", "tail", "words"),
     [

@@ -1,6 +1,7 @@
 """What the routes share: the service, and paged lists."""
 
 from typing import Annotated, Generic, TypeVar
+from urllib.parse import urlencode
 
 from fastapi import Depends, Query, Request
 from pydantic import BaseModel, Field
@@ -30,5 +31,5 @@ class Page(BaseModel, Generic[Item]):
 def page_of(request: Request, items: list[Item], cursor: int | None) -> dict[str, object]:
     if cursor is None:
         return {"items": items}
-    url = request.url.include_query_params(cursor=cursor)
-    return {"items": items, "next": f"{url.path}?{url.query}"}
+    query = urlencode({**request.query_params, "cursor": cursor})
+    return {"items": items, "next": f"{request.scope['path']}?{query}"}

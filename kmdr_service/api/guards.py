@@ -34,7 +34,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
         self._app = app
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self._key = settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
         names = ["localhost", socket.gethostname(), settings.host, *settings.allowed_hosts]
         self._host_names = {name.lower() for name in names}
         self._seconds = metrics.request_seconds
@@ -54,7 +54,7 @@ class Guard:
         refusal = None
         if path.startswith(_GUARDED) and path not in _OPEN:
             headers = Headers(scope=scope)
-            refusal = _check_key(path, headers, self._key) if self._key else self._check_site(path, headers)
+            refusal = _check_key(path, headers, self._key) if self._key is not None else self._check_site(path, headers)
         await (refusal or self._app)(scope, limited(scope, receive), send_and_time)
 
     def _check_site(self, path: str, headers: Headers) -> Response | None:
@@ -72,7 +72,7 @@ class Guard:
 
 def _check_key(path: str, headers: Headers, key: bytes) -> Response | None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    if hmac.compare_digest(given.strip().encode("latin-1"), key) and scheme.lower() == "bearer":
+    if hmac.compare_digest(given.strip().encode("latin-1"), key) and key and scheme.lower() == "bearer":
         return None
     detail = "the API key is wrong" if given else "this server needs its API key"
     return problem(path, 401, f"{detail}; send Authorization: Bearer KEY", {"WWW-Authenticate": "Bearer"})

@@ -10,7 +10,7 @@ from kmdr_service.api.bodies import allow_rows
 from kmdr_service.api.common import service_of
 from kmdr_service.api.express import path_parameter
 from kmdr_service.api.predictions import Writer, resident_model, respond
-from kmdr_service.api.tensors import JSON_LENGTH_HEADER, datatype_of, decode, encode
+from kmdr_service.api.tensors import datatype_of, decode, encode, receive_body
 from kmdr_service.arrays import Array
 from kmdr_service.service.errors import NotFound
 from kmdr_service.service.serving import ResidentModel
@@ -56,10 +56,10 @@ async def infer(request: Request) -> Response:
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "compressed requests are not supported; send the tensor as it is")
     allow_rows(request, service.settings)
-    pieces = [piece async for piece in request.stream()]
+    body = await receive_body(request)
 
     def read() -> tuple[Array, Writer]:
-        asked, X = decode(pieces, request.headers.get(JSON_LENGTH_HEADER), resident.model.n_features)
+        asked, X = decode(body, resident.model.n_features)
         head: dict[str, object] = {
             "model_name": name,
             "model_version": MODEL_VERSION,
@@ -68,7 +68,7 @@ async def infer(request: Request) -> Response:
         }
         return X, lambda answer: encode(head, asked, answer.by_name())
 
-    return await respond(service, resident, sum(map(len, pieces)), read)
+    return await respond(service, resident, len(body.json) + len(body.tensor), read)
 
 
 @router.get("/models/{name}/versions/{version}", include_in_schema=False)

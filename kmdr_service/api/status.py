@@ -21,7 +21,7 @@ def describe_cluster(service: TheService) -> dict[str, Any]:
 @router.get("/healthz")
 async def check_health(service: TheService) -> dict[str, Any]:
     """The server is alive. Needs no key, and tells whether the other routes do."""
-    return {"status": "ok", "version": VERSION, "needs_key": service.settings.api_key is not None}
+    return {"status": "ok", "version": VERSION, "needs_key": bool(service.settings.api_key)}
 
 
 @router.get("/readyz")

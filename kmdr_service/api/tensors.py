@@ -2,10 +2,10 @@
 
 import math
 import struct
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from fastapi import Response
+from fastapi import Request, Response
 from pydantic import BaseModel, Field, StrictInt
 
 from kmdr_service.api.bodies import parse_json, to_json
@@ -14,6 +14,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.svm.params import parse
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+_ALIGNMENT = 16
 _DTYPES = {"BOOL": np.dtype("?")} | {
     f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
     for name, kind, sizes in (("UINT", "u", (1, 2, 4, 8)), ("INT", "i", (1, 2, 4, 8)), ("FP", "f", (2, 4, 8)))
@@ -22,6 +23,11 @@ _DTYPES = {"BOOL": np.dtype("?")} | {
 _DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
 
 Parameters = dict[str, bool | int | float | str]
+
+
+class Body(NamedTuple):
+    json: memoryview
+    tensor: memoryview
 
 
 class InputTensor(BaseModel):
@@ -48,10 +54,30 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
     return _DATATYPES.get(dtype, "BYTES")
 
 
-def decode(pieces: list[bytes], json_length: str | None, n_features: int) -> tuple[InferenceRequest, Array]:
-    """The request and its rows, from the pieces in which the body arrived."""
-    header, raw = _split(pieces, json_length)
-    fields = parse_json(header)
+async def receive_body(request: Request) -> Body:
+    """Each piece goes straight to its place, in a buffer where the tensor behind the JSON is aligned."""
+    given = request.headers.get(JSON_LENGTH_HEADER)
+    is_declared = "content-length" in request.headers and "transfer-encoding" not in request.headers
+    total = int(request.headers["content-length"]) if is_declared else len(await request.body())
+    if given is not None and not (given.isdecimal() and len(given) < 20 and int(given) <= total):
+        raise InvalidInput(f"{JSON_LENGTH_HEADER} must be the length of the JSON in the body, which has {total} bytes")
+    json_length = total if given is None else int(given)
+    pieces = request.stream()
+    first = await anext(pieces)  # refuses a body past the limit before any memory is taken for it
+    padding = -json_length % _ALIGNMENT
+    buffer = np.empty(padding + total, np.uint8)[padding:].data
+    filled = len(first)
+    buffer[:filled] = first
+    async for piece in pieces:
+        buffer[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    return Body(buffer[:json_length], buffer[json_length:filled])
+
+
+def decode(body: Body, n_features: int) -> tuple[InferenceRequest, Array]:
+    """The request and its rows."""
+    raw = body.tensor
+    fields = parse_json(bytes(body.json))
     if not isinstance(fields, dict):
         raise InvalidInput("the request must be a JSON object with inputs")
     request = parse(InferenceRequest, fields)
@@ -97,22 +123,6 @@ def encode(head: dict[str, object], request: InferenceRequest, outputs: dict[str
     return Response(
         b"".join([header, *blocks]), 200, {JSON_LENGTH_HEADER: str(len(header))}, "application/octet-stream"
     )
-
-
-def _split(pieces: list[bytes], json_length: str | None) -> tuple[bytes, bytearray]:
-    """The tensor's bytes are copied once, into a buffer of their own: that leaves them aligned and writable."""
-    if json_length is None:
-        return b"".join(pieces), bytearray()
-    total = sum(map(len, pieces))
-    if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= total):
-        raise InvalidInput(f"{JSON_LENGTH_HEADER} must be the length of the JSON in the body, which has {total} bytes")
-    missing = int(json_length)
-    header, tensor = [], []
-    for piece in pieces:
-        header.append(piece[:missing])
-        tensor.append(memoryview(piece)[missing:])
-        missing -= len(header[-1])
-    return b"".join(header), bytearray().join(tensor)
 
 
 def _json_values(data: object, count: int) -> Array:

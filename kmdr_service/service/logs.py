@@ -33,3 +33,4 @@ def log_to_stderr(level: str) -> None:
     dask = logging.getLogger("distributed")
     dask.handlers, dask.propagate = [], True
     dask.setLevel(logging.WARNING)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # a bad form is the caller's error, not ours
