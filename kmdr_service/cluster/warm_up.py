@@ -6,6 +6,7 @@ import signal
 import threading
 
 from distributed import Worker, WorkerPlugin
+from distributed.core import Status
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
@@ -34,6 +35,11 @@ class WarmUp(WorkerPlugin):
         # On the worker's task thread, so that tasks queue behind it while heartbeats go on.
         warming = asyncio.get_running_loop().run_in_executor(worker.executor, self._warm)
         self._announcing = asyncio.create_task(self._announce(worker, warming))
+
+    def teardown(self, worker: Worker) -> None:
+        if worker.nanny and worker.status == Status.closing:
+            # A heartbeat or task that the closing cuts short is no fault, but Dask would log its traceback.
+            logging.getLogger("distributed.worker").setLevel(logging.CRITICAL)
 
     def _warm(self) -> dict[str, str | int]:
         backend = get_backend(self.device)
