@@ -4,7 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -23,7 +23,7 @@ from kmdr_service.svm.dataset import Dataset
 from kmdr_service.svm.model import Model
 from kmdr_service.svm.params import Params, Plan, Task, parse
 from kmdr_service.svm.predictor import Predictor
-from kmdr_service.svm.runner import LocalRunner
+from kmdr_service.svm.runner import LocalRunner, Runner
 
 
 class AdviceWarning(UserWarning):
@@ -49,14 +49,10 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
             y = None
         elif y is None:
             raise InvalidInput(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        dataset = training_set(X, y, sample_weight, self.client, columns)
+        runner = self._runner()
+        dataset = training_set(self._task, X, y, sample_weight, self.client, columns)
         self._check_labels(dataset)
-        if self.client is None:
-            model = training.train(dataset, plan, LocalRunner(self.device))
-        else:
-            from kmdr_service.cluster.runner import ClusterRunner
-
-            model = training.train(dataset, plan, ClusterRunner(self.client, self.device))
+        model = training.train(dataset, plan, runner)
         self._adopt(model)
         self._remember_draws(dataset, plan)
         if not model.report["converged"]:
@@ -153,6 +149,19 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         params = parse(Params, {name: value for name, value in given.items() if name in Params.model_fields})
         job = {name: value for name, value in given.items() if name in Plan.model_fields}
         return parse(Plan, {"task": self._task, "params": params, **job})
+
+    def _runner(self) -> Runner:
+        if self.device not in get_args(Device):
+            raise InvalidInput(f"device: {self.device!r} is none of auto, cpu and cuda")
+        if self.client is None:
+            return LocalRunner(self.device)
+        from distributed import Client
+
+        from kmdr_service.cluster.runner import ClusterRunner
+
+        if not isinstance(self.client, Client) or self.client.asynchronous:
+            raise InvalidInput("client must be None or a synchronous distributed.Client, such as Client(address)")
+        return ClusterRunner(self.client, self.device)
 
     def _adopt(self, model: Model) -> None:
         self._model = model

@@ -3,6 +3,7 @@
 Float arrays pass through without a copy or a scan: the data set and the predictor check the values.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,22 +16,23 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.svm.columns import Columns
 from kmdr_service.svm.dataset import Chunk, Dataset, MemoryDataset, check_fits_memory
 from kmdr_service.svm.model import Model
+from kmdr_service.svm.params import Task
 
 DENSE_BLOCK_BYTES = 64 << 20
 
 
-def training_set(X: Any, y: Any, weights: Any, client: Any, columns: Columns | None) -> Dataset:
+def training_set(task: Task, X: Any, y: Any, weights: Any, client: Any, columns: Columns | None) -> Dataset:
     if columns is None:
         label = getattr(y, "name", None) if hasattr(y, "index") else None
         columns = Columns(names=_column_names(X), label=label if isinstance(label, str) else None)
     if _is_dask(X):
         from kmdr_service.cluster.dask_data import DaskDataset
 
-        y = _dask_array(y) if _is_dask(y) else _labels(y)
+        y = _dask_array(y) if _is_dask(y) else _labels(task, y)
         weights = _dask_array(weights) if _is_dask(weights) else _weights(weights)
         dataset: Dataset = DaskDataset(_dask_array(X), y, weights, client, columns)
     else:
-        dataset = MemoryDataset(Chunk(_matrix(_on_host(X), least_rows=1), _labels(y), _weights(weights)), columns)
+        dataset = MemoryDataset(Chunk(_matrix(_on_host(X), least_rows=1), _labels(task, y), _weights(weights)), columns)
     names = columns.feature_names
     if names is not None and len(names) != dataset.n_features:
         raise InvalidInput(f"columns describes {len(names)} features, and X has {dataset.n_features}")
@@ -93,10 +95,13 @@ def _refuse_text_columns(frame: Any) -> None:
             ) from None
 
 
-def _labels(y: Any) -> Array | None:
+def _labels(task: Task, y: Any) -> Array | None:
     if y is None:
         return None
     labels: Array = np.asarray(_on_host(y))
+    if task == "regression" and labels.dtype == object:
+        with contextlib.suppress(TypeError, ValueError):  # training names the fault
+            labels = labels.astype(np.float64)
     return labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
 
 

@@ -1,11 +1,13 @@
 """The estimator of each task. scikit-learn reads the parameters from each constructor's own signature."""
 
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Device, KernelName, PairSelection
@@ -22,6 +24,11 @@ def _is_calibrated(classifier: "KMDRClassifier") -> bool:
     if not (classifier._model.sigmoids is not None if hasattr(classifier, "_model") else classifier.probability):
         raise AttributeError("probabilities need a fit with probability=True")
     return True
+
+
+def _draw_again(source: Dataset | tuple[Any, Any], params: dict[str, Any], test_fraction: float | None) -> list[Array]:
+    dataset = source if isinstance(source, Dataset) else MemoryDataset(Chunk(np.zeros((len(source[0]), 1)), *source))
+    return training.subsamples(dataset, parse(Params, params), test_fraction)
 
 
 class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
@@ -89,14 +96,10 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
     @property
     def subsamples_(self) -> list[Array]:
         """The row numbers of each sub-sample of the mean rule, drawn again from the seed on first use."""
-        params = self._fitted.report.get("params")
-        if "subsamples" not in self._cache:
-            if "labelled_rows" not in self._cache:
-                raise AttributeError(
-                    "subsamples_ needs a fit on two classes without test_fraction, and is not saved or pickled"
-                )
-            self._cache["subsamples"] = training.subsamples(self._cache["labelled_rows"](), parse(Params, params or {}))
-        drawn: list[Array] = self._cache["subsamples"]
+        check_is_fitted(self)
+        if "draw" not in self._cache:
+            raise AttributeError("subsamples_ needs a fit on two classes, and is neither saved nor pickled")
+        drawn: list[Array] = self._cache["draw"]()
         return drawn
 
     def _plan(self) -> Plan:
@@ -114,15 +117,11 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
             )
 
     def _remember_draws(self, dataset: Dataset, plan: Plan) -> None:
-        if len(self.classes_) != 2 or plan.test_fraction is not None:
+        if len(self.classes_) != 2:
             return
-        if isinstance(dataset, MemoryDataset):
-            # Draws depend on labels and weights alone, so the estimator need not keep X alive.
-            rows = dataset.load()
-            y, weights, n_rows = rows.y, rows.weights, dataset.n_rows
-            self._cache["labelled_rows"] = lambda: MemoryDataset(Chunk(np.zeros((n_rows, 1)), y, weights))
-        else:
-            self._cache["labelled_rows"] = lambda: dataset
+        # Draws depend on labels and weights alone, so the estimator need not keep X alive.
+        source = (dataset.load().y, dataset.load().weights) if isinstance(dataset, MemoryDataset) else dataset
+        self._cache["draw"] = cache(partial(_draw_again, source, self.report_["params"], plan.test_fraction))
 
 
 class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
