@@ -48,6 +48,7 @@ SAVED = {
     "NumPy's header and spaces": "# " + CLEAN.replace(",", " "),
     "pandas index": ",a,b,label\n7,1.5,2000.25,cat\n2,-3,0.4,dog\n4,5,6,cat\n",
     "pandas index saved twice": "Unnamed: 0,a,b,label\n0,1.5,2000.25,cat\n1,-3,0.4,dog\n2,5,6,cat\n",
+    "title above spaces": "Our own animals\n" + CLEAN.replace(",", " "),
     "R's write.table": '"a" "b" "label"\n"1" 1.5 2000.25 "cat"\n"2" -3 0.4 "dog"\n"3" 5 6 "cat"\n',
     "compressed": gzip.compress(CLEAN.encode()),
 }
@@ -86,6 +87,8 @@ def test_names_that_are_numbers(tmp_path, header):
     [
         ('a,y\n"1,234",0\n"2,500",1\n', {"decimal": ","}, [[1.234], [2.5]]),
         ('a,y\n"1,234",0\n"2,500",1\n', {"decimal": "."}, [[1234], [2500]]),
+        ("a;y\n1.234;0\n987;1\n", {"decimal": ","}, [[1234], [987]]),
+        ("Cars, vans, lorries\n1,5,2,5,0\n", {"header_line": 0}, [[1, 5, 2, 5]]),
         ("a;y\n1;2,4\n2;3\n", {"decimal": ","}, [[1], [2]]),
         ("400,410,kind\n1,2,0\n3,4,1\n", {"header_line": 1}, [[1, 2], [3, 4]]),
         ("size,mass,kind\nlength,weight,class\n1,2,0\n3,4,1\n", {"header_line": 2}, [[1, 2], [3, 4]]),
@@ -120,6 +123,9 @@ def test_a_cell_that_is_not_a_number(tmp_path, cell, header, row):
         (",,1\n1,2,0\n3,4,1\n5,6,1\n", "line 1, column 1: the cell is empty"),
         ("when,a,y\n2024-01-01 12:30,1,0\n2024-01-02 12:31,2,1\n", "line 2, column 'when'"),
         ("1,(2),0\n3,(4),1\n5,6,0\n7,8,1\n", "line 1, column 2: '(2)'"),
+        ("a,b\n1,2,0\n3,4,1\n", "line 2, column 3: '0' stands outside"),
+        ("a,b,y\n1,5,2,5,0\n3,5,4,5,1\n", "Line 1 has 3 names, and line 2 has 5 cells"),
+        ("t\ta\ty\n12:30\t1\t0\n12:31\t2\t1\n", "line 2, column 't': '12:30'"),
         (CLEAN + "7,8\n", "line 5: there are 2 cells"),
         (CLEAN + "7,8,cat,9\n", "line 5, column 4: '9'"),
         (CLEAN + "7,8,\n", "line 5, column 'label': an empty cell"),

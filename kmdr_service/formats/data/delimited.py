@@ -21,7 +21,7 @@ from kmdr_service.formats.data.layout import Layout, Row, find_layout, first_row
 from kmdr_service.formats.data.options import ColumnOptions
 from kmdr_service.formats.data.records import split_rows, whole_records
 from kmdr_service.formats.data.source import Lines, Source
-from kmdr_service.formats.data.spelling import Spelling, to_numpy
+from kmdr_service.formats.data.spelling import to_numpy
 from kmdr_service.formats.data.table import Table
 from kmdr_service.formats.data.text_cells import blocks_of_rows, spelling_of
 
@@ -31,12 +31,12 @@ def open_delimited(
 ) -> Table:
     """`named` are column names that the user or a model expects; `unit` is the user's word for a line."""
     rows = first_rows(row for lines in whole_records(source, separator) for row in split_rows(lines, separator))
-    layout = find_layout(rows, options.header_line, named)
+    layout = find_layout(rows, options.header_line, named, spaced=separator == " ")
     blocks = partial(_blocks, source, separator, layout, len(rows[-1].cells), unit)
     table = Table(
         "csv", len(layout.kept), layout.names, blocks, source.size, layout.index_columns, None, layout.warnings
     )
-    spelling = Spelling(options.decimal) if options.decimal else spelling_of(next(blocks(), None), table, options)
+    spelling = spelling_of(blocks(), table, options, separator)
     return replace(table, blocks=lambda: (replace(block, spelling=spelling) for block in blocks()))
 
 

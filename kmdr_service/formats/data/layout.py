@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from kmdr_service.errors import InvalidInput
@@ -11,6 +12,7 @@ from kmdr_service.formats.data.cells import LABEL_NAMES, is_missing, looks_like_
 from kmdr_service.formats.data.limits import check_columns
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 200_000
+_INDEX_NAME = re.compile(r"(unnamed: 0(\.[0-9])?|\.\.\.1)?", re.IGNORECASE)
 _SETTLE = "Set the option `header_line` to the line of the column names, or to 0 if there is none."
 
 
@@ -36,7 +38,7 @@ class Layout:
     @property
     def index_columns(self) -> list[int]:
         """pandas and R leave the column of their row index unnamed."""
-        return [0] if self.names and re.fullmatch(r"(unnamed: 0|\.\.\.1)?", self.names[0].lower()) else []
+        return [column for column, _ in enumerate(takewhile(_INDEX_NAME.fullmatch, self.names or []))]
 
 
 def first_rows(rows: Iterator[Row]) -> list[Row]:
@@ -50,17 +52,22 @@ def first_rows(rows: Iterator[Row]) -> list[Row]:
     return head
 
 
-def find_layout(rows: list[Row], header_line: int | None, named: list[str]) -> Layout:
-    """`rows` are the first that are not empty; `named` are column names that the user or a model expects."""
+def find_layout(rows: list[Row], header_line: int | None, named: list[str], *, spaced: bool) -> Layout:
+    """`rows` are the first that are not empty; `named` are column names that the user or a model expects.
+
+    `spaced` says that spaces separate the cells, so that any title falls into several.
+    """
     if not rows:
         raise InvalidInput("The file has no rows of data.")
     check_columns(max(len(row.cells) for row in rows))
     if header_line is None:
-        header, data, warnings = _Head(rows, named).split()
+        header, data, warnings = _Head(rows, named, spaced).split()
     else:
         header, warnings = next((row for row in rows if row.line == header_line), None), []
         data = [row for row in rows if row.line > header_line and not is_comment(row)]
-        if header_line and not header:
+        if header_line == 0:
+            data = list(dropwhile(lambda row: _is_title(row, rows[-1]), data))
+        elif not header:
             raise InvalidInput(f"Line {header_line} is empty or not among the first {len(rows)} rows. {_SETTLE}")
     if not data:
         raise InvalidInput("The file has a header and no rows of data.")
@@ -73,8 +80,8 @@ def find_layout(rows: list[Row], header_line: int | None, named: list[str]) -> L
         warnings += [f"Column {column + 1} is empty, and left out." for column in empty[:1]]
         return Layout(None, kept, data[0].line, warnings)
     names = list(header.cells[: _used_width(header)])
-    names[0] = names[0].removeprefix("# ").strip() if len(names[0]) > 1 else names[0]
-    if _lacks_index_name(names, data):
+    names[0] = re.sub("^# +(?!of )", "", names[0])  # NumPy's mark, but not that of "# of rooms"
+    if _lacks_index_name(header, data):
         names.insert(0, "")
     # An unnamed column that is mostly empty holds stray notes, which are refused where they stand.
     columns = range(max(len(names), len(header.cells)))
@@ -91,19 +98,25 @@ def _used_width(row: Row) -> int:
     return max((column + 1 for column, cell in enumerate(row.cells) if cell), default=0)
 
 
-def _lacks_index_name(names: list[str], data: list[Row]) -> bool:
-    """R writes one name fewer than there are columns, and numbers the rows."""
-    if not names[0] or any(_used_width(row) != len(names) + 1 for row in data):
+def _is_title(row: Row, data: Row) -> bool:
+    return row.n_filled != data.n_filled and not any(map(looks_like_number, row.cells))
+
+
+def _lacks_index_name(header: Row, data: list[Row]) -> bool:
+    """R writes one name fewer than there are columns, and numbers the rows; a sample's numbers are in no order."""
+    if not header.cells[0] or any(len(row.cells) != len(header.cells) + 1 or not row.cells[-1] for row in data):
         return False
     numbers = [row.cells[0] for row in data]
-    return all(number.isdecimal() for number in numbers) and len(set(numbers)) == len(numbers) and numbers[0] in "01"
+    if len(numbers) >= 20:
+        return all(map(str.isdecimal, numbers)) and len(set(numbers)) == len(numbers)
+    return numbers == [str(number + 1) for number in range(len(numbers))]
 
 
 class _Head:
     """Tells titles, the header and the data apart by the columns that mostly hold numbers."""
 
-    def __init__(self, rows: list[Row], named: list[str]) -> None:
-        self.rows = rows
+    def __init__(self, rows: list[Row], named: list[str], spaced: bool) -> None:
+        self.rows, self.spaced = rows, spaced
         self.named = {loose(name) for name in named if not name.strip().isdecimal()}
         self.width = Counter(row.n_filled for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
         wide = [row for row in rows if self._is_full(row)]
@@ -128,6 +141,7 @@ class _Head:
         else:
             first = next(row for row in self.rows if row is data[0] or self._may_be_data(row))
             titles, data = self.rows[: self.rows.index(first)], self.rows[self.rows.index(first) :]
+            self._check_last_title(titles, data[0])
             warnings += self._lone_label_warning(data)
         if titles := [row for row in titles if not row.cells[0].startswith(("#", "sep="))]:
             lines = (
@@ -156,7 +170,7 @@ class _Head:
         """A row with gaps or faults is refused for them, never skipped as a title."""
         if row.cells[0].startswith("#"):
             return False
-        return not self._words(row) or (self._n_numbers(row) > 0 and row.n_filled >= self.width)
+        return not self._words(row) or (self._n_numbers(row) > 0 and row.n_filled == self.width)
 
     def _names_columns(self, row: Row) -> bool:
         return any(loose(cell) in self.named for cell in row.cells) if self.named else False
@@ -166,7 +180,7 @@ class _Head:
         if not candidates:
             return next((row for row in above if self._names_columns(row) and self._is_full(row)), None)
         width = Counter(map(_used_width, data)).most_common(1)[0][0]
-        seen = {(column, cell) for row in data for column, cell in enumerate(row.cells)}
+        seen = {(column, cell) for row in data for column, cell in enumerate(row.cells) if cell}
         for is_likelier in (
             lambda row: _used_width(row) == width,
             self._names_columns,
@@ -174,17 +188,17 @@ class _Head:
             lambda row: not row.cells[0].startswith("#"),
             lambda row: row.n_filled >= self.width,
             lambda row: seen.isdisjoint(enumerate(row.cells)),
-            lambda row: any(other.line == row.line + 1 for other in self.rows),
         ):
             candidates = list(filter(is_likelier, candidates)) or candidates
         header = candidates[-1]
+        is_marked = header.cells[0].startswith("#")
         if len(candidates) > 1 and self._n_numbers(header):
             raise self._ambiguous(candidates[0])
-        if len(candidates) > 1 and not header.cells[0].startswith("#"):
-            raise InvalidInput(
-                f"Line {candidates[-2].line} and line {header.line} both look like the header. {_SETTLE}"
-            )
-        if _used_width(header) < width - 1 or (_used_width(header) < width and header.cells[0].startswith("#")):
+        if len(candidates) > 1 and candidates[-2].line + 1 == header.line and not (is_marked or self.spaced):
+            raise InvalidInput(f"Line {header.line - 1} and line {header.line} both look like the header. {_SETTLE}")
+        if _used_width(header) != width and (is_marked or self.spaced) and not _lacks_index_name(header, data):
+            return None
+        if _used_width(header) < width - 1:
             return None
         if self._n_numbers(header) and not self._is_numbered_header(header, data):
             raise self._ambiguous(header)
@@ -226,6 +240,16 @@ class _Head:
             f"If the line is the header, set the option `header_line` to {row.line}; if it is data, "
             "correct the cell, or set `header_line` to 0 and name the column in `drop` or `categorical`."
         )
+
+    def _check_last_title(self, titles: list[Row], first: Row) -> None:
+        if not titles or self.spaced or titles[-1].line + 1 < first.line or titles[-1].cells[0].startswith("#"):
+            return
+        if titles[-1].n_filled >= 3 and _is_title(titles[-1], first):
+            raise InvalidInput(
+                f"Line {titles[-1].line} has {titles[-1].n_filled} names, and line {first.line} has {len(first.cells)} "
+                "cells. Numbers with a decimal comma need quotes or another separator. If the line is a title, "
+                "set the option `header_line` to 0."
+            )
 
     def _lone_label_warning(self, data: list[Row]) -> list[str]:
         column = _used_width(data[0]) - 1

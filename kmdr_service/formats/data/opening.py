@@ -28,7 +28,7 @@ _OTHER_FORMATS = {
     b"\x80\x04": "a pickle",
     b"\x80\x05": "a pickle",
 }
-_PAIR = re.compile(rb"(?:[0-9]+|qid):(?:[^\s:,;|\"]*|[-+]?[0-9]+,[0-9]+)")
+_PAIR = re.compile(rb'(?:[0-9]+|qid):(?:[^\s,;|"]*|[-+]?[0-9]+,[0-9]+)|[\w.-]+:[-+.0-9]+')
 
 
 def open_data(
@@ -136,13 +136,16 @@ def _zipped_table(source: Source, options: ColumnOptions, named: list[str]) -> T
 def _is_libsvm(source: Source, head: Lines, training: Training | None) -> bool:
     """Whether most of the first lines that have several words go on with index:value."""
     text = re.sub(rb"#.*", b"", head.text)
-    lines = (match[0].split(maxsplit=3)[:3] for match in islice(re.finditer(rb"\S.*", text), 100))
-    telling = [words for words in lines if len(words) > 1 or b":" in words[0] or b"," in words[0]]
-    n_sparse = sum(any(map(_PAIR.fullmatch, words)) for words in telling)
+    lines = [match[0] for match in islice(re.finditer(rb"\S.*", text), 100)]
+    # The first two words and the last.
+    telling = [
+        line.split(maxsplit=2)[:2] + line.rsplit(maxsplit=1)[1:] for line in lines if re.search(rb"[:,;]|\s\S", line)
+    ]
+    n_sparse = sum(bool(_PAIR.fullmatch(words[-1]) and any(map(_PAIR.fullmatch, words[:2]))) for words in telling)
     if not telling and training and training.columns.index_base is not None and training.n_features > 1:
         return True  # rows of zeros: labels alone
     if source.suffixes & {"libsvm", "svm", "svmlight"}:
         return n_sparse > 0 or not telling
     if source.suffixes & {"csv", "tsv"}:  # where 12:30 is more likely a time of day
-        return bool(telling) and all(all(map(_PAIR.fullmatch, words[1:] or words)) for words in telling)
+        return 0 < n_sparse == len(telling)
     return n_sparse > 0 and n_sparse * 2 >= len(telling)

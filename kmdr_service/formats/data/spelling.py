@@ -72,24 +72,26 @@ class Spelling:
             yield pc.replace_substring(cells, ",", ".")
 
 
-class AmbiguousComma(Exception):
+class AmbiguousMark(Exception):
     def __init__(self, position: int) -> None:
         self.position = position
 
 
-def find_spelling(cells: pa.Array) -> Spelling:
-    """Raises AmbiguousComma if every number that tells anything reads like 1,234."""
-    if not pc.match_substring(cells, ",").true_count:
+def find_spelling(cells: pa.Array, *, points_may_group: bool) -> Spelling:
+    """Raises AmbiguousMark if every number that tells anything reads like 1,234."""
+    if not points_may_group and not pc.match_substring(cells, ",").true_count:
         return Spelling()
     cells = pc.utf8_trim_whitespace(cells)
-    counts = {}
-    for decimal, other in (".,", ",."):
+    counts, doubtful = {}, []
+    for decimal, other in ((",", "."), (".", ",")):
         either_way = pc.match_substring_regex(cells, rf"{_SIGN}[1-9]\d{{0,2}}[{decimal}]\d{{3}}$")
         fraction = rf"[\d{other}{GROUP_MARKS}]*[{decimal}]\d+([eE][-+]?\d+)?"
         matching = pc.match_substring_regex(cells, rf"{_SIGN}({fraction}|\d{{1,3}}([{other}]\d{{3}}){{2,}})$")
         counts[decimal] = matching.true_count - either_way.true_count
+        if either_way.true_count and (decimal == "," or points_may_group):
+            doubtful.append(either_way)
     if any(counts.values()):
-        return Spelling(max(counts, key=counts.__getitem__))
-    if either_way.true_count:
-        raise AmbiguousComma(pc.index(either_way, True).as_py())
+        return Spelling("," if counts[","] > counts["."] else ".")
+    if doubtful:
+        raise AmbiguousMark(pc.index(doubtful[0], True).as_py())
     return Spelling()

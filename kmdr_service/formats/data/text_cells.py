@@ -11,7 +11,7 @@ from kmdr_service.formats.data.cells import looks_like_number, quoted
 from kmdr_service.formats.data.layout import Layout, Row, is_comment
 from kmdr_service.formats.data.limits import rows_per_chunk
 from kmdr_service.formats.data.options import ColumnOptions
-from kmdr_service.formats.data.spelling import AmbiguousComma, Spelling, find_spelling
+from kmdr_service.formats.data.spelling import AmbiguousMark, Spelling, find_spelling
 from kmdr_service.formats.data.table import Table, cell_place, cell_text
 
 
@@ -24,10 +24,10 @@ def blocks_of_rows(rows: Iterator[Row], layout: Layout, unit: str) -> Iterator[A
         yield ArrowBlock(columns, _placing([row.line for row in batch], unit))
 
 
-def spelling_of(block: ArrowBlock | None, table: Table, options: ColumnOptions) -> Spelling:
-    """The label has no say: its 2,4 may be two labels."""
-    if block is None:
-        return Spelling()
+def spelling_of(blocks: Iterator[ArrowBlock], table: Table, options: ColumnOptions, separator: str) -> Spelling:
+    """As the first block shows it. The label has no say: its 2,4 may be two labels."""
+    if options.decimal or (block := next(blocks, None)) is None:
+        return Spelling(options.decimal)
     names = [table.name(column).casefold() for column in range(table.width)]
     silent = {name.casefold() for name in [*options.drop, *options.categorical, options.label or ""]}
     if options.label is None and not options.no_label and table.width > 1:
@@ -38,13 +38,17 @@ def spelling_of(block: ArrowBlock | None, table: Table, options: ColumnOptions) 
         if silent.isdisjoint([name, str(column + 1)])
         and any(looks_like_number(cell.strip()) for cell in block.columns[column][:3].to_pylist())
     ]
+    if not columns:
+        return Spelling()
     try:
-        return find_spelling(pa.concat_arrays([block.columns[column] for column in columns])) if columns else Spelling()
-    except AmbiguousComma as comma:
-        position, row = divmod(comma.position, block.n_rows)
+        # Semicolons come from the countries where points group thousands.
+        cells = pa.concat_arrays([block.columns[column] for column in columns])
+        return find_spelling(cells, points_may_group=separator == ";")
+    except AmbiguousMark as mark:
+        position, row = divmod(mark.position, block.n_rows)
         raise InvalidInput(
-            f"{cell_place(block, row, table.name(columns[position]))}: the comma in "
-            f"{quoted(cell_text(block, row, columns[position]))} may be a decimal mark or may group thousands. "
+            f"{cell_place(block, row, table.name(columns[position]))}: the mark in "
+            f"{quoted(cell_text(block, row, columns[position]))} may be decimal or may group thousands. "
             "Set the option `decimal` to ',' or to '.'."
         ) from None
 
