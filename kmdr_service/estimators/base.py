@@ -55,12 +55,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         model = training.train(dataset, plan, runner)
         self._adopt(model)
         self._remember_draws(dataset, plan)
-        if not model.report["converged"]:
-            warnings.warn(
-                f"Training has not converged: {model.report['stop_reason']}", ConvergenceWarning, stacklevel=2
-            )
         for advice in model.report["warnings"]:
-            warnings.warn(advice, AdviceWarning, stacklevel=2)
+            warnings.warn(advice, ConvergenceWarning if "not converged" in advice else AdviceWarning, stacklevel=2)
         return self
 
     def predict(self, X: Any) -> Array:
