@@ -6,7 +6,7 @@ from other_predictors import run_libsvm, run_onnx
 from sklearn.metrics import log_loss, pairwise_kernels, recall_score, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from kmdr_service import InvalidInput, KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
@@ -16,6 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
 EXACT = {"refine": True, "gap": 0, "n_subsamples": 4, "subsample_size": 64, "random_state": 0}
 PLAIN = {"n_subsamples": 16, "subsample_size": 128, "random_state": 0}
 KERNELS = {"linear": {}, "poly": {"gamma": 0.2, "degree": 2, "coef0": 1.0}, "rbf": {"gamma": 0.4}}
+# From scikit-learn 1.9.1 with the parameters and scaling of the tests below; its two fits take a minute and a half.
+SVC_ACCURACY_ON_LETTER = 0.9774
+SVR_RMSE_ON_HOUSING = 54217.3
 each_kernel = pytest.mark.parametrize("kernel", KERNELS)
 with_and_without_weights = pytest.mark.parametrize("weighted", [False, True])
 plain_and_refined = pytest.mark.parametrize("method", [PLAIN, EXACT], ids=["plain", "refined"])
@@ -255,17 +258,16 @@ def test_labels_are_predicted_as_given(classes, device, tmp_path):
 
 def test_letter_is_as_accurate_as_with_svc(public_data, device):
     X, y, unseen, truth = public_set(public_data, "letter")
-    ours = KMDRClassifier(C=32, gamma=8, scaling="minmax", refine=True, device=device).fit(X, y)
-    theirs = make_pipeline(MinMaxScaler(), SVC(C=32, gamma=8)).fit(X, y)
-    assert ours.score(unseen, truth) == pytest.approx(theirs.score(unseen, truth), abs=1e-3)
+    fitted = KMDRClassifier(C=32, gamma=8, scaling="minmax", refine=True, random_state=0, device=device).fit(X, y)
+    assert fitted.report_["converged"]
+    assert fitted.score(unseen, truth) == pytest.approx(SVC_ACCURACY_ON_LETTER, abs=1e-3)
 
 
 def test_housing_has_the_error_of_svr(public_data, device):
     X, y, unseen, truth = public_set(public_data, "housing")
-    ours = KMDRRegressor(C=10, gamma=0.5, scaling="standard", refine=True, device=device).fit(X, y)
-    theirs = make_pipeline(StandardScaler(), SVR(C=10, gamma=0.5, cache_size=1000)).fit(X, (y - y.mean()) / y.std())
-    expected = root_mean_squared_error(truth, theirs.predict(unseen) * y.std() + y.mean())
-    assert root_mean_squared_error(truth, ours.predict(unseen)) == pytest.approx(expected, rel=5e-3)
+    fitted = KMDRRegressor(C=10, gamma=0.5, scaling="standard", refine=True, random_state=0, device=device).fit(X, y)
+    assert fitted.report_["converged"]
+    assert root_mean_squared_error(truth, fitted.predict(unseen)) == pytest.approx(SVR_RMSE_ON_HOUSING, rel=5e-3)
 
 
 def test_balanced_weights_lift_the_rare_class_of_w8a(public_data, device):

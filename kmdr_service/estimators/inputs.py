@@ -60,6 +60,8 @@ def row_blocks(X: Any, model: Model) -> Iterator[Array]:
 
 
 def _matrix(X: Any, least_rows: int) -> Array:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
+        return X  # scikit-learn's check takes longer than a small prediction
     if sparse.issparse(X):
         dtype = np.result_type(X.dtype, np.float32)
         shape = " x ".join(f"{size:,}" for size in X.shape)
