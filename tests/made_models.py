@@ -11,6 +11,7 @@ KERNELS = [Kernel("linear"), Kernel("poly", 0.3, 3, 0.7), Kernel("rbf", 0.3), Ke
 TASKS = {
     "two classes": {"classes": np.array([-1, 4])},
     "five classes": {"classes": np.array([-7, 0, 2, 3, 11])},
+    "imported": {"classes": np.arange(4), "tie_order": np.array([2, 0, 3, 1])},
     "regression": {"task": "regression"},
     "one class": {"task": "one_class"},
 }

@@ -37,7 +37,8 @@ def test_libsvm_gives_our_predictions_from_our_export(path, task, kernel, device
     expected = ours(model, device)
     labels, outputs = run_libsvm(path, ROWS)
     np.testing.assert_allclose(labels, expected.labels, **CLOSE)
-    np.testing.assert_allclose(outputs, expected.outputs, **CLOSE)
+    if model.tie_order is None:  # else the file lists its pairs in another order
+        np.testing.assert_allclose(outputs, expected.outputs, **CLOSE)
     np.testing.assert_allclose(ours(read_model(path), device).outputs, expected.outputs, **CLOSE)
 
 
@@ -71,11 +72,7 @@ def test_we_give_libsvms_predictions_from_its_files(path, svm_type, labels, kind
     train_libsvm(path, X, np.array(labels)[group], f"-s {svm_type} -t {kernel_type} -r 0.5 -b 1")
     loaded = load_model(path, device=device)
     assert type(loaded) is kind
-    rows = ROWS
-    if kind is KMDRClassifier and len(labels) > 2:  # a tie in votes goes to the first class, which differs
-        votes = np.sort(loaded.decision_function(ROWS).round())
-        rows = ROWS[votes[:, -1] > votes[:, -2]]
-    np.testing.assert_allclose(loaded.predict(rows), run_libsvm(path, rows)[0], **CLOSE)
+    np.testing.assert_allclose(loaded.predict(ROWS), run_libsvm(path, ROWS)[0], **CLOSE)
     if kind is KMDRClassifier:
         likeliest, probabilities = run_libsvm(path, ROWS, probabilities=True)
         agreed = likeliest == loaded.predict(ROWS)

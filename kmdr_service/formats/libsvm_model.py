@@ -86,7 +86,10 @@ def read_libsvm_model(file: BinaryIO) -> Model:
     if has_probabilities:
         sigmoids = np.column_stack([header.numbers(key, float, n_outputs) for key in ("probA", "probB")])
     as_in_file = dataclasses.replace(model, classes=labels, class_sizes=sizes, sigmoids=sigmoids)
-    return _swap_two_class_sign(_reorder_classes(as_in_file, np.argsort(labels)))
+    order = np.argsort(labels)
+    model = _swap_two_class_sign(_reorder_classes(as_in_file, order))
+    # LIBSVM gives a tie in votes to the label that it lists first.
+    return dataclasses.replace(model, tie_order=np.argsort(order)) if n_classes > 2 else model
 
 
 def libsvm_lines(model: Model) -> Iterator[bytes]:
@@ -102,6 +105,8 @@ def libsvm_lines(model: Model) -> Iterator[bytes]:
     if model.classes is not None and len(model.classes) == 2:
         # With the larger label first, LIBSVM's decision values have our sign.
         model = _reorder_classes(_swap_two_class_sign(model), np.array([1, 0]))
+    elif model.tie_order is not None:
+        model = _reorder_classes(model, model.tie_order)
     header["rho"] = (-model.intercept).tolist()
     if model.classes is not None:
         header["label"] = map(int, model.classes)

@@ -35,6 +35,10 @@ def check_model(model: Model) -> None:
         if model.classes is None:
             raise InvalidInput(f"a {model.task} model has no class probabilities")
         _check_array("sigmoids", model.sigmoids, (n_outputs, 2), "float64")
+    if model.tie_order is not None:
+        _check_array("tie_order", model.tie_order, (n_groups,), "int64")
+        if n_groups < 3 or sorted(model.tie_order) != list(range(n_groups)):
+            raise InvalidInput("tie_order is not an order of three or more classes")
     if model.kernel.name == "linear" and n_outputs > n_vectors:
         check_fits_memory(8 * n_groups**2 * n_features, "the model's weight vectors")
     _check_columns(model)

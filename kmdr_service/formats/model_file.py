@@ -33,7 +33,7 @@ _FLOAT_TENSORS = ("dual_coef", "intercept")
 _INTEGER_TENSORS = ("class_sizes", "support")
 _REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
 _SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
-_OPTIONAL_TENSORS = ("sigmoids",)
+_OPTIONAL_TENSORS = ("sigmoids", "tie_order")
 
 
 class _Versioned(BaseModel):

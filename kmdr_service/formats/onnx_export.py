@@ -145,7 +145,8 @@ def _classify(op: _Graph, model: Model, classes: Array, outputs: str) -> None:
         wins = op("Cast", is_positive, to=onnx.TensorProto.DOUBLE)
         votes = op.total(_pair_table(op, wins, n_classes, opposites_sum_to=1), 2)
         margins = op.total(_pair_table(op, outputs, n_classes, opposites_sum_to=0), 2)
-        predicted = op("ArgMax", votes, axis=1, keepdims=0)
+        order = np.arange(n_classes) if model.tie_order is None else model.tie_order
+        predicted = op("Gather", order, op("ArgMax", op("Gather", votes, order, axis=1), axis=1, keepdims=0))
         scores = op("Add", votes, op("Div", margins, op("Mul", op("Add", op("Abs", margins), 1.0), 3.0)))
     op.output("labels", op("Gather", classes, predicted), classes.dtype)
     op.output("scores", scores, np.float64, *([] if n_classes == 2 else [n_classes]))
