@@ -107,11 +107,11 @@ def cuts_for(status, counts):
     cuts = []
     for ranks, count in zip(status.ranks, counts, strict=True):
         last = int(np.searchsorted(np.cumsum(ranks), count))
-        cuts.append(Cut(last, count - int(ranks[:last].sum()), int(ranks[last]), int(ranks[last]) // 2))
+        cuts.append(Cut(last, last, count - int(ranks[:last].sum()), int(ranks[last]), int(ranks[last]) // 2))
     return tuple(cuts)
 
 
-@pytest.mark.parametrize(("features", "precise"), [(3, False), (3, True), (270, False)])
+@pytest.mark.parametrize(("features", "precise"), [(3, False), (3, True), (530, False)])
 def test_rounds_keep_their_books(device, features, precise):
     X, y = oracle.noisy_classes(1103, features)
     backend, rows, _, kernel = loaded(device, X, precise=precise)
@@ -141,8 +141,11 @@ def test_rounds_keep_their_books(device, features, precise):
     assert status.ranks.sum() == 201
     state.advance(Round(cuts_for(status, [50, 50]), 2, 50, True, 7, 0, 1.0, BlockStop(1e-4, 200, reduction=0.1)))
     gain = state.status().gain
+    state.widen()
+    widened = state.status()
     state.refresh()
     status = state.status()
+    assert (widened.gap, widened.violation) == pytest.approx((status.gap, status.violation), rel=1e-4)
     assert status.ranks.sum() == len(X)
     assert status.dual == pytest.approx(oracle.objective(K, p, state.multipliers()), rel=1e-5)
     assert status.dual == pytest.approx(dual + gain, rel=1e-4)
@@ -156,7 +159,7 @@ def test_blocks_of_neighbours_do_not_disturb_each_other(device):
     weights = {}
     for by_neighbours in (True, False):
         state = backend.start(rows, programme(np.tile([0, 1], 256), C=50))
-        everything = (Cut(BINS, 0, 1, 0),) * 2
+        everything = (Cut.before(BINS),) * 2
         state.status()
         state.advance(Round(everything, 4, 128, by_neighbours, 201, 3, 1.0, BlockStop(1e-3, 300, reduction=0.1)))
         weights[by_neighbours] = state.status().weight

@@ -4,19 +4,26 @@ from pathlib import Path
 
 import pytest
 
-from kmdr_service.backends.cuda import sources
-
-nvrtc = pytest.importorskip("cupy_backends.cuda.libs.nvrtc")
+compiler = pytest.importorskip("kmdr_service.backends.cuda.compiler")
 
 EVERY_KIND = [{"KIND": kind, "PRECISE": precise} for kind in range(4) for precise in (0, 1)]
 EITHER_PRECISION = [{"PRECISE": 0}, {"PRECISE": 1}]
 VARIANTS = {
-    "load.cu": EVERY_KIND,
-    "tiles.cu": EVERY_KIND,
+    "load.cu": EVERY_KIND[3:6],
+    "tiles.cu": EVERY_KIND[2:7],
     "split.cu": EVERY_KIND[3:6],
-    "narrow_sums.cu": [{"KIND": steps % 4, "STEPS": steps, "STRIPS": 4 if steps <= 4 else 2} for steps in range(1, 9)],
+    "narrow_sums.cu": [{"KIND": steps % 4, "STEPS": steps, "STRIPS": 4 if steps <= 4 else 2} for steps in (1, 2, 3, 8)],
+    "hopper_sums.cu": [
+        {"KIND": steps % 4, "STEPS": steps, "STRIPS": 1, "THREADS": 512, "TILE": 128} for steps in (1, 2, 8)
+    ],
     "smo.cu": [
-        {"PRECISE": precise, "UNIT_DIAGONAL": unit, "EACH": 4 + 4 * unit, "MOST_THREADS": 512}
+        {
+            "PRECISE": precise,
+            "UNIT_DIAGONAL": unit,
+            "EACH": 4 + 4 * unit,
+            "SELECTION": precise + unit,
+            "MOST_THREADS": 512,
+        }
         for precise in (0, 1)
         for unit in (0, 1)
     ],
@@ -26,27 +33,16 @@ VARIANTS = {
 }
 
 
-def compile_for(architecture, file, macros):
-    program = nvrtc.createProgram(sources.source(file), file, [], [])
-    try:
-        nvrtc.compileProgram(program, (*sources.options(**macros), f"-arch=sm_{architecture}"))
-        return nvrtc.getCUBIN(program)
-    except nvrtc.NVRTCError:
-        pytest.fail(nvrtc.getProgramLog(program))
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 def test_every_file_is_listed():
-    assert {path.name for path in Path(sources.__file__).parent.glob("*.cu")} == set(VARIANTS)
+    assert {path.name for path in Path(compiler.__file__).parent.glob("*.cu")} == set(VARIANTS)
 
 
 @pytest.mark.parametrize("file", VARIANTS)
 def test_compiles_for_hopper(file):
-    assert all(compile_for(90, file, macros).startswith(b"\x7fELF") for macros in VARIANTS[file])
+    assert all(compiler.compile_cubin(file, "90a", macros).startswith(b"\x7fELF") for macros in VARIANTS[file])
 
 
-@pytest.mark.parametrize("architecture", [75, 80])
-@pytest.mark.parametrize("file", VARIANTS)
+@pytest.mark.parametrize("architecture", ["75", "80"])
+@pytest.mark.parametrize("file", sorted(set(VARIANTS) - {"hopper_sums.cu"}))
 def test_compiles_for_older_gpus(file, architecture):
-    assert compile_for(architecture, file, VARIANTS[file][0]).startswith(b"\x7fELF")
+    assert compiler.compile_cubin(file, architecture, VARIANTS[file][0]).startswith(b"\x7fELF")

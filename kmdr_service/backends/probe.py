@@ -20,6 +20,6 @@ def exercise(backend: Backend) -> None:
         raise RuntimeError(f"{backend.description} gave a wrong answer to a test problem")
     state = backend.start(rows, batch)
     state.status()
-    everything = Cut(BINS, 0, 1, 0)
+    everything = Cut.before(BINS)
     state.advance(Round((everything, everything), 2, len(X) // 2, True, 1, 0, 1.0, BlockStop(1e-3, 9, reduction=0.1)))
     state.status()

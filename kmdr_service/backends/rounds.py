@@ -53,12 +53,17 @@ class Status(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """On one side: every variable in the bins before `bin`, and `extra` of the `ties` in it, evenly spaced."""
+    """On one side: every variable before bin `first`, and `extra` of the `ties` from there to `last`, evenly spaced."""
 
-    bin: int
+    first: int
+    last: int
     extra: int
     ties: int
     phase: int  # from 0 to ties - 1; shifts which ties are taken
+
+    @classmethod
+    def before(cls, first: int) -> "Cut":
+        return cls(first, first, 0, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,9 @@ class State(Protocol):
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
         """Keep only the `count` variables that the cuts select active; the others keep their beta."""
+
+    def widen(self) -> None:
+        """After `narrow`: make every variable active, and bring g up to date with the multipliers that have changed."""
 
     def refresh(self) -> None:
         """Make every variable active, and recompute g from beta."""

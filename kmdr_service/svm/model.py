@@ -44,6 +44,8 @@ class Model:
     scaling: Scaling | None = None
     # (outputs, 2): A and B of 1 / (1 + exp(A f + B)), the probability of the class that a positive output f means.
     sigmoids: Floats | None = None
+    # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
+    tie_order: Array | None = None
     columns: Columns = field(default_factory=Columns)
     report: dict[str, Any] = field(default_factory=dict)  # JSON; see `report.Report`
 

@@ -53,7 +53,7 @@ class Predictor:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
         outputs = self._outputs(as_matrix(X))
         n_classes = 0 if model.classes is None else len(model.classes)
-        chosen, scores = decide(model.task, n_classes, outputs)
+        chosen, scores = decide(model.task, n_classes, outputs, model.tie_order)
         if model.classes is None:
             return Prediction(chosen, scores, outputs)
         likelihoods = None
@@ -80,7 +80,7 @@ class Predictor:
         return outputs + model.intercept
 
 
-def decide(task: Task, n_classes: int, outputs: Floats) -> tuple[Array, Floats]:
+def decide(task: Task, n_classes: int, outputs: Floats, tie_order: Array | None = None) -> tuple[Array, Floats]:
     """From a model's outputs to what it predicts (for classes, their numbers) and scikit-learn's decision values."""
     if outputs.shape[1] == 1:
         f = outputs[:, 0]
@@ -94,7 +94,8 @@ def decide(task: Task, n_classes: int, outputs: Floats) -> tuple[Array, Floats]:
         confidence[label] += against_later.sum(axis=0)
         confidence[label + 1 :] -= against_later
     # Confidence is squeezed into (-1/3, 1/3), so that it can only break ties.
-    return votes.argmax(axis=0), np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)
+    chosen = votes.argmax(axis=0) if tie_order is None else tie_order[votes[tie_order].argmax(axis=0)]
+    return chosen, np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)
 
 
 def _fast_limit(model: Model) -> float:

@@ -47,7 +47,7 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
     began, rounds = time.perf_counter(), 0
     status = whole = state.status()  # `whole` is the last status of all the variables
     dual, fresh = status.dual, True
-    narrowed_for: float | None = None  # seconds of work since variables were set aside
+    narrowed: _Narrowed | None = None
     ending: Stop | None = None
     while True:
         gap = min(status.gap / float(gap_scale(dual, status.gap, whole.mass, whole.spread)), 1e300)
@@ -69,29 +69,50 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
             certificate = Certificate(stop, status.violation, gap, status.dual, rounds)
             return Refined(state.multipliers(), status.threshold, certificate)
 
-        if stop or (narrowed_for or 0) > TUNING["widen"] * refresh_seconds:
+        if narrowed and not ending and (reached or narrowed.is_spent(status, whole, costs)):
+            state.widen()
+            status = whole = state.status()
+            dual, narrowed = status.dual, None
+            continue
+        if stop:
             if stop is Stop.TIME and clock.best is not None:
                 del state
                 state = start(clock.best)
             else:
                 state.refresh()
             status = whole = state.status()
-            dual, fresh, narrowed_for = status.dual, True, None
+            dual, fresh, narrowed = status.dual, True, None
             watch.restart(status, rounds, was_certificate=reached is not None)
             continue
 
         if narrowing := schedule.narrowing(status):
             state.narrow(*narrowing)
-            status, narrowed_for = state.status(), narrowed_for or 0.0
+            status, narrowed = state.status(), narrowed or _Narrowed(status.gap)
         state.advance(schedule.plan(status))
         status, fresh, rounds = state.status(), False, rounds + 1
         clock.modelled += schedule.seconds(status)
         if not math.isfinite(status.gap):
             raise FloatingPointError("refinement produced a value that is not finite")
-        if narrowed_for is None:
-            whole, dual = status, status.dual
-        else:
-            dual, narrowed_for = dual + status.gain, narrowed_for + schedule.seconds(status)
+        if narrowed:
+            narrowed.add(status, schedule.seconds(status))
+        whole, dual = (whole, dual + status.gain) if narrowed else (status, status.dual)
+
+
+@dataclass
+class _Narrowed:
+    """The rounds since variables were set aside."""
+
+    first_gap: float
+    seconds: float = 0.0
+    moved: float = 0.0
+
+    def add(self, status: Status, seconds: float) -> None:
+        self.seconds, self.moved = self.seconds + seconds, self.moved + status.moved
+
+    def is_spent(self, status: Status, whole: Status, costs: Costs) -> bool:
+        """Whether it is time to look at the other variables, which may have begun to violate meanwhile."""
+        widening = whole.ranks.sum() * min(self.moved, status.support) * costs.value + costs.round
+        return bool(self.seconds > TUNING["widen"] * widening or status.gap < TUNING["drop"] * self.first_gap)
 
 
 class _Clock:

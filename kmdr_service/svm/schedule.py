@@ -10,19 +10,24 @@ from kmdr_service.backends.protocol import BlockStop, PairSelection
 from kmdr_service.backends.rounds import BINS, Costs, Cut, Round, Status, bin_of
 
 TUNING = dict(
-    cover=1.5,
-    strong=0.1,
+    cover=2.0,
+    strong=0.05,
     reduction=0.1,
-    steps=4.0,
+    steps=0.7,
     random_every=2,
-    margin=0.5,
+    margin=0.15,
     keep=0.6,
-    damp=0.0,
+    damp=0.6,
     block=0,
     lanes=0,
     widen=4.0,
     damp_down=0.8,
     narrow_at=0.3,
+    drop=0.05,
+    reach=1.0,
+    sure=0.3,
+    start=1.0,
+    near_cap=1e9,
 )
 
 
@@ -32,7 +37,10 @@ class Schedule:
         self._random = random.Random(seed)
         self._rounds = 0
         self._last: Round | None = None
-        self._damping = {False: 1.0, True: 1.0}  # for blocks split at random, and by neighbours
+        self._damping = {
+            False: TUNING["start"] ** 2,
+            True: TUNING["start"],
+        }  # for blocks split at random, and by neighbours
         self._last_gap = 0.0
 
     def plan(self, status: Status) -> Round:
@@ -45,7 +53,8 @@ class Schedule:
         rising = int(min(max(count // 2, count - sides[1]), sides[0]))
         cuts = (self._cut(status.ranks[0], rising), self._cut(status.ranks[1], count - rising))
         # Each block keeps its own sum, so blocks of neighbours alone could never move weight between regions.
-        by_neighbours = self._rounds % TUNING["random_every"] != TUNING["random_every"] - 1
+        every = TUNING["random_every"]
+        by_neighbours = self._rounds % every != every - 1 if every > 0 else self._rounds % every == 0
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
         stop = BlockStop(
@@ -79,9 +88,13 @@ class Schedule:
 
     def _cut(self, ranks: Array, count: int) -> Cut:
         running = np.cumsum(ranks)
-        last = int(np.searchsorted(running, count))
-        ties = max(int(ranks[last]), 1)
-        return Cut(last, count - int(running[last] - ranks[last]), ties, self._random.randrange(ties))
+        first = last = int(np.searchsorted(running, count))
+        if running[BINS // 2 - 1] > count:
+            first = int(np.searchsorted(running, TUNING["sure"] * count))
+            last = min(int(np.searchsorted(running, TUNING["reach"] * count)), BINS // 2 - 1)
+        sure = int(running[first] - ranks[first])
+        ties = max(int(running[last]) - sure, 1)
+        return Cut(first, last, count - sure, ties, self._random.randrange(ties))
 
     def seconds(self, status: Status) -> float:
         """What the last round cost, by the backend's constants."""
@@ -95,4 +108,4 @@ class Schedule:
             return None
         edge = min(bin_of(-TUNING["margin"]) + 1, BINS)
         kept = int(status.ranks[:, :edge].sum())
-        return ((Cut(edge, 0, 1, 0),) * 2, kept) if kept < TUNING["keep"] * active else None
+        return ((Cut.before(edge),) * 2, kept) if kept < TUNING["keep"] * active else None

@@ -70,15 +70,15 @@ def rank(
 def select(places: Array, cuts: Array, count: int) -> Array:
     """The `count` variables that `cuts` (a line for each side, in the order of `Cut`) select, in order."""
     chosen = np.empty(count + 1, np.int64)
-    credit = cuts[:, 3].copy()
+    credit = cuts[:, 4].copy()
     end = 0
     for t in range(len(places)):
         side, place = places[t] // BINS, places[t] % BINS
         taken = place < cuts[side, 0]
-        if place == cuts[side, 0]:
-            credit[side] += cuts[side, 1]
-            taken = credit[side] >= cuts[side, 2]
-            credit[side] -= cuts[side, 2] * taken
+        if cuts[side, 0] <= place <= cuts[side, 1]:
+            credit[side] += cuts[side, 2]
+            taken = credit[side] >= cuts[side, 3]
+            credit[side] -= cuts[side, 3] * taken
         chosen[end] = t
         end += taken
     return chosen[:count]

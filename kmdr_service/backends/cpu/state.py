@@ -51,17 +51,25 @@ class HostState:
         self._whole_beta[self._active] = self._beta
         return self._whole_beta.copy()
 
+    def widen(self) -> None:
+        self._apply_changes(*self._when_narrowed)
+
     def refresh(self) -> None:
-        support = np.flatnonzero(self.multipliers())
-        if len(self._active) < len(self._whole_beta):
-            self._activate(np.arange(len(self._whole_beta)))
-        self._g = self._p.copy()
-        if len(support):
-            self._g -= self._engine.active_sums(self._rows[support], self._beta[support])
+        self._apply_changes(np.zeros_like(self._whole_beta), self._whole.p[0].copy())
+
+    def _apply_changes(self, beta: Floats, g: Floats) -> None:
+        """Make all variables active, and go from an earlier beta and its g to the present."""
+        changes = self.multipliers() - beta
+        if len(self._active) < len(changes):
+            self._activate(np.arange(len(changes)))
+        changed, self._g = np.flatnonzero(changes), g
+        if len(changed):
+            self._g -= self._engine.active_sums(self._rows[changed], changes[changed])
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
-        kept = ranking.select(self._places, np.array(cuts), count)
-        self.multipliers()
+        kept, beta = ranking.select(self._places, np.array(cuts), count), self.multipliers()
+        if len(self._active) == len(beta):
+            self._when_narrowed = (beta, self._g)
         self._g = self._g[kept]
         self._activate(self._active[kept])
 

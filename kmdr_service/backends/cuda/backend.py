@@ -19,11 +19,11 @@ _GRAM_BYTES = 4 << 30  # for the Gram matrices of one launch, if the GPU has fou
 
 class CudaBackend:
     device = "cuda"
-    block_limit = BLOCK_LIMIT
 
     def __init__(self) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         self.description = str(properties["name"].decode())
+        self.block_limit = BLOCK_LIMIT if properties["sharedMemPerBlockOptin"] > 25 * BLOCK_LIMIT else BLOCK_LIMIT // 2
         self._gram_bytes = int(min(_GRAM_BYTES, properties["totalGlobalMem"] // 4))
 
     def load(self, X: Any, space: Space, precise: bool) -> CudaRows:
@@ -48,8 +48,12 @@ class CudaBackend:
         return CudaState(rows, programme)
 
     def costs(self, rows: CudaRows) -> Costs:
-        value = 2e-12 if stores_kernel(rows) else (2e-12 if rows.precise else 1.4e-13) * max(rows.steps, 2.4)
-        return Costs(round=3e-4, step=7e-7, value=value, lanes=32, block=2048)
+        value = (
+            2e-12
+            if stores_kernel(rows, len(rows))
+            else (2e-12 if rows.precise else 1.4e-13 if rows.steps <= 8 else 3.5e-13) * max(rows.steps, 2.2)
+        )
+        return Costs(round=3e-4, step=1e-6, value=value, lanes=32, block=2048)
 
     def free_bytes(self) -> int:
         return launch.free_bytes()

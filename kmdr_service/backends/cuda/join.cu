@@ -41,14 +41,16 @@ KERNEL __launch_bounds__(THREADS) list_moved(const double* steps, const int* row
   }
 }
 
-// sums: (blocks, lines, pitch), each block's kernel sum at the moved rows, in parts. Grid: (blocks, blocks).
+// sums: (blocks, lines, pitch), each block's kernel sum in parts: at the moved rows, or if `picks` is given at all
+// active variables. Grid: (blocks, blocks).
 // terms: (blocks + 1, blocks), the curvatures d_i.K.d_j and then the slopes g.d_i.
 KERNEL __launch_bounds__(THREADS) join_terms(const double* sums, int lines, int64 pitch, const int* starts, const int* moved,
-                                             const double* steps, const double* slopes, double damping, double* terms) {
+                                             const int* picks, const double* steps, const double* slopes, double damping, double* terms) {
   double curvature = 0, slope = 0;
   for (int at = starts[blockIdx.x] + threadIdx.x; at < starts[blockIdx.x + 1]; at += THREADS) {
     const double step = steps[moved[at]];
-    for (int line = 0; line < lines; line++) curvature += step * sums[(blockIdx.y * lines + line) * pitch + at];
+    const int place = picks ? picks[moved[at]] : at;
+    for (int line = 0; line < lines; line++) curvature += step * sums[(blockIdx.y * lines + line) * pitch + place];
     if (blockIdx.y == 0) slope += step * slopes[moved[at]] * damping;
   }
   curvature = block_reduce(curvature, Add()), slope = block_reduce(slope, Add());
@@ -108,8 +110,12 @@ KERNEL __launch_bounds__(THREADS) take_steps(double* all, int n, const int* pick
     v.beta[picks[moved[chosen]]] -= surplus, coefficients[chosen] = roomiest_change - surplus;
 }
 
-// The rows and multipliers of the variables `support`, for a kernel sum; whole: {0, count}.
-KERNEL list_support(double* all, int n, const int* row_of, const int* support, int count, int* rows, real* coefficients, int* whole) {
-  FOR_EACH(i, count) rows[i] = row_of[support[i]], coefficients[i] = Variables(all, n).beta[support[i]];
+// The rows of the variables `changed`, and their beta less `before` (if given), for a kernel sum; whole: {0, count}.
+KERNEL list_changes(double* all, int n, const int* row_of, const double* before, const int* changed, int count, int* rows,
+                    real* coefficients, int* whole) {
+  FOR_EACH(i, count) {
+    const int t = changed[i];
+    rows[i] = row_of[t], coefficients[i] = Variables(all, n).beta[t] - (before ? before[t] : 0);
+  }
   if (blockIdx.x == 0 && threadIdx.x == 0) whole[0] = 0, whole[1] = count;
 }

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from kmdr_service.arrays import Array
-from kmdr_service.backends.cuda import sources
+from kmdr_service.backends.cuda import compiler
 from kmdr_service.backends.threads import spread
 
 DeviceArray = Any
@@ -24,12 +24,16 @@ class Kernels:
     """
 
     def __init__(self, file: str, macros: dict[str, int]) -> None:
-        self._module = cupy.RawModule(code=sources.source(file), options=sources.options(**macros))
+        self._module = cupy.RawModule(path=str(compiler.cached_cubin(file, architecture(), macros)))
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         function = self._module.get_function(name)
+        allowed = 32 << 10  # bytes of shared memory that need no asking, beside a kernel's fixed arrays
 
         def launch(grid: int | tuple[int, ...], threads: int, *arguments: Any, shared: int = 0) -> None:
+            nonlocal allowed
+            if shared > allowed:
+                function.max_dynamic_shared_size_bytes = allowed = shared
             raw = tuple([np.int32(a) if type(a) is int else 0 if a is None else a for a in arguments])
             function((grid,) if isinstance(grid, int) else grid, (threads,), raw, shared_mem=shared)
 
@@ -40,6 +44,12 @@ class Kernels:
 @functools.cache
 def kernels(file: str, **macros: int) -> Kernels:
     return Kernels(file, macros | EXTRA_MACROS)
+
+
+@functools.cache
+def architecture() -> str:
+    capability = str(cupy.cuda.Device().compute_capability)
+    return "90a" if capability == "90" else capability
 
 
 @functools.cache

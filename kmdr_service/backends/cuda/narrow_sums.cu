@@ -13,7 +13,7 @@ KERNEL __launch_bounds__(THREADS) kernel_sums(
     const uint4* __restrict__ vectors, const float* __restrict__ vector_norms, const float* __restrict__ coefficients,
     const int* starts, int splits, int query_tiles, Shape shape, double* __restrict__ out, int64 pitch) {
   __shared__ uint4 tile[2][TILE / 8][STEPS][32];
-  __shared__ float4 sides[2][TILE / 2];  // of two vectors: their norms, then their coefficients
+  __shared__ float4 sides[2][TILE / 2];
   const Share share(starts, splits, query_tiles, THREADS / 2 * STRIPS, TILE);
   if (count) n = *count;
   if (share.first_query >= n) return;
@@ -26,22 +26,18 @@ KERNEL __launch_bounds__(THREADS) kernel_sums(
       const int64 source = min(first + vector, share.last - 1);
       copy_async(&tile[buffer][0][0][0] + at, vectors + (source * STEPS + step) * 4 + lane % 4);
     }
-    if (threadIdx.x < 2 * TILE) {
-      const int vector = first + threadIdx.x / 4 * 2 + lane % 2, is_norm = lane % 4 < 2;
-      const float* source = (is_norm ? vector_norms : coefficients) + min(vector, share.last - 1);
-      copy_async((float*)sides[buffer] + threadIdx.x, source, is_norm || vector < share.last);
-    }
+    fetch_sides<TILE, THREADS>(sides[buffer], vector_norms, coefficients, first, share.last);
     end_copy_group();
   };
   if (share.first < share.last) fetch(0, share.first);
 
-  // A thread has the rows first_row + 8 r. Its sums are pairs of floats: float64 would share a unit with exp2.
+  // A thread has the rows first_row + 8 r.
   uint4 own[2 * STRIPS][STEPS];
-  float norm[2 * STRIPS], sum[2 * STRIPS] = {}, lost[2 * STRIPS] = {};
+  RowSum sums[2 * STRIPS];
 #pragma unroll
   for (int r = 0; r < 2 * STRIPS; r++) {
     const int64 row = min(first_row + 8 * r, n - 1);
-    norm[r] = query_norms[row];
+    sums[r].norm = query_norms[row];
 #pragma unroll
     for (int step = 0; step < STEPS; step++) own[r][step] = queries[(row * STEPS + step) * 4 + lane % 4];
   }
@@ -66,24 +62,11 @@ KERNEL __launch_bounds__(THREADS) kernel_sums(
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) add_large_product(c[s], own[2 * s][step], own[2 * s + 1][step], b[step]);
 #pragma unroll
-      for (int r = 0; r < 2 * STRIPS; r++) {
-        lost[r] += side.z * kernel_value(c[r / 2][r % 2 * 2], norm[r], side.x, shape);
-        lost[r] += side.w * kernel_value(c[r / 2][r % 2 * 2 + 1], norm[r], side.y, shape);
-      }
+      for (int r = 0; r < 2 * STRIPS; r++) sums[r].add(c[r / 2][r % 2 * 2], c[r / 2][r % 2 * 2 + 1], side, shape);
     }
 #pragma unroll
-    for (int r = 0; r < 2 * STRIPS; r++) {  // Kahan: what the sum cannot hold stays for the next tile
-      const float raised = sum[r] + lost[r];
-      lost[r] -= raised - sum[r];
-      sum[r] = raised;
-    }
+    for (int r = 0; r < 2 * STRIPS; r++) sums[r].carry();
   }
-
 #pragma unroll
-  for (int r = 0; r < 2 * STRIPS; r++) {
-    double total = (double)sum[r] + lost[r];
-    total += __shfl_xor_sync(~0u, total, 1);
-    total += __shfl_xor_sync(~0u, total, 2);
-    if (lane % 4 == 0 && first_row + 8 * r < n) out[share.line * pitch + first_row + 8 * r] = total;
-  }
+  for (int r = 0; r < 2 * STRIPS; r++) sums[r].write(out + share.line * pitch, first_row + 8 * r, n);
 }

@@ -3,7 +3,7 @@
 #define PORTABLE
 #endif
 
-#define SHARED_BYTES(name) extern __shared__ __align__(16) unsigned char name[]
+#define SHARED_BYTES(name) extern __shared__ __align__(128) unsigned char name[]
 
 __device__ inline float fast_exp2(float x) {
   float y;
@@ -29,6 +29,28 @@ __device__ inline float from_half(unsigned half) {
   return x;
 }
 
+// Reads of constant data that the compiler must start where they stand; it would move them to their first use.
+__device__ inline void load_now(float* to, const float* from) {
+  asm volatile("ld.global.nc.v4.f32 {%0,%1,%2,%3}, [%4];" : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3]) : "l"(from));
+}
+__device__ inline void load_now(double* to, const double* from) {
+  asm volatile("ld.global.nc.v2.f64 {%0,%1}, [%2];" : "=d"(to[0]), "=d"(to[1]) : "l"(from));
+}
+__device__ inline float load_now(const float* from) {
+  float value;
+  asm volatile("ld.global.nc.f32 %0, [%1];" : "=f"(value) : "l"(from));
+  return value;
+}
+__device__ inline double load_now(const double* from) {
+  double value;
+  asm volatile("ld.global.nc.f64 %0, [%1];" : "=d"(value) : "l"(from));
+  return value;
+}
+
+__device__ inline void add_without_waiting(double* to, double value) {
+  asm volatile("red.global.add.f64 [%0], %1;" ::"l"(to), "d"(value) : "memory");
+}
+
 __device__ inline int warp_max(int value) {
 #ifdef PORTABLE
   for (int offset = 16; offset; offset /= 2) value = max(value, __shfl_xor_sync(~0u, value, offset));
@@ -50,7 +72,7 @@ __device__ inline void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2,
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
-// Start copying one T (4 or 16 bytes) from global to shared memory, or zeros if it is not `wanted`.
+// Start copying one T (4, 8 or 16 bytes) from global to shared memory, or zeros if it is not `wanted`.
 template <class T>
 __device__ inline void copy_async(T* to, const T* from, bool wanted = true) {
 #ifdef PORTABLE
@@ -61,7 +83,7 @@ __device__ inline void copy_async(T* to, const T* from, bool wanted = true) {
   if constexpr (sizeof(T) == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(from), "r"(bytes), "n"(sizeof(T)) : "memory");
 #endif
 }
 

@@ -125,13 +125,14 @@ KERNEL __launch_bounds__(THREADS) rank(double* all, int n, Board* board, short* 
 }
 
 struct Cuts {
-  struct { int bin, extra, ties, phase; } side[2];
+  struct { int first, last, extra, ties, phase; } side[2];
 };
 
 // What a variable is to the cuts, as three counters of 21 bits: surely taken, a tie on side 0, a tie on side 1.
 __device__ inline int64 standing(int place, const Cuts& cuts) {
-  const int bin = place % BINS, edge = place < BINS ? cuts.side[0].bin : cuts.side[1].bin;
-  return bin < edge ? 1 : bin > edge ? 0 : 1LL << (place < BINS ? 21 : 42);
+  const int bin = place % BINS;
+  const auto cut = place < BINS ? cuts.side[0] : cuts.side[1];
+  return bin < cut.first ? 1 : bin > cut.last ? 0 : 1LL << (place < BINS ? 21 : 42);
 }
 
 __device__ inline int counter(int64 packed, int which) { return packed >> 21 * which & (1 << 21) - 1; }
@@ -180,12 +181,13 @@ KERNEL store_multipliers(double* active, int n, const int* numbers, double* whol
   FOR_EACH(t, n) Variables(whole, whole_n).beta[numbers[t]] = Variables(active, n).beta[t];
 }
 
-// Sets `places` so that a cut at bin 1 selects the support, and counts it in the board.
-KERNEL __launch_bounds__(THREADS) mark_support(double* all, int n, Board* board, short* places) {
-  double support[1] = {};
+// Counts the variables whose beta is not `before` (or 0, if that is null) in the board's `moved`, and sets `places` so
+// that a cut before bin 1 selects them.
+KERNEL __launch_bounds__(THREADS) mark_changed(double* all, int n, const double* before, Board* board, short* places) {
+  double changed[1] = {};
   FOR_EACH(t, n) {
-    const bool used = Variables(all, n).beta[t] != 0;
-    places[t] = used ? 0 : 2, support[0] += used;
+    const bool differs = Variables(all, n).beta[t] != (before ? before[t] : 0);
+    places[t] = differs ? 0 : 2, changed[0] += differs;
   }
-  if (grid_reduce<1, 0>(support, board) && threadIdx.x == 0) board->support = support[0];
+  if (grid_reduce<1, 0>(changed, board) && threadIdx.x == 0) board->moved = changed[0];
 }

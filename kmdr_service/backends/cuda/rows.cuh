@@ -61,3 +61,35 @@ struct Share {
     last = min(first + each, end);
   }
 };
+
+// Start copying the norms and the coefficients of TILE vectors, for each two of them a float4 of norm, norm,
+// coefficient, coefficient. Vectors from `last` on get the coefficient 0.
+template <int TILE_VECTORS, int BLOCK_THREADS>
+__device__ inline void fetch_sides(float4* sides, const float* norms, const float* coefficients, int first, int last) {
+#pragma unroll
+  for (int at = threadIdx.x; at < 2 * TILE_VECTORS; at += BLOCK_THREADS) {
+    const int vector = first + at / 4 * 2 + at % 2, is_norm = at % 4 < 2;
+    copy_async((float*)sides + at, (is_norm ? norms : coefficients) + min(vector, last - 1), is_norm || vector < last);
+  }
+}
+
+// One thread's part of a query's kernel sum. It is a pair of floats, because float64 would share a unit with exp2.
+struct RowSum {
+  float norm, sum = 0, recent = 0;
+
+  __device__ void add(float first_product, float second_product, const float4& side, const Shape& shape) {
+    recent += side.z * kernel_value(first_product, norm, side.x, shape);
+    recent += side.w * kernel_value(second_product, norm, side.y, shape);
+  }
+  __device__ void carry() {  // Kahan: what the sum cannot hold stays behind
+    const float raised = sum + recent;
+    recent -= raised - sum;
+    sum = raised;
+  }
+  __device__ void write(double* out, int row, int n) const {
+    double total = (double)sum + recent;
+    total += __shfl_xor_sync(~0u, total, 1);
+    total += __shfl_xor_sync(~0u, total, 2);
+    if (threadIdx.x % 4 == 0 && row < n) out[row] = total;
+  }
+};

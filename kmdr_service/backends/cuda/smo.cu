@@ -3,188 +3,226 @@
 //   maximise p.beta - beta.K.beta / 2  with  lo <= beta <= hi  and  sum(beta) fixed;   g = p - K beta
 //
 // A step is a chain of two block-wide argmaxes and two reads of a Gram line, so its time is all latency. An argmax is
-// one integer max, with the index in the low bits of the key. Everything else that a step needs (beta and its bounds
-// in float64, exact entries of g) is fetched while a line is on its way.
-// Options: PRECISE, UNIT_DIAGONAL (the kernel is RBF), EACH (variables a thread, a multiple of 4).
+// one max, with the index in the low bits of the key, and all other work is done while a line is on its way.
+// Steps use `real` copies of g and of the room to each bound; beta itself adds up in float64.
+// Options: PRECISE, UNIT_DIAGONAL (the kernel is RBF), SELECTION, EACH (variables a thread: 4 or 8), MOST_THREADS.
 #include "common.cuh"
 
-#define INDEX_MASK 0x1fff
-#define OPEN 1e-30f  // not 0: a zero with an index in its low bits is subnormal, and would be flushed
-#define BARRED -1e38f
+#define INDEX_MASK 0xfff
 #define SECOND_ORDER 0
 #define ADAPTIVE 2
 #define SMALLEST_GAP (1.f / 64)
 #define TRIAL_STEPS 16
 #define TRIAL_PERIOD 256
 #define FIRST_ORDER_COST 0.6f
+#define EVERY(e) _Pragma("unroll") for (int e = 0; e < EACH; e++)
 
 struct __align__(16) Four {
   real at[4];
+};
+struct __align__(2 * sizeof(real)) Room {
+  real up, down;
 };
 
 // A warp has a run of variables, dealt to its threads in fours so that it reads whole lines of memory.
 __device__ inline int variable(int e) { return threadIdx.x / 32 * 32 * EACH + e / 4 * 128 + threadIdx.x % 32 * 4 + e % 4; }
 
-__device__ inline void read_line(real (&to)[EACH], const real* __restrict__ line) {
-#pragma unroll
-  for (int e = 0; e < EACH; e += 4) {
-    const Four four = *(const Four*)(line + variable(e));
-#pragma unroll
-    for (int i = 0; i < 4; i++) to[e + i] = four.at[i];
-  }
+// Bit e if t is this thread's variable e, else 0.
+__device__ inline unsigned own_bit(int t) {
+  const unsigned offset = t - variable(0);
+  return offset & ~(EACH == 8 ? 131u : 3u) ? 0 : 1 << (offset % 4 + offset / 32);
 }
 
-__device__ inline int flip_negatives(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
-__device__ inline float tagged(float value, int e) { return __int_as_float(__float_as_int(value) & ~INDEX_MASK | variable(e)); }
-__device__ inline int key_of(float tagged_value) {
-  const int bits = __float_as_int(tagged_value);
-  return bits ^ (bits >> 31 & 0x7fffffff & ~INDEX_MASK);
+__device__ inline void read_line(real (&to)[EACH], const real* own_part) {
+#pragma unroll
+  for (int e = 0; e < EACH; e += 16 / sizeof(real)) load_now(to + e, own_part + e / 4 * 128 + e % 4);
 }
-__device__ inline float value_of(int key) { return __int_as_float(flip_negatives(key & ~INDEX_MASK | (INDEX_MASK + 1) / 2)); }
 
-// gram: (programmes, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (programmes, width).
-// beta is solved in place, as BlockStop describes; if `reduction` is 0, `exact` receives its gradient.
-// results: (programmes, 2), the steps and the gain. Shared memory: `side` reals.
-KERNEL __launch_bounds__(MOST_THREADS) smo(const real* __restrict__ gram, const double* p, const double* __restrict__ lo,
-                                   const double* __restrict__ hi, double* beta, double* exact, int width, double tol,
-                                   double reduction, int max_steps, int selection, double* results) {
-  SHARED_BYTES(memory);
-  real* shared_g = (real*)memory;
+__device__ inline int tagged(float value, int e) { return __float_as_int(value) & ~INDEX_MASK | variable(e); }
+// Between a tagged float's bits and an int that sorts as the float does; its own inverse.
+__device__ inline int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff & ~INDEX_MASK); }
+
+struct Descent {
+  int steps;
+  real gain;
+};
+
+// Takes steps until g meets `target`. `rise` and `fall` have bit e set where variable e may move that way.
+__device__ inline Descent descend(const real* gram, double* beta, real (&g)[EACH], unsigned rise, unsigned fall,
+                                  Room* rooms, real* shared_g, float target, int max_steps) {
   __shared__ int2 ends[32];
   __shared__ int partners[32];
-  const int side = EACH * blockDim.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
-  const int slot = min(lane, warps - 1);
-  const int64 base = blockIdx.x * (int64)width;
-  gram += blockIdx.x * (int64)side * side;
-  p += base, lo += base, hi += base, beta += base, exact += base;
-
+  const unsigned side = EACH * blockDim.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int slot = min(lane, blockDim.x / 32 - 1);
+  const real* own_part = gram + variable(0);
   real diagonal[EACH];
   float largest = 1e-20f;
-#pragma unroll
-  for (int e = 0; e < EACH; e++) {
-    diagonal[e] = UNIT_DIAGONAL ? 1 : gram[variable(e) * (int64)(side + 1)];
-    if (variable(e) < width && lo[variable(e)] < hi[variable(e)]) largest = fmaxf(largest, fabsf(diagonal[e]));
+  EVERY(e) {
+    diagonal[e] = UNIT_DIAGONAL ? 1 : gram[variable(e) * (side + 1)];
+    if ((rise | fall) >> e & 1) largest = fmaxf(largest, fabsf(diagonal[e]));
   }
   const float least_curvature = (PRECISE ? 2e-15f : 1e-6f) * (UNIT_DIAGONAL ? 1 : block_reduce(largest, Max()));
 
-  int steps = 0;
-  double gain = 0;
-  while (true) {
-    // The gradient from scratch, in float64. Refinement's blocks start at zero, where it is p.
-    double fresh[EACH], top = -INFINITE, bottom = INFINITE;
-    float rise[EACH], fall[EACH];  // whether the variable may move that way, as a term of its key
-#pragma unroll
-    for (int e = 0; e < EACH; e++) fresh[e] = variable(e) < width ? p[variable(e)] : 0;
-    for (int first = 0; first < width && !reduction; first += 32) {
-      const double own = first + lane < width ? beta[first + lane] : 0;
-      for (unsigned left = __ballot_sync(~0u, own != 0); left;) {
-        real lines[4][EACH];
-        double multipliers[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++, left &= left - 1) {  // four at a time, to overlap their latency
-          const int source = max(__ffs(left) - 1, 0);
-          multipliers[i] = __shfl_sync(~0u, own, source) * (left != 0);
-          read_line(lines[i], gram + (first + source) * side);
-        }
-#pragma unroll
-        for (int i = 0; i < 4 * EACH; i++) fresh[i % EACH] -= multipliers[i / EACH] * lines[i / EACH][i % EACH];
-      }
+  // Threads 0 and 1 record a step for i and j during the next one, when every thread has read the old rooms.
+  unsigned moved = 0;
+  real change = 0, gain = 0;
+  Room room_before = rooms[0];
+  auto record = [&] {
+    if (threadIdx.x < 2 && change != 0) {
+      rooms[moved] = {room_before.up - change, room_before.down + change};
+      add_without_waiting(beta + moved, change);
     }
+  };
+  float first_order_lead = 0;
+  for (int steps = 0;; steps++) {
+    float highest = -1e38f, lowest = 1e38f;
+    EVERY(e) {
+      const float value = __int_as_float(tagged(g[e], e));
+      if (rise >> e & 1) highest = fmaxf(highest, value);
+      if (fall >> e & 1) lowest = fminf(lowest, value);
+    }
+    int2 keys = make_int2(warp_max(flip(__float_as_int(highest))), warp_max(flip(__float_as_int(-lowest))));
+    if (lane == 0) ends[warp] = keys;
+    __syncthreads();
+    keys = ends[slot];
+    keys = make_int2(warp_max(keys.x), warp_max(keys.y));
+    const unsigned i = min((unsigned)keys.x & INDEX_MASK, side - 1);
+    real k_i[EACH], k_j[EACH];
+    read_line(k_i, own_part + i * side);
+    const real k_ii = load_now(gram + i * (side + 1));
+    record();
+    const float top = __int_as_float(flip(keys.x)), bottom = -__int_as_float(flip(keys.y));
+    if (!(top - bottom >= target) || steps >= max_steps) return {steps, gain};
+
+    EVERY(e) if (e % 4 == 0) *(Four*)(shared_g + variable(e)) = {{g[e], g[e + 1], g[e + 2], g[e + 3]}};
+    EVERY(e) g[e] -= (top + bottom) / 2;  // g needs its precision around the threshold
+    const int phase = (unsigned)steps % TRIAL_PERIOD;
+    const bool second_order = SELECTION == ADAPTIVE ? (phase < 2 * TRIAL_STEPS ? phase % 2 == 0 : first_order_lead <= 0)
+                                                    : SELECTION == SECOND_ORDER;
+    unsigned j = keys.y & INDEX_MASK;
+    if (second_order) {
+      float squares[EACH];
+      EVERY(e) {
+        const float gap = (top - bottom) / 2 - (float)g[e];
+        squares[e] = fall >> e & 1 && gap > SMALLEST_GAP * (top - bottom) ? gap * gap : 0;
+      }
+      int best = 0;
+      EVERY(e) {
+        const float curvature = UNIT_DIAGONAL ? 2 - 2 * k_i[e] : k_ii + diagonal[e] - 2 * k_i[e];
+        best = max(best, tagged(squares[e] * fast_reciprocal(fmaxf(curvature, least_curvature)), e));
+      }
+      best = warp_max(best);
+      if (lane == 0) partners[warp] = best;
+    }
+    __syncthreads();
+    if (second_order) {
+      const int best = warp_max(partners[slot]);
+      j = best > INDEX_MASK ? best & INDEX_MASK : j;
+    }
+
+    read_line(k_j, own_part + j * side);
+    const real k_jj = load_now(gram + j * (side + 1)), k_ji = load_now(gram + (j * side + i)), k_ij = load_now(gram + (i * side + j));
+    const Room room_i = rooms[i], room_j = rooms[j];
+    const real gap = shared_g[i] - shared_g[j], longest = gap > 0 ? min(room_i.up, room_j.down) : 0;
+    const unsigned bit_i = gap > 0 ? own_bit(i) : 0, bit_j = gap > 0 ? own_bit(j) : 0;
+    moved = threadIdx.x ? j : i, room_before = threadIdx.x ? room_j : room_i;
+
+    const real curvature = (k_ii - k_ij) + (k_jj - k_ji);
+#if PRECISE
+    const real step = fmin(fabs(gap) / fmax(curvature, 1e-30), longest);
+#else
+    const real step = fminf(fabsf(gap) * fast_reciprocal(fmaxf(curvature, 1e-30f)), longest);
+#endif
+    EVERY(e) g[e] -= step * (k_i[e] - k_j[e]);
+    rise = (step == room_i.up ? rise & ~bit_i : rise) | bit_j;
+    fall = (step == room_j.down ? fall & ~bit_j : fall) | bit_i;
+    change = threadIdx.x ? -step : step;
+    const real gained = step * (gap - step * curvature / 2);
+    gain += gained;
+    if (SELECTION == ADAPTIVE && phase < 2 * TRIAL_STEPS)
+      first_order_lead = (phase ? first_order_lead : 0) + (float)gained * (second_order ? -FIRST_ORDER_COST : 1);
+  }
+}
+
+// g -= K beta, in float64.
+__device__ inline void subtract_products(double (&g)[EACH], const real* gram, const double* beta, int width) {
+  const int side = EACH * blockDim.x, lane = threadIdx.x % 32;
+  for (int first = 0; first < width; first += 32) {
+    const double own = first + lane < width ? __ldcg(beta + first + lane) : 0;
+    for (unsigned left = __ballot_sync(~0u, own != 0); left;) {
+      real lines[4][EACH];
+      double multipliers[4];
 #pragma unroll
-    for (int e = 0; e < EACH; e++) {
+      for (int i = 0; i < 4; i++, left &= left - 1) {  // four at a time, to overlap their latency
+        const int source = max(__ffs(left) - 1, 0);
+        multipliers[i] = __shfl_sync(~0u, own, source) * (left != 0);
+        read_line(lines[i], gram + (first + source) * side + variable(0));
+      }
+#pragma unroll
+      for (int i = 0; i < 4; i++) EVERY(e) g[e] -= multipliers[i] * lines[i][e];
+    }
+  }
+}
+
+// Puts a multiplier whose room ran out exactly on its bound, and lets the freest one make up the sum.
+__device__ inline void settle(double* beta, const double* lo, const double* hi, int width, const Room* rooms, double total) {
+  double sum = 0, most_room = 0;
+  int roomiest = -1;
+  __threadfence();
+  __syncthreads();
+  for (int t = threadIdx.x; t < width; t += blockDim.x) {
+    const double value = rooms[t].up == 0 ? hi[t] : rooms[t].down == 0 ? lo[t] : fmin(fmax(__ldcg(beta + t), lo[t]), hi[t]);
+    const double room = fmin(hi[t] - value, value - lo[t]);
+    if (room > most_room && value != 0) most_room = room, roomiest = t;
+    sum += beta[t] = value;
+  }
+  const double surplus = block_reduce(sum, Add()) - total, room = block_reduce(most_room, Max());
+  if (block_reduce(most_room == room ? roomiest : -1, Max()) == roomiest && room > fabs(surplus)) beta[roomiest] -= surplus;
+  __threadfence();
+  __syncthreads();
+}
+
+// gram: (programmes, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (programmes, width).
+// beta is solved in place, as BlockStop describes. If `reduction` is 0, `exact` receives its gradient; else beta must
+// start at 0. results: (programmes, 2), the steps and the gain. Shared memory: 3 * side reals.
+KERNEL __launch_bounds__(MOST_THREADS, 1) smo(const real* gram, const double* p, const double* lo, const double* hi,
+                                              double* beta, double* exact, int width, double tol, double reduction,
+                                              int max_steps, double* results) {
+  SHARED_BYTES(memory);
+  const int side = EACH * blockDim.x;
+  Room* rooms = (Room*)memory;
+  const int64 base = blockIdx.x * (int64)width;
+  gram += blockIdx.x * (int64)side * side;
+  p += base, lo += base, hi += base, beta += base, exact += base;
+  double total = 0, gain = 0;
+  for (int t = threadIdx.x; t < width; t += blockDim.x) total += beta[t];
+  total = block_reduce(total, Add());
+
+  int steps = 0;
+  while (true) {
+    double fresh[EACH], top = -INFINITE, bottom = INFINITE;
+    unsigned rise = 0, fall = 0;
+    EVERY(e) fresh[e] = variable(e) < width ? p[variable(e)] : 0;
+    if (!reduction) subtract_products(fresh, gram, beta, width);
+    EVERY(e) {
       const int t = variable(e);
-      rise[e] = t < width && beta[t] < hi[t] ? OPEN : BARRED;
-      fall[e] = t < width && beta[t] > lo[t] ? OPEN : BARRED;
-      if (rise[e] > 0) top = fmax(top, fresh[e]);
-      if (fall[e] > 0) bottom = fmin(bottom, fresh[e]);
+      const double value = t < width ? __ldcg(beta + t) : 0;
+      const Room room = rooms[t] = t < width ? Room{(real)(hi[t] - value), (real)(value - lo[t])} : Room{};
+      if (room.up > 0) rise |= 1 << e, top = fmax(top, fresh[e]);
+      if (room.down > 0) fall |= 1 << e, bottom = fmin(bottom, fresh[e]);
       if (t < width && !reduction) exact[t] = fresh[e];
     }
     top = block_reduce(top, Max()), bottom = -block_reduce(-bottom, Max());
     if (!(top - bottom >= tol) || steps >= max_steps) break;
+
+    real g[EACH];
+    EVERY(e) g[e] = fresh[e] - (top + bottom) / 2;
+    // A little under tol, so that the recomputed gradient usually agrees at the first try.
     const float target = fmax(0.98 * tol, reduction * (top - bottom));
-
-    real g[EACH];  // kept centred on the threshold, where its precision is needed
-#pragma unroll
-    for (int e = 0; e < EACH; e++) g[e] = fresh[e] - (top + bottom) / 2;
-    const int first_step = steps;
-    int i = -1, j = -1;
-    double beta_i, beta_j;
-    float first_order_lead = 0;
-    for (;; steps++) {
-      float best_rise = -3e38f, best_fall = -3e38f;
-#pragma unroll
-      for (int e = 0; e < EACH; e++) {
-        best_rise = fmaxf(best_rise, tagged(rise[e] + (float)g[e], e));
-        best_fall = fmaxf(best_fall, tagged(fall[e] - (float)g[e], e));
-      }
-      int2 keys = make_int2(warp_max(key_of(best_rise)), warp_max(key_of(best_fall)));
-      if (lane == 0) ends[warp] = keys;
-      __syncthreads();
-      // Only now has every thread read the last step's multipliers.
-      if (threadIdx.x == 0 && i >= 0) beta[i] = beta_i, beta[j] = beta_j;
-      keys = ends[slot];
-      keys = make_int2(warp_max(keys.x), warp_max(keys.y));
-      i = keys.x & INDEX_MASK, j = keys.y & INDEX_MASK;
-      const float g_top = value_of(keys.x), g_bottom = -value_of(keys.y), violation = g_top - g_bottom;
-      if (!(violation >= target) || steps >= max_steps) break;
-
-      const real* __restrict__ line_i = gram + i * side;
-      real k_i[EACH], k_j[EACH];
-      read_line(k_i, line_i);
-      const real k_ii = line_i[i];
-#pragma unroll
-      for (int e = 0; e < EACH; e += 4) *(Four*)(shared_g + variable(e)) = {{g[e], g[e + 1], g[e + 2], g[e + 3]}};
-      const int phase = (steps - first_step) % TRIAL_PERIOD;
-      const bool second_order = selection == ADAPTIVE ? (phase < 2 * TRIAL_STEPS ? phase % 2 == 0 : first_order_lead <= 0)
-                                                      : selection == SECOND_ORDER;
-      if (second_order) {
-        float best = 0;
-#pragma unroll
-        for (int e = 0; e < EACH; e++) {
-          const float gap = g_top - (float)g[e] + fall[e], square = gap > SMALLEST_GAP * violation ? gap * gap : 0;
-          const float curvature = UNIT_DIAGONAL ? 2 - 2 * k_i[e] : k_ii + diagonal[e] - 2 * k_i[e];
-          best = fmaxf(best, tagged(fminf(square * fast_reciprocal(fmaxf(curvature, least_curvature)), 1e38f), e));
-        }
-        const int key = warp_max(__float_as_int(best));
-        if (lane == 0) partners[warp] = key;
-      }
-      __syncthreads();
-      if (second_order) {
-        const int key = warp_max(partners[slot]);
-        if (key > INDEX_MASK) j = key & INDEX_MASK;
-      }
-
-      const real* __restrict__ line_j = gram + j * side;
-      read_line(k_j, line_j);
-      const real curvature = (k_ii - line_j[i]) + (line_j[j] - line_i[j]), gap = shared_g[i] - shared_g[j];
-      const double hi_i = hi[i], lo_i = lo[i], hi_j = hi[j], lo_j = lo[j];
-      beta_i = beta[i], beta_j = beta[j];
-      const double room_i = hi_i - beta_i, room_j = beta_j - lo_j;
-#if PRECISE
-      const double newton = fmax(gap, 0.0) / fmax(curvature, 1e-30);
-#else
-      const double newton = fmaxf(gap, 0.f) * fast_reciprocal(fmaxf(curvature, 1e-30f));
-#endif
-      const double step = fmin(newton, fmin(room_i, room_j));
-      const real length = step, middle = (g_top + g_bottom) / 2;
-      beta_i = step == room_i ? hi_i : fmin(beta_i + step, hi_i);
-      beta_j = step == room_j ? lo_j : fmax(beta_j - step, lo_j);
-#pragma unroll
-      for (int e = 0; e < EACH; e++) g[e] -= length * (k_i[e] - k_j[e]) + middle;
-      if ((unsigned)i / (32 * EACH) == warp || (unsigned)j / (32 * EACH) == warp)
-#pragma unroll
-        for (int e = 0; e < EACH; e++) {
-          if (variable(e) == i) rise[e] = beta_i < hi_i ? OPEN : BARRED, fall[e] = beta_i > lo_i ? OPEN : BARRED;
-          if (variable(e) == j) rise[e] = beta_j < hi_j ? OPEN : BARRED, fall[e] = beta_j > lo_j ? OPEN : BARRED;
-        }
-      const real gained = length * (gap - length * curvature / 2);
-      gain += gained;
-      if (phase < 2 * TRIAL_STEPS)
-        first_order_lead = (phase ? first_order_lead : 0) + (float)gained * (second_order ? -FIRST_ORDER_COST : 1);
-    }
+    const Descent descent = descend(gram, beta, g, rise, fall, rooms, (real*)(rooms + side), target, max_steps - steps);
+    steps += max(descent.steps, 1), gain += descent.gain;
+    settle(beta, lo, hi, width, rooms, total);
     if (reduction) break;
-    steps = max(steps, first_step + 1);
-    __syncthreads();  // for the last step's multipliers
   }
   if (threadIdx.x == 0) results[2 * blockIdx.x] = steps, results[2 * blockIdx.x + 1] = gain;
 }

@@ -24,10 +24,9 @@ def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: Bloc
     _, programmes, width = vectors.shape
     each, side = _each(width), grams.shape[1]
     most = 256 if side <= 256 * each else 512 if side <= 512 * each else 1024
-    code = kernels(
-        "smo.cu", PRECISE=grams.itemsize == 8, UNIT_DIAGONAL=kernel.code == RBF, EACH=each, MOST_THREADS=most
-    )
+    macros = {"UNIT_DIAGONAL": kernel.code == RBF, "SELECTION": stop.selection_code, "EACH": each, "MOST_THREADS": most}
+    code = kernels("smo.cu", PRECISE=grams.itemsize == 8, **macros)
     results = cupy.empty((programmes, 2))
-    settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps), stop.selection_code)
-    code.smo(programmes, side // each, grams, *vectors, width, *settings, results, shared=side * grams.itemsize)
+    settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps))
+    code.smo(programmes, side // each, grams, *vectors, width, *settings, results, shared=3 * side * grams.itemsize)
     return results

@@ -17,14 +17,14 @@ from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Statu
 _MOST_BLOCKS = 512
 _STATUS_FIELDS = len(Status._fields) - 1
 _BOARD_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * _MOST_BLOCKS
-_CUTS = np.dtype([("sides", "i4", (2, 4))])
+_CUTS = np.dtype([("sides", "i4", (2, len(Cut._fields)))])
 _SKETCH = 64
-STORE = {"steps": 16}
+STORE = {"steps": 32}
 _P, _BETA, _G = 0, 3, 4
 
 
-def stores_kernel(rows: CudaRows) -> bool:
-    return rows.steps > STORE["steps"] and len(rows) * rows.norms.nbytes < free_bytes() // 2
+def stores_kernel(rows: CudaRows, variables: int) -> bool:
+    return rows.steps > STORE["steps"] and variables**2 * rows.norms.itemsize < free_bytes() // 2
 
 
 class _Active:
@@ -41,8 +41,12 @@ class _Active:
 
 class CudaState:
     def __init__(self, rows: CudaRows, programme: Batch) -> None:
+        self._stored, row_of = None, programme.rows[0]
+        if stores_kernel(rows, len(row_of)):
+            # In the variables' order, so that a warp reads neighbouring values.
+            rows, row_of = rows.take(row_of), np.arange(len(row_of), dtype=np.int32)
+            self._stored = StoredKernel(rows.matrix(rows))
         self._rows = rows
-        self._stored = StoredKernel(rows.matrix(rows)) if stores_kernel(rows) else None
         self._ranking, self._join = kernels("ranking.cu"), kernels("join.cu", PRECISE=rows.precise)
         self._board = upload(np.zeros(_BOARD_WORDS))
         self._shown = self._board[: _STATUS_FIELDS + BINS]
@@ -51,9 +55,8 @@ class CudaState:
         vectors = cupy.empty((5, n))
         for line, values in zip(vectors, (programme.p, programme.lo, programme.hi, programme.beta), strict=False):
             line.set(np.ascontiguousarray(values[0]))
-        self._whole = self._active = _Active(
-            vectors, upload(np.stack([np.arange(n, dtype=np.int32), programme.rows[0]]))
-        )
+        self._whole = self._active = _Active(vectors, upload(np.stack([np.arange(n, dtype=np.int32), row_of])))
+        self._beta_when_narrowed = cupy.empty(n)
         self.refresh()
 
     def status(self) -> Status:
@@ -76,6 +79,8 @@ class CudaState:
             )
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+        if self._active is self._whole:
+            self._beta_when_narrowed.data.copy_from_device(self._whole.vectors[_BETA].data, self._whole.g.nbytes)
         self._store_multipliers()
         active, kept = self._active, self._select(cuts, count)
         vectors, labels = cupy.empty((5, count)), cupy.empty((2, count), np.int32)
@@ -84,19 +89,34 @@ class CudaState:
         )
         self._active = _Active(vectors, labels)
 
+    def widen(self) -> None:
+        self._apply_changes(self._beta_when_narrowed)
+
     def refresh(self) -> None:
+        self._whole.g.data.copy_from_device(self._whole.vectors[_P].data, self._whole.g.nbytes)
+        self._apply_changes(None)
+
+    def _apply_changes(self, before: DeviceArray | None) -> None:
+        """Make all variables active, and bring their g from the multipliers `before` (or zeros) to the present ones."""
         self._store_multipliers()
         whole = self._active = self._whole
-        self._ranking.mark_support(whole.grid, 256, whole.vectors, whole.n, self._board, whole.places)
-        count = int(self._shown.get()[Status._fields.index("support")])
-        if not count:
-            whole.g.data.copy_from_device(whole.vectors[_P].data, whole.g.nbytes)
-            return
-        support = self._select((Cut(1, 0, 1, 0),) * 2, count)
-        rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
-        arguments = (whole.vectors, whole.n, whole.row_of, support, count, rows, coefficients, self._all_terms)
-        self._join.list_support(covering_grid(count), 256, *arguments)
-        self._subtract(rows if self._stored else self._rows.gather(rows), coefficients, whole.vectors[_P])
+        self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._board, whole.places)
+        if count := int(self._shown.get()[Status._fields.index("moved")]):
+            changed = self._select((Cut.before(1),) * 2, count)
+            rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
+            arguments = (
+                whole.vectors,
+                whole.n,
+                whole.row_of,
+                before,
+                changed,
+                count,
+                rows,
+                coefficients,
+                self._all_terms,
+            )
+            self._join.list_changes(covering_grid(count), 256, *arguments)
+            self._subtract(rows if self._stored else self._rows.gather(rows), coefficients)
 
     def _select(self, cuts: tuple[Cut, Cut], count: int, stride: int = 1, shift: int = 0) -> DeviceArray:
         active = self._active
@@ -107,15 +127,15 @@ class CudaState:
         self._ranking.write_picks(active.grid, 256, *shared, np.int64(stride), shift, count, picks)
         return picks
 
-    def _subtract(self, vectors: CudaRows | DeviceArray, coefficients: DeviceArray, start: DeviceArray) -> None:
-        """g = start - the kernel sum of `vectors`: rows, or their numbers where the kernel is stored."""
+    def _subtract(self, vectors: CudaRows | DeviceArray, coefficients: DeviceArray) -> None:
+        """g -= the kernel sum of `vectors`: rows, or their numbers where the kernel is stored."""
         active, terms = self._active, Terms(coefficients, self._all_terms, 1)
         if self._stored:
             parts = self._stored.partial_sums(active.row_of, vectors, terms)
         else:
             active.rows = active.rows or self._rows.gather(active.row_of)
             parts = partial_sums(active.rows, vectors, terms)
-        add_lines(parts, active.g, start, -1.0)
+        add_lines(parts, active.g, active.g, -1.0)
 
     def advance(self, plan: Round) -> None:
         active, join, board = self._active, self._join, self._board
@@ -139,13 +159,17 @@ class CudaState:
         vectors = moved_rows if self._stored else self._rows.gather(moved_rows, moved_count)
         terms, weights = cupy.empty((blocks + 1, blocks)), cupy.empty(blocks)
         if blocks > 1:
-            summed = self._stored.partial_sums if self._stored else partial_sums
-            sums = summed(vectors, vectors, Terms(coefficients, starts, blocks), moved_count)
-            arguments = (sums, sums.shape[1], np.int64(count), starts, moved, steps, posed, float(plan.damping), terms)
+            by_block = Terms(coefficients, starts, blocks)
+            if self._stored:  # whole lines are quicker to read than scattered values
+                sums, places = self._stored.partial_sums(active.row_of, vectors, by_block), picks
+            else:
+                sums, places = partial_sums(vectors, vectors, by_block, moved_count), None
+            parts = (sums, sums.shape[1], np.int64(sums.shape[2]))
+            arguments = (*parts, starts, moved, places, steps, posed, float(plan.damping), terms)
             join.join_terms((blocks, blocks), 256, *arguments)
         join.best_weights(1, max(blocks, 32), terms, blocks, results, board, weights)
         join.take_steps(blocks, 256, active.vectors, active.n, picks, steps, starts, moved, weights, coefficients)
-        self._subtract(vectors, coefficients, active.g)
+        self._subtract(vectors, coefficients)
 
     @functools.cached_property
     def _sketches(self) -> DeviceArray:

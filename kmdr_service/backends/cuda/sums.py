@@ -7,12 +7,20 @@ import cupy
 import numpy as np
 
 from kmdr_service.arrays import Floats
+from kmdr_service.backends.cuda import launch
 from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_grid, kernels, processors, upload
 from kmdr_service.backends.cuda.rows import TILE, CudaRows
 from kmdr_service.backends.protocol import Groups
 
 NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
 STRIPS = {1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 6: 2, 7: 2, 8: 2}
+HOPPER = {
+    1: (256, 2, 256),
+    2: (256, 2, 256),
+    3: (256, 2, 128),
+    4: (256, 2, 128),
+    **dict.fromkeys(range(5, 9), (512, 1, 128)),
+}
 WAVES = [8]
 _MATRIX_BYTES = 256 << 20
 
@@ -32,8 +40,15 @@ def _splits(query_tiles: int, groups: int, vectors: int) -> int:
 
 def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None = None) -> DeviceArray:
     """(groups, lines, queries); a group's sum is that of its lines. A `count` on the device limits the queries."""
+    threads, shared = 256, 0
     if queries.precise or queries.steps > NARROW_STEPS:
         code, tile, lines = queries.kernels("tiles.cu"), TILE, 4
+    elif launch.architecture() == "90a" and not launch.EXTRA_MACROS:
+        threads, strips, staged = HOPPER[queries.steps]
+        code = kernels(
+            "hopper_sums.cu", KIND=queries.kernel.code, STEPS=queries.steps, STRIPS=strips, THREADS=threads, TILE=staged
+        )
+        tile, lines, shared = threads // 2 * strips, 1, 128 * staged * queries.steps
     else:
         strips = STRIPS[queries.steps]
         code = kernels("narrow_sums.cu", KIND=queries.kernel.code, STEPS=queries.steps, STRIPS=strips)
@@ -43,7 +58,9 @@ def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: Devi
     splits = _splits(tiles, terms.groups, len(vectors))
     out = cupy.empty((terms.groups, splits * lines, n))
     sides = (queries.packed, queries.norms, n, count, vectors.packed, vectors.norms, terms.coefficients, terms.starts)
-    code.kernel_sums(tiles * splits * terms.groups, 256, *sides, splits, tiles, queries.shape, out, np.int64(n))
+    code.kernel_sums(
+        tiles * splits * terms.groups, threads, *sides, splits, tiles, queries.shape, out, np.int64(n), shared=shared
+    )
     return out
 
 
@@ -68,14 +85,12 @@ class StoredKernel:
         )
         return out
 
-    def partial_sums(
-        self, queries: DeviceArray, vectors: DeviceArray, terms: Terms, count: DeviceArray | None = None
-    ) -> DeviceArray:
+    def partial_sums(self, queries: DeviceArray, vectors: DeviceArray, terms: Terms) -> DeviceArray:
         n = len(queries)
         tiles = ceil_div(n, 256)
         splits = _splits(tiles // 2 + 1, terms.groups, 4 * len(vectors))
         out = cupy.empty((terms.groups, splits, n))
-        sides = (self.matrix, np.int64(len(self.matrix)), queries, n, count, vectors, terms.coefficients, terms.starts)
+        sides = (self.matrix, np.int64(len(self.matrix)), queries, n, vectors, terms.coefficients, terms.starts)
         code = kernels("weigh.cu", PRECISE=self.matrix.itemsize == 8)
         code.stored_sums(tiles * splits * terms.groups, 256, *sides, splits, tiles, out, np.int64(n))
         return out

@@ -51,11 +51,11 @@ KERNEL stored_matrix(const real* __restrict__ stored, int64 pitch, const int* __
 }
 
 // As kernel_sums in narrow_sums.cu, with row numbers for queries and vectors, and query tiles of 256.
-KERNEL stored_sums(const real* __restrict__ stored, int64 stored_pitch, const int* queries, int n, const int* count,
+KERNEL stored_sums(const real* __restrict__ stored, int64 stored_pitch, const int* queries, int n,
                    const int* __restrict__ vectors, const real* __restrict__ coefficients, const int* starts, int splits,
                    int query_tiles, double* out, int64 pitch) {
   const int query = blockIdx.x % query_tiles * blockDim.x + threadIdx.x, line = blockIdx.x / query_tiles;
-  if (query >= (count ? *count : n)) return;
+  if (query >= n) return;
   const real* column = stored + queries[query];
   const int start = starts[line / splits], end = starts[line / splits + 1], each = (end - start + splits - 1) / splits;
   const int first = start + line % splits * each, last = min(first + each, end);

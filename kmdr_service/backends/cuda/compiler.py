@@ -1,0 +1,46 @@
+"""From the CUDA sources to machine code, with NVRTC. Needs no GPU.
+
+CuPy's own route cannot target Hopper's warp-group instructions, and always flushes subnormals, which SMO's keys use.
+"""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from cupy_backends.cuda.libs import nvrtc
+
+_FOLDER = Path(__file__).parent
+
+
+def source(file: str) -> str:
+    """A file with its headers pasted in."""
+    text = (_FOLDER / file).read_text(encoding="utf-8")
+    return re.sub(r'^#include "(.+)"$', lambda match: source(match[1]), text, flags=re.MULTILINE)
+
+
+def compile_cubin(file: str, architecture: str, macros: dict[str, int]) -> bytes:
+    options = ["-std=c++17", f"-arch=sm_{architecture}", *(f"-D{name}={int(value)}" for name, value in macros.items())]
+    program = nvrtc.createProgram(source(file), file, [], [])
+    try:
+        nvrtc.compileProgram(program, options)
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as if this were a string
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(f"{file} did not compile:\n{nvrtc.getProgramLog(program)}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def cached_cubin(file: str, architecture: str, macros: dict[str, int]) -> Path:
+    """The compiled file, kept beside CuPy's own kernels between runs."""
+    folder = Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
+    identity = repr((source(file), architecture, sorted(macros.items()), nvrtc.getVersion()))
+    path = folder / f"kmdr-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        cubin = compile_cubin(file, architecture, macros)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.write(cubin)
+        os.replace(draft.name, path)
+    return path
