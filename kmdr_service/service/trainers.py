@@ -7,7 +7,7 @@ import time
 from concurrent.futures import CancelledError
 from pathlib import Path
 
-from distributed import Client
+from distributed import Client, span
 from distributed.comm.core import CommClosedError
 
 from kmdr_service.cluster.runner import ClusterRunner
@@ -58,8 +58,10 @@ class Trainers:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _run_jobs(self) -> None:
-        while taken := self._jobs.take():
-            self._run(*taken)
+        # Left to itself Dask opens a span for each job, and workers keep every span's timings for good.
+        with span("kmdr"):
+            while taken := self._jobs.take():
+                self._run(*taken)
 
     def _run(self, job: LiveJob, dataset: Dataset) -> None:
         record = job.record
