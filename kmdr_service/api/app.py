@@ -8,7 +8,7 @@ from fastapi import FastAPI, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp
 
-from kmdr_service.api import datasets, inference, jobs, models, predictions, status
+from kmdr_service.api import datasets, examples, inference, jobs, models, predictions, status
 from kmdr_service.api.express import Express
 from kmdr_service.api.guards import Guard
 from kmdr_service.api.problems import DOCUMENTED, install_handlers
@@ -49,6 +49,7 @@ def create_app(service: Service) -> ASGIApp:
         app.include_router(router)
     app.include_router(inference.router)
     app.include_router(status.router)
+    app.include_router(examples.router)
 
     def add_page(path: str, endpoint: Callable[[], Response]) -> None:
         app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)

@@ -1,0 +1,83 @@
+// A training report as figures, plots and facts.
+
+import { h } from "../dom.js";
+import { count, duration, MAIN_MEASURE, MEASURES, number, plural, sentence, setting } from "../format.js";
+import { gapPlot, scorePlot } from "../plots/curves.js";
+import { searchMap } from "../plots/heat.js";
+import { card, disclosure, facts, stats, warnings } from "./blocks.js";
+import { measuresOf, scoreCards } from "./scores.js";
+
+const settings = (params) => Object.entries(params).map(([name, value]) => [name, setting(value)]);
+
+/** The best estimate there is of how the model does: [which rows, measure, text], or null. */
+export function mainScore(task, report) {
+  const name = MAIN_MEASURE[task];
+  const [source, scores] = report?.test ? ["test", report.test] : ["out of bag", report?.out_of_bag];
+  return typeof scores?.[name] === "number" ? [source, MEASURES[name].title, MEASURES[name].write(scores[name])] : null;
+}
+
+export const scoreCard = (task, plot) =>
+  card(
+    `${MEASURES[MAIN_MEASURE[task]].title} against k`,
+    "Out of bag: each row is scored by the sub-samples without it",
+    plot,
+  );
+
+export const gapCard = (plot) =>
+  card("Duality gap against time", "How far refinement can still be from the exact SVM", plot);
+
+export function headline(report) {
+  const score = mainScore(report.task, report);
+  const figures = stats([
+    score && [`${score[1]}, ${score[0]}`, score[2]],
+    ...measuresOf(report.test ?? {}, ["auc", "r2"]),
+    ["Method", sentence(report.method)],
+    ["Support vectors", count(report.support_vectors)],
+    ["Training time", duration(report.times.total)],
+  ]);
+  return [h("div.card", figures), warnings(report.warnings)];
+}
+
+function searchCard(search) {
+  const measure = MEASURES[search.scoring];
+  const best = settings(search.best.params).map((pair) => pair.join(" = "));
+  const score = `${measure.write(search.best.score)} ± ${measure.write(search.best.std)}`;
+  const summary = `${measure.title} over ${search.folds} folds`;
+  if (!best.length) return card("Cross-validation", summary, stats([[measure.title, score]]));
+  return card("Search", `${summary}. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
+}
+
+export function reportCards({ task, search, out_of_bag: unseen, refinement, test, params }) {
+  return [
+    search && searchCard(search),
+    unseen?.curve.length > 1 && scoreCard(task, scorePlot(task).show(unseen.curve)),
+    refinement && gapCard(gapPlot(params.gap).show(refinement)),
+    test && scoreCards(test, `${plural(test.rows, "row")} set aside for the test`),
+  ];
+}
+
+export function trainingCard(report) {
+  const { params } = report;
+  const stages = Object.entries(report.times).filter(([stage]) => stage !== "total");
+  const strength = report.task === "one_class" ? `nu = ${setting(params.nu)}` : `C = ${setting(params.C)}`;
+  return card(
+    "Training",
+    null,
+    facts([
+      ["Trained on", `${plural(report.rows, "row")} of ${plural(report.features, "feature")}`],
+      ["Device", report.device_name],
+      [
+        "Kernel",
+        `${params.kernel}, ${strength}${params.kernel === "linear" ? "" : `, gamma = ${setting(params.gamma)}`}`,
+      ],
+      report.method === "mean rule" && [
+        "Sub-samples",
+        `k = ${count(params.n_subsamples)}, m = ${count(params.subsample_size)}`,
+      ],
+      [report.converged ? "Converged" : "Stopped short", report.stop_reason],
+      report.duality_gap !== null && ["Duality gap", number(report.duality_gap)],
+      ["Stages", stages.map(([stage, seconds]) => `${stage.replace("_", " ")} ${duration(seconds)}`).join(", ")],
+    ]),
+    disclosure("All parameters", facts(settings(params))),
+  );
+}

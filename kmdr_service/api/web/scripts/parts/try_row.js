@@ -1,0 +1,109 @@
+// A box to try a row, and the same request as a curl command.
+
+import { action } from "../activity.js";
+import { path, post } from "../api.js";
+import { fill, h, set } from "../dom.js";
+import { number, percent, plural } from "../format.js";
+import { card, facts } from "./blocks.js";
+import { commandBox } from "./command.js";
+import { field, menu, numberIn, textBox } from "./fields.js";
+import { inputColumns } from "./understood.js";
+
+const MOST_FIELDS = 24;
+const MOST_PROBABILITIES = 5;
+
+// Stored rows may be float32, whose 0.1 is 0.10000000149 as a double.
+function shortest(value) {
+  const short = typeof value === "number" ? Number(value.toPrecision(7)) : value;
+  return Math.fround(short) === value ? short : value;
+}
+
+function fieldForEach(columns) {
+  const inputs = columns.map(({ values }) => (values ? menu(values.map((value) => [value, value])) : textBox("0")));
+  return {
+    element: h(
+      "div.fields",
+      columns.map((column, index) => field(column.name, inputs[index])),
+    ),
+    read: () => inputs.map((input, index) => (columns[index].values ? input.value : numberIn(input.value))),
+    write: (row) => inputs.forEach((input, index) => (input.value = row[index])),
+  };
+}
+
+function oneLine(columns) {
+  const input = h("textarea", set({ rows: 5, spellcheck: "false" }));
+  const write = (row) => (input.value = row.map((value) => JSON.stringify(value)).join(", "));
+  const read = () => {
+    const cells = input.value.match(/"(?:[^"\\]|\\["\\nt])*"|[^\s,[\]]+/g) ?? [];
+    const text = (cell) => (/^".*"$/.test(cell) ? JSON.parse(cell) : cell);
+    return cells.map((cell, index) => (columns[index]?.values ? text(cell) : numberIn(cell)));
+  };
+  write(columns.map(({ values }) => values?.[0] ?? 0));
+  return {
+    element: field("Values", input, `${plural(columns.length, "value")}, with commas or spaces between`),
+    read,
+    write,
+  };
+}
+
+function answerTo(model, { predictions: [prediction], scores: [score], probabilities, classes, device }, truth) {
+  const write = model.task === "regression" ? number : String;
+  const chances = (probabilities?.[0] ?? []).map((chance, index) => [String(classes[index]), chance]);
+  const likeliest = chances.sort((a, b) => b[1] - a[1]).slice(0, MOST_PROBABILITIES);
+  return h(
+    "div.answer",
+    h("small", "Prediction"),
+    h("strong", model.task === "one_class" ? (prediction > 0 ? "inlier" : "outlier") : write(prediction)),
+    facts([
+      truth !== undefined && model.task !== "one_class" && ["In the data", write(truth)],
+      model.task !== "regression" && typeof score === "number" && ["Score", number(score)],
+      ...likeliest.map(([label, chance]) => [`Probability of ${label}`, percent(chance)]),
+      ["Answered by", device === "cuda" ? "the GPU" : "the CPU"],
+    ]),
+  );
+}
+
+/** `sample` holds rows of the training data, or is null. */
+export function tryRowCards(model, sample, signal) {
+  const url = path("models", model.id, "predict");
+  const columns = inputColumns(model);
+  const editor = columns.length <= MOST_FIELDS ? fieldForEach(columns) : oneLine(columns);
+  const command = commandBox(url);
+  const messages = h("div.stack");
+  const answer = h("div.stack", set({ role: "status" }));
+  let truth;
+
+  function onChange(label) {
+    truth = label;
+    fill(answer);
+    command.show({ rows: [editor.read()] });
+  }
+
+  function takeRow(index) {
+    editor.write(sample.rows[index].map(shortest));
+    onChange(sample.labels?.[index]);
+  }
+
+  async function predict() {
+    const row = JSON.stringify(editor.read());
+    const result = await post(url, { rows: [editor.read()] }, signal);
+    if (row === JSON.stringify(editor.read())) fill(answer, answerTo(model, result, truth));
+  }
+
+  const another = () => takeRow(Math.floor(Math.random() * sample.rows.length));
+  const form = h(
+    "form.stack",
+    set({ input: () => onChange(), submit: action(messages, predict) }),
+    editor.element,
+    h(
+      "div.row",
+      h("button.primary", "Predict"),
+      sample && h("button", set({ type: "button", click: another }), "Take a row from the data"),
+    ),
+    messages,
+    answer,
+  );
+  if (sample) takeRow(0);
+  else onChange();
+  return [card("Try a row", null, form), card("The same with curl", null, command.element)];
+}

@@ -1,0 +1,88 @@
+// Heat maps. They are tables, so that every figure can be read, selected and spoken.
+
+import { h, set } from "../dom.js";
+import { count, percent, setting } from "../format.js";
+import { scrolling } from "../parts/blocks.js";
+import { extent } from "./axes.js";
+
+const MOST_ROOMY_COLUMNS = 8;
+
+/** `cell(row, column)` gives { text, heat from 0 to 1, title, mark }. */
+function heatMap(name, { rowTitle, columnTitle, rows, columns, cell }) {
+  const header = (scope) => (text) => h("th", set({ scope, title: text }), text);
+
+  function square({ text, heat, title, mark }) {
+    // The middle of the range is skipped: neither dark nor light text reads well on it.
+    const isHot = heat > 0.6;
+    const style = { "--heat": isHot ? 0.8 + (heat - 0.6) / 2 : 0.85 * heat };
+    return h(isHot ? "td.hot" : "td", set({ style, title, class: mark }), text);
+  }
+
+  const table = h(
+    "table.heat",
+    set({ style: { "--rows": rows.length }, class: columns.length > MOST_ROOMY_COLUMNS && "dense" }),
+    h(
+      "thead",
+      h("tr", h("th"), h("th.axis", set({ colspan: columns.length, scope: "colgroup" }), columnTitle)),
+      h("tr", h("th.axis.side", rowTitle), columns.map(header("col"))),
+    ),
+    h(
+      "tbody",
+      rows.map((text, row) =>
+        h(
+          "tr",
+          header("row")(text),
+          columns.map((_, column) => square(cell(row, column))),
+        ),
+      ),
+    ),
+  );
+  table.style.setProperty("--columns", columns.length);
+  return scrolling(name, table);
+}
+
+/** Shaded by the share of the true class, so that a rare class shows as clearly as a common one. */
+export function confusionMatrix({ classes, confusion_matrix: matrix }) {
+  const names = classes.map(String);
+  const totals = matrix.map((line) => line.reduce((sum, rows) => sum + rows, 0));
+  return heatMap("Rows by true and predicted class", {
+    rowTitle: "True",
+    columnTitle: "Predicted",
+    rows: names,
+    columns: names,
+    cell(truth, guess) {
+      const rows = matrix[truth][guess];
+      const share = rows / (totals[truth] || 1);
+      const title = `${percent(share)} of ${names[truth]} predicted as ${names[guess]}`;
+      return { text: count(rows), heat: Math.sqrt(share), title, mark: !rows && "cold" };
+    },
+  });
+}
+
+/** The grid's last parameter runs across, and every combination of the others down. */
+export function searchMap({ results, best }, measure) {
+  const names = Object.keys(best.params);
+  const down = ({ params }) =>
+    names
+      .slice(0, -1)
+      .map((name) => setting(params[name]))
+      .join(", ");
+  const across = ({ params }) => setting(params[names.at(-1)]);
+  const [rows, columns] = [down, across].map((side) => [...new Set(results.map(side))]);
+  const resultAt = new Map(results.map((result) => [`${down(result)}\n${across(result)}`, result]));
+  const [low, high] = extent(results.map((result) => result.score));
+  return heatMap("Scores of the grid", {
+    rowTitle: names.slice(0, -1).join(", "),
+    columnTitle: names.at(-1),
+    rows,
+    columns,
+    cell(row, column) {
+      const { score, std } = resultAt.get(`${rows[row]}\n${columns[column]}`);
+      const shortfall = Math.abs(score - best.score) / (high - low || 1);
+      const isBest = rows[row] === down(best) && columns[column] === across(best);
+      const title = `${measure.write(score)} ± ${measure.write(std)}${isBest ? ", the best" : ""}`;
+      // The root spreads the shades near the best score, which is where the choice is made.
+      return { text: measure.write(score), heat: 1 - Math.sqrt(shortfall), title, mark: isBest && "best" };
+    },
+  });
+}

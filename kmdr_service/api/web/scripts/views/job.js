@@ -1,0 +1,146 @@
+// A job: live while it runs, and then its results.
+
+import { actionButton, failure, pause } from "../activity.js";
+import { events, find, get, path, post } from "../api.js";
+import { fill, h, patch, set } from "../dom.js";
+import { duration, moment, TASKS } from "../format.js";
+import { badge, dashboardLink, heading, linkButton, notice } from "../parts/blocks.js";
+import { gapCard, scoreCard } from "../parts/report.js";
+import { results } from "../parts/results.js";
+import { gapPlot, scorePlot } from "../plots/curves.js";
+import { address } from "../routes.js";
+
+const RECONNECT_MS = 1000;
+const CLOCK_MS = 200;
+const STAGES = {
+  prepare: "Preparing",
+  search: "Searching the grid",
+  solve: "Solving sub-samples",
+  refine: "Refining",
+  calibrate: "Calibrating probabilities",
+  test: "Scoring the test rows",
+};
+
+export const isActive = (job) => job.state === "queued" || job.state === "running";
+export const cancel = (job) => post(path("jobs", job.id, "cancel"));
+export const percentDone = (job) => `${Math.floor(100 * job.progress.fraction)}%`;
+export const secondsTaken = (job) =>
+  job.started_at &&
+  Math.max(0, (job.finished_at ? new Date(job.finished_at) : Date.now()) - new Date(job.started_at)) / 1000;
+
+function progressPanel() {
+  const [stage, figures] = [h("h2", set({ "aria-live": "polite" })), h("span.quiet")];
+  const bar = h("progress", set({ value: 0, "aria-label": "Progress of this stage" }));
+  const message = h("div.stack");
+
+  function show(job) {
+    const progress = job.state === "running" && job.progress;
+    patch(stage, progress ? STAGES[progress.stage] : job.state === "queued" ? "Waiting in the queue" : "Starting");
+    patch(
+      figures,
+      [progress && percentDone(job), job.started_at && duration(secondsTaken(job))].filter(Boolean).join(" · "),
+    );
+    patch(message, job.message && notice("warn", job.message));
+    bar.value = progress ? progress.fraction : 0;
+  }
+
+  return { element: h("div.card", h("div.heading", stage, figures), bar, message), show };
+}
+
+/** Each plot appears with its first point. */
+function livePlots({ task, params }) {
+  const [scores, gaps] = [scorePlot(task, params.n_subsamples), gapPlot(params.gap)];
+  const plots = [
+    { name: "curve", plot: scores, element: scoreCard(task, scores) },
+    { name: "refinement", plot: gaps, element: gapCard(gaps) },
+  ];
+
+  function show({ progress }) {
+    for (const { name, plot, element } of plots) {
+      element.hidden = !progress?.[name]?.length;
+      if (!element.hidden) plot.show(progress[name]);
+    }
+  }
+
+  return {
+    element: h(
+      "div.stack",
+      plots.map((it) => it.element),
+    ),
+    show,
+  };
+}
+
+/** Resolves to the job's final record, however often the stream breaks: a restarted server resumes its jobs. */
+async function follow(job, onChange, trouble, signal) {
+  for (;;) {
+    try {
+      for await (job of events(path("jobs", job.id, "events"), signal)) {
+        fill(trouble);
+        if (!isActive(job)) return job;
+        onChange(job);
+      }
+    } catch (error) {
+      if (signal.aborted || (error.status >= 400 && error.status < 500)) throw error;
+    }
+    patch(trouble, notice("warn", "The connection to the server is lost. Trying again…"));
+    await pause(RECONNECT_MS);
+  }
+}
+
+async function outcome(job, plots, signal) {
+  if (job.state === "succeeded") return results(await find(path("models", job.model_id), signal), job.report, signal);
+  plots.show(job);
+  return [
+    job.state === "failed" ? notice("bad", job.error) : notice("idle", "This job was cancelled, and left no model."),
+    plots.element,
+  ];
+}
+
+export async function jobView({ id, signal }) {
+  let job = await get(path("jobs", id), signal);
+  const dataset = await find(path("datasets", job.dataset_id), signal);
+  const [state, actions, messages, trouble, body] = [
+    h("span", set({ role: "status" })),
+    h("div.row"),
+    h("div.stack"),
+    h("div.stack"),
+    h("div.stack"),
+  ];
+  const [panel, plots] = [progressPanel(), livePlots(job)];
+
+  function update(latest) {
+    job = latest;
+    patch(state, badge(job.state));
+    panel.show(job);
+    plots.show(job);
+  }
+
+  async function finish(final) {
+    patch(state, badge(final.state));
+    fill(actions, dataset && linkButton(address("datasets", dataset.id, { job: id }), "Change and train again"));
+    fill(body, await outcome(final, plots, signal));
+  }
+
+  if (isActive(job)) {
+    const clock = setInterval(() => panel.show(job), CLOCK_MS);
+    const cancelButton = actionButton("Cancel the job", messages, () => cancel(job));
+    update(job);
+    fill(actions, cancelButton);
+    fill(body, panel.element, plots.element);
+    // The link is a convenience, and a cluster in trouble is slow to describe itself.
+    get(path("cluster"), signal).then(
+      (cluster) => cancelButton.before(dashboardLink(cluster) ?? ""),
+      () => {},
+    );
+    follow(job, update, trouble, signal)
+      .finally(() => clearInterval(clock))
+      .then(finish)
+      .catch((error) => fill(trouble, failure(error)));
+  } else {
+    await finish(job);
+  }
+  const name = dataset?.filename ?? job.dataset_id;
+  const summary = [`${TASKS[job.task]} · ${job.id} · ${moment(job.created_at)}`];
+  return [heading(name, summary, state, actions), trouble, messages, body];
+}
