@@ -17,7 +17,18 @@ PUBLIC = {
     "letter": (32, 8, "minmax"),
     "housing": (10, 0.5, "standard"),
 }
-GPU_SET = ["ijcnn1", "a9a", "w8a", "cod_rna", "g100000x10", "g32768x2000", "covtype", "g1000000x10", "letter", "housing"]
+GPU_SET = [
+    "ijcnn1",
+    "a9a",
+    "w8a",
+    "cod_rna",
+    "g100000x10",
+    "g32768x2000",
+    "covtype",
+    "g1000000x10",
+    "letter",
+    "housing",
+]
 CPU_SET = GPU_SET[:5]
 
 
@@ -46,7 +57,9 @@ def load(name: str, folder: Path | None) -> Problem:
     with np.load(folder / f"{name}.npz") as file:
         X, X_test, y, y_test = (file[key].astype(np.float64) for key in ("X_train", "X_test", "y_train", "y_test"))
     if preparation:
-        offset, unit = (X.min(axis=0), np.ptp(X, axis=0)) if preparation == "minmax" else (X.mean(axis=0), X.std(axis=0))
+        offset, unit = (
+            (X.min(axis=0), np.ptp(X, axis=0)) if preparation == "minmax" else (X.mean(axis=0), X.std(axis=0))
+        )
         X, X_test = (np.ascontiguousarray((rows - offset) / np.where(unit > 0, unit, 1)) for rows in (X, X_test))
     params = {"C": C, "gamma": gamma}
     if name == "housing":

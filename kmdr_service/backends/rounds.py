@@ -48,6 +48,10 @@ class Status(NamedTuple):
     ranks: Array  # (2, BINS): how many variables each side has in each bin
 
     @property
+    def active(self) -> int:
+        return int(self.ranks.sum())
+
+    @property
     def violation(self) -> float:
         return max(self.top - self.bottom, 0.0)
 

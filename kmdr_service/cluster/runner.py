@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
+from dask.sizeof import sizeof
 from distributed import Client
 
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.link import Link, linked, wait_for
+from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
+from kmdr_service.cluster.shards import Peers
 from kmdr_service.svm.dataset import Dataset, MemoryDataset
 from kmdr_service.svm.members import Piece, Sample, Setting, draw_sample, solve_sample
 from kmdr_service.svm.monitor import Monitor
@@ -30,6 +33,23 @@ class _Opaque:
     value: Any
 
 
+@sizeof.register(_Opaque)  # type: ignore[untyped-decorator,no-untyped-call]
+def _size(packed: _Opaque) -> int:
+    """So that the scheduler leaves a solve beside its sample."""
+    return int(packed.value.rows.X.nbytes) if isinstance(packed.value, Sample) else 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Order:
+    """What a solve is told beside its sample."""
+
+    device: Device
+    setting: Setting
+    link: Link
+    peers: list[str]  # the workers that it may shard its rows over
+    must_shard: bool
+
+
 class _Graph:
     """The futures of one run. Dropping them is what cancels their tasks."""
 
@@ -38,8 +58,8 @@ class _Graph:
         self._futures: list[Any] = []
 
     def submit(self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        # The dashboard names a task by what comes before the first dash.
-        key = f"{name}-{len(self._futures)}-{self.link.job}"
+        # The first part names the task on the dashboard. The scheduler keeps a record for each such name for good.
+        key = (name, self.link.job, len(self._futures))
         self._futures.append(self.client.submit(function, *arguments, key=key, **options))
         return self._futures[-1]
 
@@ -57,9 +77,10 @@ class _Graph:
 
 
 class ClusterRunner:
-    def __init__(self, client: Client, device: Device = "auto") -> None:
+    def __init__(self, client: Client, device: Device = "auto", shard: bool | None = None) -> None:
+        """`shard` says whether one refinement is spread over the workers; None leaves that to `sharding_pays`."""
         self._client: Any = client
-        self._device = device
+        self._device, self._shard = device, shard
         self.own_device: Device = "auto" if device == "cuda" and not has_gpu() else device
 
     def workers(self) -> int:
@@ -75,9 +96,13 @@ class ClusterRunner:
     ) -> Tallies:
         def run(graph: _Graph) -> Tallies:
             source = None if isinstance(dataset, DaskDataset) else graph.reach(dataset)
-            # Samples are large, so only a few are let ahead of the solves.
-            ahead, level, running = 2 * self.workers() if len(tasks) > 2 else 2, [], deque[tuple[Any, Any]]()
-            ahead = max(ahead, 256) if tasks[0][0].problem.params.subsamples_per_task and source else ahead
+            addresses = list(self._client.nthreads())
+            name = "refine" if tasks[0][0].problem.params.refine else "solve"
+            sharing = addresses if name == "refine" and len(tasks) == 1 and self._shard is not False else []
+            order = _Opaque(_Order(self._device, setting, graph.link, sharing, bool(sharing and self._shard)))
+            # Samples are large, so only a few are let ahead of the solves, unless the user has asked for small ones.
+            ahead = 256 if tasks[0][0].problem.params.subsamples_per_task and source else 2 * max(len(addresses), 1)
+            level, running = [], deque[tuple[Any, Any]]()
 
             def finish_one() -> None:
                 sample, solved = running.popleft()
@@ -92,8 +117,7 @@ class ClusterRunner:
                     sample = graph.place(draw_sample(dataset, pieces))
                 else:
                     sample = graph.submit("sample", _sample, source, _Opaque(pieces))
-                name = "refine" if pieces[0].problem.params.refine else "solve"
-                level.append(graph.submit(name, _solve, self._device, sample, _Opaque(setting), _Opaque(graph.link)))
+                level.append(graph.submit(name, _solve, sample, order))
                 running.append((sample, level[-1]))
             while len(level) > MEAN_FAN_IN:
                 level = [
@@ -152,9 +176,15 @@ def _sample(dataset: _Opaque, pieces: _Opaque) -> _Opaque:
     return _Opaque(draw_sample(dataset.value, pieces.value))
 
 
-def _solve(device: Device, sample: _Opaque, setting: _Opaque, link: _Opaque) -> Tallies:
+def _solve(sample: _Opaque, packed: _Opaque) -> Tallies:
     drawn: Sample = sample.value
-    return solve_sample(get_backend(device), drawn, setting.value, link.value.monitor())
+    order: _Order = packed.value
+    backend, monitor = get_backend(order.device), order.link.monitor()
+    variables = max(piece.problem.variables for piece in drawn.pieces)
+    if not (order.must_shard or sharding_pays(backend, drawn.rows.X, order.setting.space, variables, len(order.peers))):
+        return solve_sample(backend, drawn, order.setting, monitor)
+    with contextlib.closing(ShardedBackend(backend, Peers(order.peers, monitor))) as sharded:
+        return solve_sample(sharded, drawn, order.setting, monitor)
 
 
 def _work(work: Callable[..., Result], device: Device, dataset: _Opaque, job: _Opaque, link: _Opaque) -> Result:

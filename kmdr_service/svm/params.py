@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -105,13 +105,20 @@ def parse(description: type[Described], values: Mapping[str, Any]) -> Described:
     try:
         return description.model_validate(values)
     except ValidationError as error:
-        raise InvalidInput("; ".join(map(_explain, error.errors()))) from None
+        faults = itertools.groupby(error.errors(), _name_of)  # a union has a fault for each of its members
+        raise InvalidInput("; ".join(_explain(name, list(group)) for name, group in faults)) from None
 
 
-def _explain(fault: Mapping[str, Any]) -> str:
+def _name_of(fault: Mapping[str, Any]) -> str:
     # Pydantic adds the name of each member of a union to the location.
-    name = ".".join(str(part) for part in fault["loc"] if "[" not in str(part) and "-" not in str(part))
-    if fault["type"] == "extra_forbidden":
+    return ".".join(
+        str(part) for part in fault["loc"] if "[" not in str(part) and not str(part).startswith("constrained-")
+    )
+
+
+def _explain(name: str, faults: Sequence[Mapping[str, Any]]) -> str:
+    if faults[0]["type"] == "extra_forbidden":
         return f"{name}: no such parameter"
-    message = str(fault["msg"]).removeprefix("Value error, ")
+    first, *others = (str(fault["msg"]).removeprefix("Value error, ").partition(", unable to")[0] for fault in faults)
+    message = ", or ".join([first, *(other.removeprefix("Input should be ") for other in others)])
     return f"{name}: {message}" if name else message

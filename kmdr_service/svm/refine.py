@@ -55,7 +55,7 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
         observe(point, state.multipliers)
         aim = 1.0 if fresh else _AIM
         reached = Stop.TOL if status.violation < aim * goal.tol else Stop.GAP if gap < aim * goal.gap else None
-        refresh_seconds = whole.ranks.sum() * max(whole.support, status.support) * costs.value + costs.round
+        refresh_seconds = whole.active * max(whole.support, status.support) * costs.value + costs.round
         if not reached and not ending:
             clock.keep_if_best(dual + status.gap, state)
             if clock.is_up(refresh_seconds):
@@ -111,8 +111,8 @@ class _Narrowed:
 
     def is_spent(self, status: Status, whole: Status, costs: Costs) -> bool:
         """Whether it is time to look at the other variables, which may have begun to violate meanwhile."""
-        widening = whole.ranks.sum() * min(self.moved, status.support) * costs.value + costs.round
-        return bool(self.seconds > TUNING["widen"] * widening or status.gap < TUNING["drop"] * self.first_gap)
+        widening = whole.active * min(self.moved, status.support) * costs.value + costs.round
+        return self.seconds > TUNING["widen"] * widening or status.gap < TUNING["drop"] * self.first_gap
 
 
 class _Clock:

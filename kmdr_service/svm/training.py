@@ -58,12 +58,9 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
                 unfinished > 0
             )
 
-        result = fit(job, params, began + budget * (stages - params.probability) / stages)
+        result = _best_fit(job, params, began + budget * (stages - params.probability) / stages)
         stages_run = {stage: result.tallies.longest(stage) for stage, _ in sorted(result.tallies.seconds)}
-        times |= {stage: seconds for stage, seconds in stages_run.items() if seconds}
-        if params.refine and not result.certificate.stop.converged:
-            with _timed(times, "fall_back"):
-                result = _or_mean_rule(job, params, result)
+        times |= {stage: seconds for stage, seconds in stages_run.items() if seconds > 1e-5}
         model = result.model
         if params.probability:
             with _timed(times, "calibrate"):
@@ -107,12 +104,25 @@ def _set_aside(dataset: Dataset, plan: Plan, params: Params) -> tuple[Population
     return population.without(ranks), population.rows(dataset, ranks)
 
 
-def _or_mean_rule(job: Job, params: Params, unfinished: Fit) -> Fit:
+def _best_fit(job: Job, params: Params, deadline: float) -> Fit:
+    sizes = np.sort(job.census.population.sizes)
+    if not params.refine or sizes[-2:].sum() <= params.subsample_size:
+        return fit(job, params, deadline)
+
+    def mean_rule(seconds: float) -> Fit:
+        return fit(job, params.model_copy(update={"refine": False}), time.time() + max(seconds, _MEAN_RULE_SECONDS))
+
+    # Under a time limit a long refinement may need the mean rule to fall back on, and there will be no time afterwards.
+    is_long = deadline < math.inf and sizes[-2:].sum() > 4 * params.subsample_size
+    plain = mean_rule((deadline - time.time()) / 2) if is_long else None
+    began, refined = time.time(), fit(job, params, deadline)
+    if refined.certificate.stop.converged:
+        return refined
+    return _better(job, params, refined, plain or mean_rule(min(time.time() - began, deadline - time.time())))
+
+
+def _better(job: Job, params: Params, unfinished: Fit, plain: Fit) -> Fit:
     """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if it is surely better."""
-    if all(problem.population_size <= params.subsample_size for problem in unfinished.problems):
-        return unfinished
-    seconds = max(params.max_time or math.inf, _MEAN_RULE_SECONDS)
-    plain = fit(job, params.model_copy(update={"refine": False}), time.time() + seconds)
     probe = Probe.draw(job.task, job.dataset, job.census.population, params.random_state or 0, _COMPARED_ROWS)
     losses, plain_losses = (
         probe.losses(job.predictor(f.model).predict(probe.rows.X).outputs) for f in (unfinished, plain)

@@ -13,7 +13,7 @@ from kmdr_service.backends.cpu.rows import CpuRows, aligned
 from kmdr_service.backends.cpu.smo import INDEX_BITS, solve_programme
 from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.cpu.strips import WIDTH
-from kmdr_service.backends.cpu.sums import CpuExpansion, fill_tile
+from kmdr_service.backends.cpu.sums import CpuExpansion, fill_tile, prepare_tiles
 from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.threads import serial_blas, spread, thread_count
@@ -43,22 +43,24 @@ class CpuBackend:
         def work(first: int, last: int) -> None:
             for i in range(first, last):
                 used = (i, slice(batch.lengths[i]))
-                vectors = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
-                gram = self._gram(rows.take(batch.rows[used]))
-                solution.steps[i], solution.gains[i] = solve_programme(gram, *vectors, *settings)  # type: ignore[call-arg,arg-type]
+                p, lo, hi, beta, g = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
+                gram = self._gram(rows.take(batch.rows[used]), alone=2 * len(batch) <= thread_count())
+                solution.steps[i], solution.gains[i] = solve_programme(gram, p, lo, hi, beta, g, *settings)
 
         with serial_blas() if rows.X.shape[1] > 96 else contextlib.nullcontext():
             spread(work, len(batch), batch.p.shape[1] ** 2)
         return solution
 
-    def _gram(self, block: CpuRows) -> Array:
+    def _gram(self, block: CpuRows, alone: bool) -> Array:
         """In this thread's own buffer: fresh pages would cost more than the values."""
         width = -(-len(block) // WIDTH) * WIDTH
         size = len(block) * width * block.X.itemsize
         if len(getattr(self._scratch, "bytes", ())) < size:
             self._scratch.bytes = aligned((size,), np.uint8)
         gram: Array = self._scratch.bytes[:size].view(block.X.dtype).reshape(len(block), width)
-        fill_tile(gram, block, 0, block, 0)
+        prepare_tiles(block, block)
+        line_cost = width * (block.entries_a_row + 12) / 16 if alone else 0
+        spread(lambda first, stop: fill_tile(gram[first:stop], block, first, block, 0), len(block), line_cost)
         return gram
 
     def start(self, rows: CpuRows, programme: Batch) -> HostState:
@@ -67,7 +69,7 @@ class CpuBackend:
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
         value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
-        return Costs(round=1e-3, step=1e-6, value=value, lanes=thread_count(), block=1024)
+        return Costs(round=1e-3, step=1e-6, value=value, lanes=max(1, thread_count() // 4), block=self.block_limit)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)

@@ -35,11 +35,13 @@ KERNEL __launch_bounds__(THREADS, 512 / THREADS) kernel_sums(
   const int lane = threadIdx.x % 32, first_row = share.first_query + threadIdx.x / 32 * 16 * STRIPS + lane / 4;
 
   auto fetch = [&](int buffer, int first) {
-#pragma unroll 1  // unrolled, its addresses would crowd the queries out of the registers
-    for (int at = threadIdx.x; at < BUFFER / 8; at += THREADS) {
-      const int operand = at / (OPERAND / 8), step = operand / 2 % STEPS;
-      const int64 vector = min(first + operand / (2 * STEPS) * CHUNK + at / 32 % 8 * 8 + lane / 2 % 8, share.last - 1);
-      copy_async((uint2*)(tiles + buffer * BUFFER) + at, vectors + ((vector * STEPS + step) * 4 + lane / 16 * 2 + lane % 2) * 2 + operand % 2);
+#pragma unroll 1
+    for (int chunk = threadIdx.x / 256; chunk < TILE / CHUNK; chunk += THREADS / 256) {  // an operand is 256 copies
+      const int64 vector = min(first + chunk * CHUNK + threadIdx.x / 32 % 8 * 8 + lane / 2 % 8, share.last - 1);
+      const uint2* from = vectors + vector * STEPS * 8 + lane / 16 * 4 + lane % 2 * 2;
+      uint2* to = (uint2*)(tiles + buffer * BUFFER + chunk * 2 * STEPS * OPERAND) + threadIdx.x % 256;
+#pragma unroll
+      for (int operand = 0; operand < 2 * STEPS; operand++) copy_async(to + operand * 256, from + operand / 2 * 8 + operand % 2);
     }
     fetch_sides<TILE, THREADS>(sides[buffer], vector_norms, coefficients, first, share.last);
     end_copy_group();

@@ -28,6 +28,7 @@ class Kernels:
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         function = self._module.get_function(name)
+        call = function.kernel  # the bare function, without RawKernel's checks on every launch
         allowed = 32 << 10  # bytes of shared memory that need no asking, beside a kernel's fixed arrays
 
         def launch(grid: int | tuple[int, ...], threads: int, *arguments: Any, shared: int = 0) -> None:
@@ -35,7 +36,7 @@ class Kernels:
             if shared > allowed:
                 function.max_dynamic_shared_size_bytes = allowed = shared
             raw = tuple([np.int32(a) if type(a) is int else 0 if a is None else a for a in arguments])
-            function((grid,) if isinstance(grid, int) else grid, (threads,), raw, shared_mem=shared)
+            call((grid,) if isinstance(grid, int) else grid, (threads,), raw, shared)
 
         setattr(self, name, launch)
         return launch

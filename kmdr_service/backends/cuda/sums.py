@@ -13,12 +13,12 @@ from kmdr_service.backends.cuda.rows import TILE, CudaRows
 from kmdr_service.backends.protocol import Groups
 
 NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
-STRIPS = {1: 4, 2: 4, 3: 4, 4: 4, 5: 2, 6: 2, 7: 2, 8: 2}
+STRIPS = dict.fromkeys(range(1, 9), 2)
 HOPPER = {
-    1: (256, 2, 256),
-    2: (256, 2, 256),
-    3: (256, 2, 128),
-    4: (256, 2, 128),
+    1: (512, 4, 256),
+    2: (512, 2, 256),
+    3: (512, 2, 256),
+    4: (512, 2, 256),
     **dict.fromkeys(range(5, 9), (512, 1, 128)),
 }
 WAVES = [8]

@@ -1,0 +1,184 @@
+"""The graph on real Dask workers gives what it gives in process."""
+
+import os
+import signal
+import threading
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+
+from kmdr_service.cluster.dask_data import DaskDataset
+from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.formats import chunk_store
+from kmdr_service.svm.columns import Columns
+from kmdr_service.svm.dataset import Chunk, MemoryDataset
+from kmdr_service.svm.monitor import Monitor
+from kmdr_service.svm.params import Params, Plan, Search
+from kmdr_service.svm.predictor import Predictor
+from kmdr_service.svm.runner import LocalRunner
+from kmdr_service.svm.training import train
+from tests import oracle
+
+X, Y = oracle.noisy_classes(9000, 4)
+THREE_CLASSES = np.array(["a", "b", "c"])[Y + (X[:, 1] > 1)]
+WEIGHTS = np.random.default_rng(1).integers(0, 3, len(X)).astype(float)
+
+
+def cluster_of(workers):
+    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "env": {"KMDR_THREADS": "1"}}
+    with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def one():
+    yield from cluster_of(1)
+
+
+@pytest.fixture(scope="module")
+def three():
+    yield from cluster_of(3)
+
+
+def plan_for(task="classification", search=None, **params):
+    return Plan(
+        task=task,
+        search=search,
+        params=Params(**{"n_subsamples": 21, "subsample_size": 200, "random_state": 3} | params),
+    )
+
+
+def assert_same_model(model, expected):
+    np.testing.assert_array_equal(model.support, expected.support)
+    np.testing.assert_array_equal(model.support_vectors, expected.support_vectors)
+    np.testing.assert_allclose(model.dual_coef, expected.dual_coef, rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(model.intercept, expected.intercept, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("task", "y"),
+    [("classification", Y), ("classification", THREE_CLASSES), ("regression", X[:, 0]), ("one_class", None)],
+)
+def test_workers_and_batching_change_nothing(device, one, three, task, y):
+    data = MemoryDataset(Chunk(X, y))
+    expected = train(data, plan_for(task), LocalRunner(device))
+    for client, per_task in [(one, None), (three, None), (three, 2)]:
+        model = train(data, plan_for(task, subsamples_per_task=per_task), ClusterRunner(client, device))
+        assert_same_model(model, expected)
+        assert model.report["device"] == device
+        scores = [[point["score"] for point in m.report["out_of_bag"]["curve"]] for m in (model, expected)]
+        assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+def test_an_outlier_in_one_task_does_not_make_the_model_depend_on_batching(device):
+    rows = X.copy()
+    rows[::900] += 300
+    data = MemoryDataset(Chunk(rows, Y))
+    whole, split = (
+        train(data, plan_for(gamma=0.3, subsamples_per_task=each), LocalRunner(device)) for each in (None, 1)
+    )
+    assert_same_model(split, whole)
+
+
+@pytest.mark.parametrize(("task", "y"), [("classification", THREE_CLASSES), ("regression", X[:, 0])])
+def test_how_the_rows_are_chunked_changes_nothing(three, tmp_path, monkeypatch, task, y):
+    monkeypatch.setattr(chunk_store, "CHUNK_BYTES", 50_000)
+    rows, plan = Chunk(X, y, WEIGHTS), plan_for(task, gamma=0.25).model_copy(update={"test_fraction": 0.1})
+    stored = chunk_store.write_dataset(tmp_path / "rows", [rows[:10], rows[10:]], Columns())
+    assert stored.n_chunks > 5
+    expected = train(MemoryDataset(rows), plan, LocalRunner("cpu"))
+    for data in (
+        stored,
+        DaskDataset(da.from_array(X, chunks=(2500, 3)), y, da.from_array(WEIGHTS, chunks=4000), three),
+    ):
+        model = train(data, plan, ClusterRunner(three, "cpu"))
+        assert_same_model(model, expected)
+        assert model.report["test"]["rows"] == expected.report["test"]["rows"]
+
+
+def test_a_fault_in_a_dask_array_names_its_row(three):
+    rows = X.copy()
+    rows[7000, 2] = np.nan
+    with pytest.raises(InvalidInput, match="NaN in row 7000, column 2"):
+        DaskDataset(da.from_array(rows, chunks=(2500, 4)), Y, None, three)
+
+
+def test_the_graph_of_the_papers_has_readable_nodes(three):
+    with get_task_stream(three) as stream:
+        train(MemoryDataset(Chunk(X, Y)), plan_for(n_subsamples=7, subsamples_per_task=1), ClusterRunner(three, "cpu"))
+    names = [task["key"][0] for task in stream.data]
+    assert {name: names.count(name) for name in names} == {"sample": 7, "solve": 7, "mean": 1}
+
+
+def test_a_search_on_the_cluster_matches_one_in_process(device, three):
+    plan = plan_for(search=Search(grid={"C": [0.1, 10], "gamma": [0.05, 0.5]}, folds=3), n_subsamples=4)
+    data = MemoryDataset(Chunk(X, Y))
+    here, there = (
+        train(data, plan, runner).report["search"] for runner in (LocalRunner(device), ClusterRunner(three, device))
+    )
+    assert there["best"]["params"] == here["best"]["params"]
+    assert [row["score"] for row in there["results"]] == pytest.approx(
+        [row["score"] for row in here["results"]], abs=1e-3
+    )
+
+
+def assert_same_optimum(model, expected, device):
+    assert model.report["converged"] and model.report["duality_gap"] < 1e-3
+    assert model.report["dual_objective"] == pytest.approx(expected.report["dual_objective"], rel=1e-3)
+    labels = [Predictor(m, device).predict(X).labels for m in (model, expected)]
+    assert np.isclose(*labels, atol=0.05).mean() > 0.995
+
+
+@pytest.mark.parametrize(("task", "y"), [("classification", Y), ("regression", np.sin(X[:, 0]))])
+def test_sharded_refinement_reaches_the_same_optimum(device, three, task, y):
+    data, plan = MemoryDataset(Chunk(X, y)), plan_for(task, refine=True)
+    model = train(data, plan, ClusterRunner(three, device, shard=True))
+    assert "each of 3 workers" in model.report["device_name"]
+    assert_same_optimum(model, train(data, plan, LocalRunner(device)), device)
+
+
+def test_a_small_refinement_is_not_sharded(three):
+    model = train(MemoryDataset(Chunk(X[:5000], Y[:5000])), plan_for(refine=True), ClusterRunner(three, "cpu"))
+    assert "workers" not in model.report["device_name"]
+
+
+SLOW = {"refine": True, "C": 100, "gap": 0}
+
+
+def busy_workers(client):
+    return [address for address, keys in client.processing().items() if keys]
+
+
+@pytest.mark.parametrize("shard", [False, True])
+def test_cancelling_stops_the_task_and_not_only_the_wait(three, shard):
+    under_way = threading.Event()
+    monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), under_way.is_set)
+    with pytest.raises(Cancelled):
+        train(MemoryDataset(Chunk(X, Y)), plan_for(**SLOW | {"C": 1e9}), ClusterRunner(three, "cpu", shard), monitor)
+    deadline = time.monotonic() + 30
+    while any(three.run(lambda dask_worker: len(dask_worker.active_threads)).values()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("victim", ["shard", "coordinator"])
+def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
+    three.wait_for_workers(3)
+    data, plan = MemoryDataset(Chunk(X, Y)), plan_for(**SLOW)
+    pids, under_way, killed = three.run(os.getpid), threading.Event(), []
+
+    def kill():
+        under_way.wait()
+        busy = busy_workers(three)
+        killed.append(next(address for address in pids if (address in busy) == (victim == "coordinator")))
+        os.kill(pids[killed[0]], signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+    monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), checkpoints=tmp_path)
+    model = train(data, plan, ClusterRunner(three, "cpu", shard=True), monitor)
+    assert killed
+    assert_same_optimum(model, train(data, plan, LocalRunner("cpu")), "cpu")
