@@ -16,7 +16,7 @@ import pytest
 from tests.processes import ROOT, clean_environment, started
 from tests.servers import server_in
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\w*).*\n(?P<code>(?:.*\n)*?) *```$", re.MULTILINE)
 LINK = re.compile(r"""\]\(<?([^)>\s]+)|\b(?:src|href)=["']([^"']+)|^\[[^\]]+\]: +(\S+)""", re.MULTILINE)
 SERVICE = re.compile(r"(?:127\.0\.0\.1|localhost):8000")
