@@ -29,12 +29,12 @@ def _csv(**columns: Array) -> bytes:
 def _checkerboard(rows: int = 20_000, squares: int = 8) -> bytes:
     points = np.random.default_rng(0).uniform(0, squares, (2, rows)).round(4)
     parity = points.astype(np.int64).sum(axis=0) % 2
-    return _csv(x1=points[0], x2=points[1], square=np.array(["black", "white"])[parity])
+    return _csv(x1=points[0], x2=points[1], square=np.array(["even", "odd"])[parity])
 
 
 @functools.cache
 def _spirals(rows: int = 6_000) -> bytes:
-    random, names = np.random.default_rng(0), np.array(["first", "second", "third", "fourth", "fifth"])
+    random, names = np.random.default_rng(0), np.array(list("ABCDE"))
     arm, radius = random.integers(len(names), size=rows), np.sqrt(random.uniform(0.02, 1, rows))
     angle = 2 * np.pi * arm / len(names) + 4 * radius + random.normal(0, 0.26, rows)
     return _csv(x1=radius * np.cos(angle), x2=radius * np.sin(angle), arm=names[arm])
@@ -59,7 +59,7 @@ GALLERY = {
     "rings": Example(
         "Rings",
         "Two classes. Accuracy settles as more sub-samples join the mean.",
-        Plan(params=Params(C=10, subsample_size=32)),
+        Plan(params=Params(C=10, subsample_size=128)),
         functools.cache(example_csv),
     ),
     "checkerboard": Example(
@@ -72,7 +72,7 @@ GALLERY = {
         "Spirals",
         "Five classes, with a search over C and gamma.",
         Plan(
-            params=Params(n_subsamples=8, subsample_size=256),
+            params=Params(n_subsamples=4, subsample_size=256),
             search=Search(grid={"C": [0.1, 1, 10, 100], "gamma": [0.5, 2, 8, 32]}, folds=3),
         ),
         _spirals,
@@ -80,7 +80,7 @@ GALLERY = {
     "waves": Example(
         "Waves",
         "Regression on a noisy surface.",
-        Plan(task="regression", params=Params(C=3, gamma=0.5, n_subsamples=64, subsample_size=256)),
+        Plan(task="regression", params=Params(C=3, gamma=0.5, n_subsamples=32)),
         _waves,
     ),
     "clouds": Example(

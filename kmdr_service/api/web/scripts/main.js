@@ -36,6 +36,7 @@ async function render(signal) {
 async function show() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
+  main.inert = true;
   const content = await render(signal).catch((error) => [
     heading("This cannot be shown"),
     failure(error),
@@ -44,6 +45,7 @@ async function show() {
   if (signal.aborted) return;
   fill(main, h("div.stack", content));
   document.title = `${main.querySelector("h1").textContent} · KMDR Service`;
+  main.inert = false;
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }

@@ -10,8 +10,12 @@ export const badge = (state, text = state) => h("span.badge", set({ class: TONES
 // Only a plain first word is capitalised: the server's messages may begin with a parameter's name or an id.
 const opening = (text) => (/^(the|this|there|a|an|no) /.test(text) ? sentence(text) : text);
 
+// The server puts the names of options in backticks.
+const withCode = (text) => text.split(/`(\w+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 /** `tone` is "warn", "bad" or "idle". */
-export const notice = (tone, text) => h(`p.notice.${tone}`, set({ role: tone === "bad" && "alert" }), opening(text));
+export const notice = (tone, text) =>
+  h(`p.notice.${tone}`, set({ role: tone === "bad" && "alert" }), withCode(opening(text)));
 
 export const warnings = (texts = []) => texts.map((text) => notice("warn", text));
 

@@ -7,7 +7,7 @@ import { bytes } from "../format.js";
 import { card, facts } from "./blocks.js";
 
 const FORMATS = [
-  ["kmdr", "KMDR", "The whole model, for Python, the command line or another server"],
+  ["kmdr", "KMDR", "For Python, the command line or another server"],
   ["libsvm", "LIBSVM", "For svm-predict and LIBSVM's bindings"],
   ["onnx", "ONNX", "For ONNX Runtime"],
 ];

@@ -10,7 +10,7 @@ export function field(title, input, hint) {
   return h(
     "div.field",
     set({ class: input.type === "checkbox" && "switch" }),
-    h("label", set({ for: input.id }), title),
+    h("label", set({ for: input.id, title }), title),
     input,
     hint && h("small", set({ id: `${input.id}-hint` }), hint),
   );

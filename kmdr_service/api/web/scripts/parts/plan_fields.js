@@ -50,6 +50,7 @@ export const MAIN_FIELDS = [
     name: "scoring",
     at: ["search", "scoring"],
     title: "Scoring",
+    isWide: true,
     choices: ["balanced_accuracy", "accuracy", "f1", "auc"],
     when: (values) => searches(values) && values.task === "classification",
   },

@@ -48,7 +48,9 @@ function parsed(spec, value) {
 export function planForm(dataset, plan, schemas, signal) {
   const controls = [...MAIN_FIELDS, ...MORE_FIELDS].map((spec) => {
     const input = inputFor(spec, plan, schemas);
-    return { spec, input, element: field(spec.title, input, spec.hint) };
+    const element = field(spec.title, input, spec.hint);
+    if (spec.isWide) element.classList.add("double");
+    return { spec, input, element };
   });
   const fieldsOf = (specs) =>
     h(

@@ -44,7 +44,7 @@ function searchCard(search) {
   const score = `${measure.write(search.best.score)} ± ${measure.write(search.best.std)}`;
   const summary = `${measure.title} over ${search.folds} folds`;
   if (!best.length) return card("Cross-validation", summary, stats([[measure.title, score]]));
-  return card("Search", `${summary}. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
+  return card("Search", `${summary}, shaded by rank. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
 }
 
 export function reportCards({ task, search, out_of_bag: unseen, refinement, test, params }) {
@@ -58,7 +58,7 @@ export function reportCards({ task, search, out_of_bag: unseen, refinement, test
 
 export function trainingCard(report) {
   const { params } = report;
-  const stages = Object.entries(report.times).filter(([stage]) => stage !== "total");
+  const stages = Object.entries(report.times).filter(([stage, seconds]) => stage !== "total" && seconds >= 0.001);
   const strength = report.task === "one_class" ? `nu = ${setting(params.nu)}` : `C = ${setting(params.C)}`;
   return card(
     "Training",
@@ -76,7 +76,7 @@ export function trainingCard(report) {
       ],
       [report.converged ? "Converged" : "Stopped short", report.stop_reason],
       report.duality_gap !== null && ["Duality gap", number(report.duality_gap)],
-      ["Stages", stages.map(([stage, seconds]) => `${stage.replace("_", " ")} ${duration(seconds)}`).join(", ")],
+      ["Stages", stages.map(([stage, seconds]) => `${stage.replaceAll("_", " ")} ${duration(seconds)}`).join(", ")],
     ]),
     disclosure("All parameters", facts(settings(params))),
   );

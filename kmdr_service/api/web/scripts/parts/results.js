@@ -30,7 +30,7 @@ export async function results(model, report, signal) {
   ]);
   return [
     top,
-    h("div.cards.plots", sample && boundaryCard(model, sample, signal), plots),
+    h("div.cards", sample && boundaryCard(model, sample, signal), plots),
     h("div.cards", tryRowCards(model, sample, signal), downloadCard(model), training),
     evaluationSection(model, datasets.items, signal),
   ];

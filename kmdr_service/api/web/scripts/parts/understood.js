@@ -52,7 +52,7 @@ function columnTable(dataset) {
   const columns = [
     { title: "Column", cell: (column) => column.name },
     { title: "Read as", cell: ({ values }) => (values ? plural(values.length, "category", "categories") : "number") },
-    { title: "Values", cell: content },
+    { title: "Values", kind: "prose", cell: content },
   ];
   return [
     table("Columns", columns, all.slice(0, MOST_COLUMNS)),

@@ -1,7 +1,7 @@
 // An axis is { share(value), ticks, write(tick) }, where `share` runs from 0 at one end to 1 at the other.
 
 const TICKS = 5;
-const MOST_LOG_TICKS = 7;
+const MOST_LOG_TICKS = 9;
 
 export const extent = (values) => [Math.min(...values), Math.max(...values)];
 
@@ -12,7 +12,8 @@ const thinned = (ticks) => ticks.filter((_, index) => index % Math.ceil(ticks.le
 function writeTick(value, step) {
   const size = Math.abs(value);
   if (size && (step < 1e-5 || step >= 1e6)) return Number(value.toPrecision(10)).toExponential().replace("+", "");
-  return value.toLocaleString("en-US", { maximumSignificantDigits: 12 });
+  const digits = value ? Math.max(0, -Math.floor(Math.log10(step) + 1e-9)) : 0;
+  return (value || 0).toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 }
 
 /** With `round`, the ends move out to the nearest ticks. */

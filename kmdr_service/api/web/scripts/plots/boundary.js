@@ -38,6 +38,14 @@ function interpolated(values) {
   };
 }
 
+/** Each point of the grid mixed with its neighbours. */
+function blurred(values) {
+  const mix = (line, step, hasNeighbours) =>
+    line.map((value, at) => (hasNeighbours(at) ? 0.4 * value + 0.3 * (line[at - step] + line[at + step]) : value));
+  const sideways = mix(values, 1, (at) => (at + 1) % GRID.across > 1);
+  return mix(sideways, GRID.across, (at) => at >= GRID.across && at + GRID.across < values.length);
+}
+
 function picture(paint) {
   const [width, height] = [(GRID.across - 1) * ZOOM, (GRID.down - 1) * ZOOM];
   const image = new ImageData(width, height);
@@ -78,8 +86,12 @@ const swatches = (names) =>
 
 // Each task gives the picture of the `plane`, the colours of the sample's rows, and a legend.
 const PAINTERS = {
-  classification({ scores, classes }, sample) {
-    const column = (index) => scores.map((score) => (classes.length > 2 ? score[index] : index * score));
+  classification({ predictions, scores, classes }, sample) {
+    // Scores of more than two classes are mostly votes, which jump, and would draw the grid's steps.
+    const column = (index) =>
+      classes.length > 2
+        ? blurred(predictions.map((label) => Number(label === classes[index])))
+        : scores.map((score) => index * score);
     const colours = sample.labels.map((label) => classColour(classes.indexOf(label)));
     return { image: regions(classes.map((_, index) => column(index))), colours, legend: swatches(classes) };
   },

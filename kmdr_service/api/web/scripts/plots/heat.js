@@ -3,7 +3,6 @@
 import { h, set } from "../dom.js";
 import { count, percent, setting } from "../format.js";
 import { scrolling } from "../parts/blocks.js";
-import { extent } from "./axes.js";
 
 const MOST_ROOMY_COLUMNS = 8;
 
@@ -20,7 +19,10 @@ function heatMap(name, { rowTitle, columnTitle, rows, columns, cell }) {
 
   const table = h(
     "table.heat",
-    set({ style: { "--rows": rows.length }, class: columns.length > MOST_ROOMY_COLUMNS && "dense" }),
+    set({
+      style: { "--rows": rows.length, "--columns": columns.length },
+      class: columns.length > MOST_ROOMY_COLUMNS && "dense",
+    }),
     h(
       "thead",
       h("tr", h("th"), h("th.axis", set({ colspan: columns.length, scope: "colgroup" }), columnTitle)),
@@ -37,7 +39,6 @@ function heatMap(name, { rowTitle, columnTitle, rows, columns, cell }) {
       ),
     ),
   );
-  table.style.setProperty("--columns", columns.length);
   return scrolling(name, table);
 }
 
@@ -70,7 +71,7 @@ export function searchMap({ results, best }, measure) {
   const across = ({ params }) => setting(params[names.at(-1)]);
   const [rows, columns] = [down, across].map((side) => [...new Set(results.map(side))]);
   const resultAt = new Map(results.map((result) => [`${down(result)}\n${across(result)}`, result]));
-  const [low, high] = extent(results.map((result) => result.score));
+  const distance = (score) => Math.abs(score - best.score);
   return heatMap("Scores of the grid", {
     rowTitle: names.slice(0, -1).join(", "),
     columnTitle: names.at(-1),
@@ -78,11 +79,11 @@ export function searchMap({ results, best }, measure) {
     columns,
     cell(row, column) {
       const { score, std } = resultAt.get(`${rows[row]}\n${columns[column]}`);
-      const shortfall = Math.abs(score - best.score) / (high - low || 1);
+      const better = results.filter((other) => distance(other.score) < distance(score)).length;
       const isBest = rows[row] === down(best) && columns[column] === across(best);
       const title = `${measure.write(score)} ± ${measure.write(std)}${isBest ? ", the best" : ""}`;
-      // The root spreads the shades near the best score, which is where the choice is made.
-      return { text: measure.write(score), heat: 1 - Math.sqrt(shortfall), title, mark: isBest && "best" };
+      // Shaded by rank, or one hopeless point would make all the others look alike.
+      return { text: measure.write(score), heat: 1 - better / results.length, title, mark: isBest && "best" };
     },
   });
 }
