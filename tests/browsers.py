@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 PATIENCE_MS = 120_000  # a first job may compile the solver
-_LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu", "--disable-software-rasterizer"]
 _DROP = """([name, text]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], name));
@@ -49,19 +49,20 @@ def shown_id(page, section):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, because opening another costs seconds."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=[_LOOPBACK_ONLY, "--disable-gpu", "--disable-software-rasterizer"]
-        )
+        context = playwright.chromium.launch(executable_path=chromium, args=_FLAGS).new_context()
+        context.set_default_timeout(PATIENCE_MS)
+        yield context.new_page()
 
 
 @pytest.fixture
-def page(browser):
-    """A fresh tab. The test fails if its script throws, breaks its own content policy or calls another host."""
+def page(tab):
+    """A blank page. The test fails if its script throws, breaks its own content policy or calls another host."""
     faults = []
 
     def check_host(request):
@@ -73,11 +74,15 @@ def page(browser):
         if message.type == "error" and "Failed to load resource" not in message.text:
             faults.append(message.text)
 
-    with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", check_message)
-        page.on("request", check_host)
-        yield page
+    listeners = {"pageerror": lambda error: faults.append(error), "console": check_message, "request": check_host}
+    for listener in listeners.items():
+        tab.on(*listener)
+    tab.set_viewport_size({"width": 1200, "height": 800})
+    yield tab
+    for listener in listeners.items():
+        tab.remove_listener(*listener)
+    tab.unroute_all()
+    tab.goto("about:blank")
+    for other in set(tab.context.pages) - {tab}:
+        other.close()
     assert not faults, faults

@@ -59,20 +59,20 @@ GALLERY = {
     "rings": Example(
         "Rings",
         "Two classes. Accuracy settles as more sub-samples join the mean.",
-        Plan(params=Params(C=10, subsample_size=128)),
+        Plan(params=Params(C=10, subsample_size=64, random_state=1)),
         functools.cache(example_csv),
     ),
     "checkerboard": Example(
         "Checkerboard",
         "Too fine for small sub-samples, so it is refined to the exact SVM.",
-        Plan(params=Params(C=100, gamma=2, refine=True)),
+        Plan(params=Params(C=100, gamma=2, refine=True, random_state=1)),
         _checkerboard,
     ),
     "spirals": Example(
         "Spirals",
         "Five classes, with a search over C and gamma.",
         Plan(
-            params=Params(n_subsamples=4, subsample_size=256),
+            params=Params(n_subsamples=4, subsample_size=256, random_state=1),
             search=Search(grid={"C": [0.1, 1, 10, 100], "gamma": [0.5, 2, 8, 32]}, folds=3),
         ),
         _spirals,
@@ -80,13 +80,13 @@ GALLERY = {
     "waves": Example(
         "Waves",
         "Regression on a noisy surface.",
-        Plan(task="regression", params=Params(C=3, gamma=0.5, n_subsamples=32)),
+        Plan(task="regression", params=Params(C=3, gamma=0.5, n_subsamples=32, random_state=1)),
         _waves,
     ),
     "clouds": Example(
         "Clouds",
         "No labels: one class, with the rarest rows flagged as outliers.",
-        Plan(task="one_class", params=Params(nu=0.05, gamma=0.5, n_subsamples=32, subsample_size=512)),
+        Plan(task="one_class", params=Params(nu=0.05, gamma=0.5, n_subsamples=32, subsample_size=512, random_state=1)),
         _clouds,
     ),
 }

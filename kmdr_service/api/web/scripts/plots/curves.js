@@ -78,7 +78,7 @@ export function residualPlot(residuals) {
   return plot(({ predicted, residual }) => {
     const largest = Math.max(...residual.map(Math.abs));
     return {
-      x: linearAxis(extent(predicted)),
+      x: linearAxis(extent(predicted), { round: false }),
       y: linearAxis([-largest, largest]),
       xTitle: "Predicted",
       yTitle: "Residual",
