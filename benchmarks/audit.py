@@ -1,4 +1,4 @@
-"""The duality gap of any solver's model, recomputed in float64 from its multipliers. Shares no code with the product."""
+"""The duality gap of any solver's model, recomputed in float64 from its multipliers. It uses none of our code."""
 
 import itertools
 

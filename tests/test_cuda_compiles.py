@@ -12,20 +12,10 @@ VARIANTS = {
     "load.cu": EVERY_KIND[3:6],
     "tiles.cu": EVERY_KIND[2:7],
     "split.cu": EVERY_KIND[3:6],
-    "narrow_sums.cu": [{"KIND": steps % 4, "STEPS": steps, "STRIPS": 4 if steps <= 4 else 2} for steps in (1, 2, 3, 8)],
-    "hopper_sums.cu": [
-        {"KIND": steps % 4, "STEPS": steps, "STRIPS": 1, "THREADS": 512, "TILE": 128} for steps in (1, 2, 8)
-    ],
+    "narrow_sums.cu": [{"KIND": steps % 4, "STEPS": steps} for steps in (1, 2, 3, 8)],
+    "hopper_sums.cu": [{"KIND": steps % 4, "STEPS": steps, "STRIPS": 1, "TILE": 128} for steps in (1, 2, 8)],
     "smo.cu": [
-        {
-            "PRECISE": precise,
-            "UNIT_DIAGONAL": unit,
-            "EACH": 4 + 4 * unit,
-            "SELECTION": precise + unit,
-            "MOST_THREADS": 512,
-        }
-        for precise in (0, 1)
-        for unit in (0, 1)
+        {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3} for i in range(4)
     ],
     "weigh.cu": EITHER_PRECISION,
     "join.cu": EITHER_PRECISION,

@@ -199,10 +199,10 @@ def test_a_bad_parameter_is_named(params, message):
 
 
 def test_a_fit_that_stops_short_warns(device):
-    rows = np.random.default_rng(0).normal(size=(3000, 3))
+    rows = np.random.default_rng(0).normal(size=(5000, 3))
     with pytest.warns(ConvergenceWarning, match="time"):
         fitted = KMDRClassifier(**SMALL, C=100, refine=True, max_time=1e-6, device=device).fit(
-            rows, np.arange(3000) % 2
+            rows, np.arange(5000) % 2
         )
     assert fitted.report_["converged"] is False
 

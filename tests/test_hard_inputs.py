@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from kmdr_service import InvalidInput, KMDRClassifier
+from kmdr_service import InvalidInput, KMDRClassifier, KMDROneClass, KMDRRegressor
 from kmdr_service.backends.protocol import Kernel
 from kmdr_service.svm import predictor
 from kmdr_service.svm.model import Model
@@ -109,7 +109,7 @@ def test_prediction_does_not_depend_on_the_tile_size(device, monkeypatch):
     )
     model = Model("regression", Kernel("rbf"), Z, coefficients, np.zeros(1), np.array([vectors]), np.arange(vectors))
     whole = predictor.Predictor(model, device).predict(X).scores
-    monkeypatch.setattr(predictor, "TILE_BYTES", 88 * 3001)
+    monkeypatch.setattr(predictor, "TILE_BYTES", 112 * 3001)
     np.testing.assert_allclose(predictor.Predictor(model, device).predict(X).scores, whole, atol=1e-4)
     np.testing.assert_allclose(whole[-20:], oracle.kernel_matrix(X[-20:], Z, "rbf") @ coefficients[0], atol=5e-4)
 
@@ -123,3 +123,61 @@ def test_a_value_that_is_no_number_is_named_in_training_and_in_prediction(device
     for use in (model.predict, lambda rows: model.fit(rows, y)):
         with pytest.raises(InvalidInput, match="row 41, column 2"):
             use(X)
+
+
+def exact_scores(model, X):
+    K = oracle.kernel_matrix(X, model.support_vectors_, "rbf", model.gamma)
+    return K @ model.dual_coef_[0] + model.intercept_[0]
+
+
+@pytest.mark.parametrize(("C", "gamma"), [(1e6, 1e-6), (32768, 2**-15), (1000, 1e-3), (100, 0.01)])
+def test_large_multipliers_that_cancel_do_not_spoil_predictions(device, C, gamma):
+    X, y = oracle.noisy_classes(1000, 4)
+    classifier = fitted(device, X, y, kernel="rbf", C=C, gamma=gamma)
+    np.testing.assert_allclose(classifier.decision_function(X), exact_scores(classifier, X), atol=1e-2)
+    regressor = KMDRRegressor(C=C, gamma=gamma, device=device).fit(X[:400], X[:400, 0] + y[:400])
+    np.testing.assert_allclose(regressor.predict(X), exact_scores(regressor, X), atol=1e-2)
+
+
+@pytest.mark.parametrize(("C", "weight", "gamma"), [(1, 1e6, 1e-6), (1e4, 1, 1e-2), (400, 1, 1e-3)])
+def test_convergence_is_true_however_the_boxes_became_large(device, C, weight, gamma):
+    X, y = oracle.noisy_classes(1000, 4)
+    model = KMDRClassifier(C=C, gamma=gamma, device=device).fit(X, y, np.full(1000, weight))
+    beta = np.zeros(1000)
+    beta[model.support_] = model.dual_coef_[0]
+    programme = oracle.two_class_programme(y, C, weight)
+    assert model.report_["converged"]
+    assert oracle.violation(oracle.kernel_matrix(X, X, "rbf", gamma), *programme, beta) < 2e-3
+
+
+def test_an_indefinite_polynomial_has_no_certificate(device):
+    X, y = oracle.noisy_classes(300, 4)
+    report = fitted(device, X, y, kernel="poly", degree=4, coef0=-1, refine=True).report_
+    assert report["duality_gap"] is None and report["violation"] < 1e-3
+
+
+@pytest.mark.parametrize(("rows", "light_rows"), [(257, 0), (3000, 3000)])
+def test_one_class_flags_about_nu_of_the_weight(device, rows, light_rows):
+    generator = np.random.default_rng(0)
+    X = np.concatenate([generator.normal(size=(rows, 2)), 3 * generator.normal(size=(light_rows, 2))])
+    model = KMDROneClass(nu=0.1, gamma=0.1, subsample_size=256, n_subsamples=1, random_state=0, device=device)
+    model.fit(X, sample_weight=np.repeat([1, 1e-3], [rows, light_rows]))
+    assert 0.05 < (model.predict(generator.normal(size=(4000, 2))) < 0).mean() < 0.16
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_search_that_is_short_of_time_still_compares_fairly(device):
+    X, y = oracle.noisy_classes(9000, 4)
+    search = {"grid": {"gamma": [300, 0.2]}, "folds": 2}
+    settings = {"subsample_size": 128, "n_subsamples": 4, "refine": True, "max_time": 1e-6}
+    model = fitted(device, X, y, kernel="rbf", search=search, **settings)
+    assert model.best_params_ == {"gamma": 0.2} and model.best_score_ > 0.8
+    assert any("search's fits have not converged" in note for note in model.report_["warnings"])
+
+
+def test_subsamples_do_not_follow_the_callers_labels(device):
+    X, y = oracle.noisy_classes(300, 2)
+    first, second = (fitted(device, X, y, subsample_size=20, n_subsamples=2, random_state=0) for _ in range(2))
+    expected = first.subsamples_
+    y.sort()
+    np.testing.assert_array_equal(second.subsamples_, expected)

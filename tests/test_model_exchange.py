@@ -26,7 +26,7 @@ def path(tmp_path):
 
 
 def ours(model, device="cpu", rows=ROWS):
-    return Predictor(model, device).predict(rows, probabilities=model.sigmoids is not None)
+    return Predictor(model, device).predict(rows, probabilities=model.sigmoids is not None, pairs=True)
 
 
 @each_kernel

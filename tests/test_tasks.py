@@ -126,7 +126,9 @@ def test_one_class_matches_one_class_svm(nu, weighted, device):
 @pytest.mark.parametrize("nu", [0.05, 0.3])
 def test_the_mean_rule_flags_about_nu_of_unseen_rows(nu, device):
     fitted = KMDROneClass(nu=nu, **PLAIN, device=device).fit(blobs(20_000)[0])
-    assert (fitted.predict(blobs(5000, seed=1)[0]) == -1).mean() == pytest.approx(nu, rel=0.25)
+    assert (fitted.predict(blobs(5000, seed=1)[0]) == -1).mean() == pytest.approx(
+        nu, abs=3.5 * (nu * (1 - nu) * (1 / 2000 + 1 / 5000)) ** 0.5
+    )
 
 
 def test_the_mean_rule_is_close_to_the_exact_svm_on_easy_data(device):

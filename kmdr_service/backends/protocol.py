@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, Self, get_args
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.rounds import Costs, State
+from kmdr_service.backends.rounds import Costs, State, coprime_near
 
 Device = Literal["auto", "cpu", "cuda"]
 KernelName = Literal["linear", "poly", "rbf", "sigmoid"]
@@ -32,6 +32,11 @@ class Kernel:
     @property
     def code(self) -> int:
         return get_args(KernelName).index(self.name)
+
+    @property
+    def is_definite(self) -> bool:
+        """Positive semi-definite, without which a duality gap proves nothing."""
+        return self.name != "sigmoid" and not (self.name == "poly" and self.coef0 < 0 and self.degree > 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +107,19 @@ class Groups:
 
     @classmethod
     def single(cls, indices: Array, coefficients: Floats) -> Self:
-        return cls(np.array([0, len(indices)]), indices, coefficients[None])
+        """In an order that mixes the signs of rows that come class by class; that keeps float32 partial sums small."""
+        order = np.arange(len(indices)) * coprime_near(len(indices)) % max(len(indices), 1)
+        return cls(np.array([0, len(indices)]), indices[order], coefficients[order][None])
 
     @classmethod
     def nonzero(cls, indices: Array, coefficients: Floats) -> Self:
         """A group for each line of the two matrices, without its zeros."""
         used = coefficients != 0
         return cls(np.concatenate([[0], np.cumsum(used.sum(axis=1))]), indices[used], coefficients[used][None])
+
+    def in_order(self) -> "Groups":
+        """The same groups, over rows that have been taken at `indices`."""
+        return Groups(self.starts, np.arange(len(self.indices)), self.coefficients)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -145,8 +156,8 @@ class Backend(Protocol):
 
     def load(self, X: Any, space: Space, precise: bool) -> Rows: ...
     def expansion(self, rows: Any, groups: Groups) -> Expansion: ...
-    def batch_limit(self, width: int, precise: bool) -> int:
-        """How many programmes one `solve` should take."""
+    def batch_limit(self, width: int, precise: bool, steps: int) -> int:
+        """How many programmes one `solve` of so many steps can take, within its memory and well under a second."""
 
     def solve(self, rows: Any, batch: Batch, stop: BlockStop) -> Solution:
         """Run SMO on each programme."""

@@ -5,6 +5,8 @@ and, if free, on the side where it violates the threshold b. Its urge, `g - b` o
 units of the violation, falls into one of `BINS` logarithmic bins; bin 0 is the most urgent.
 """
 
+import itertools
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -26,6 +28,11 @@ LEVEL_SHIFT, LOWEST_LEVEL = 20, (127 - 20) * 8
 def bin_of(urge: float) -> int:
     level = min(max((int(np.float32(abs(urge)).view(np.int32)) >> LEVEL_SHIFT) - LOWEST_LEVEL, 0), BINS // 2 - 1)
     return BINS // 2 - 1 - level if urge >= 0 else BINS // 2 + level
+
+
+def coprime_near(count: int, share: float = 0.618) -> int:
+    """A stride that visits every place below `count` once. At the golden ratio it spreads them most evenly."""
+    return next(stride for stride in itertools.count(int(count * share)) if math.gcd(stride, count) == 1)
 
 
 class Status(NamedTuple):
@@ -89,7 +96,9 @@ class Costs(NamedTuple):
     step: float  # one SMO step
     value: float  # one kernel value in a kernel sum
     lanes: int  # blocks that are solved at the same time
-    block: int  # the best number of variables in a block
+    block: int  # the best number of variables in each of several blocks
+    smallest_block: int  # a single block is made to measure, between these two
+    largest_block: int
 
 
 class State(Protocol):

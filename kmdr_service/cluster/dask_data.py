@@ -53,7 +53,7 @@ def _aligned(values: Any, X: Any, name: str) -> Any:
     if values.shape != X.shape[:1]:
         raise InvalidInput(f"{name} must have one value for each of the {len(X)} rows, not shape {values.shape}")
     if isinstance(values, np.ndarray):
-        values = da.from_array(values, chunks=X.chunks[:1])  # type: ignore[attr-defined,no-untyped-call]
+        values = da.from_array(values, chunks=X.chunks[:1])
     return values.rechunk(X.chunks[:1]).to_delayed()
 
 

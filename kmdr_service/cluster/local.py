@@ -60,6 +60,7 @@ def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:
     for extra in range(gpus, workers):
         cluster.worker_spec[f"shared-{extra}"] = one_for_each_gpu[extra % gpus]
     cluster.scale(workers)
+    cluster.wait_for_workers(workers, timeout=120)  # starting them changes the environment, which is put back next
     return cluster
 
 

@@ -33,7 +33,7 @@ class _Opaque:
     value: Any
 
 
-@sizeof.register(_Opaque)  # type: ignore[untyped-decorator,no-untyped-call]
+@sizeof.register(_Opaque)  # type: ignore[untyped-decorator]
 def _size(packed: _Opaque) -> int:
     """So that the scheduler leaves a solve beside its sample."""
     return int(packed.value.rows.X.nbytes) if isinstance(packed.value, Sample) else 1000

@@ -51,6 +51,19 @@ class HostRows:
         return backend.load(take_rows(self.X, indices), self.space, self.precise)
 
 
+@dataclass(frozen=True)
+class _HostExpansion:
+    backend: Backend
+    resident: Expansion
+
+    @property
+    def nbytes(self) -> int:
+        return self.resident.nbytes
+
+    def evaluate(self, queries: HostRows) -> Floats:
+        return self.resident.evaluate(self.backend.load(queries.X, queries.space, queries.precise))
+
+
 class ShardedBackend:
     def __init__(self, local: Backend, peers: Peers) -> None:
         self.local, self.peers = local, peers
@@ -65,9 +78,7 @@ class ShardedBackend:
         return HostRows(X, space, precise, float(np.max(squares)))
 
     def expansion(self, rows: HostRows, groups: Groups) -> Expansion:
-        """To be evaluated at rows of the local backend."""
-        in_order = Groups(groups.starts, np.arange(len(groups.indices)), groups.coefficients)
-        return self.local.expansion(rows.on(self.local, groups.indices), in_order)
+        return _HostExpansion(self.local, self.local.expansion(rows.on(self.local, groups.indices), groups.in_order()))
 
     def solve(self, rows: HostRows, batch: Batch, stop: BlockStop) -> Solution:
         places = np.arange(batch.rows.size, dtype=np.int32).reshape(batch.rows.shape)
@@ -103,8 +114,7 @@ class _ShardedEngine:
         return self._backend.solve(self._rows, batch, stop)
 
     def cross_sums(self, groups: Groups) -> Floats:
-        queries = self._rows.on(self._backend.local, groups.indices)
-        return self._backend.expansion(self._rows, groups).evaluate(queries)[:, 0]
+        return self._backend.expansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
 
     def activate(self, rows: Array) -> None:
         self._active, self._places = rows, None

@@ -64,7 +64,7 @@ async def _install(dask_worker: Any) -> None:
         if action == "open":
             shard = await asyncio.to_thread(Shard, *pickle.loads(arguments))
         elif action == "sums" and shard:
-            result = to_serialize(await asyncio.to_thread(shard.sums, *pickle.loads(arguments)))  # type: ignore[no-untyped-call]
+            result = to_serialize(await asyncio.to_thread(shard.sums, *pickle.loads(arguments)))
         if shard and action != "close":
             shards[key], timers[key] = shard, asyncio.get_running_loop().call_later(_IDLE_SECONDS, drop, key)
         return {"result": result}

@@ -172,7 +172,9 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     def _predicted(self, part: str, X: Any) -> Array:
         parts = [
-            getattr(self._predictor(rows.shape[1]).predict(rows, probabilities=part == "probabilities"), part)
+            getattr(
+                self._predictor(rows.shape[1]).predict(rows, part == "probabilities", pairs=part == "outputs"), part
+            )
             for rows in row_blocks(X, self._fitted)
         ]
         joined: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,5 +1,6 @@
 """The estimator of each task. scikit-learn reads the parameters from each constructor's own signature."""
 
+import copy
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, Literal
@@ -120,7 +121,9 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         if len(self.classes_) != 2:
             return
         # Draws depend on labels and weights alone, so the estimator need not keep X alive.
-        source = (dataset.load().y, dataset.load().weights) if isinstance(dataset, MemoryDataset) else dataset
+        source = (
+            copy.deepcopy((dataset.load().y, dataset.load().weights)) if isinstance(dataset, MemoryDataset) else dataset
+        )
         self._cache["draw"] = cache(partial(_draw_again, source, self.report_["params"], plan.test_fraction))
 
 

@@ -55,7 +55,7 @@ def _missed_classes(job: Job, params: Params, fit: Fit, unseen: OutOfBag | None)
         for r, share in zip(recall, model.class_sizes / population.sizes, strict=True)
     ):
         probe = Probe.draw(job.task, job.dataset, population, params.random_state or 0, size=400)
-        seen = probe.recall(probe.losses(job.predictor(model).predict(probe.rows.X).outputs))
+        seen = probe.recall(probe.losses(job.predictor(model).predict(probe.rows.X, pairs=True).outputs))
         recall = [trained if known is None else known for known, trained in zip(recall, seen, strict=True)]
     missed = [
         f"{label!r} (recall {value:.1%})"

@@ -98,7 +98,9 @@ class Summary:
         if len(labels) > MAX_CLASSES:
             return dataclasses.replace(self, target=target)
         totals = counts if weights is None else np.bincount(np.searchsorted(labels, y), weights, len(labels))
-        return dataclasses.replace(self, target=target, labels=labels, label_counts=counts, label_weights=1.0 * totals)
+        return dataclasses.replace(
+            self, target=target, labels=labels, label_counts=counts, label_weights=totals.astype(np.float64)
+        )
 
 
 def as_matrix(X: Any) -> Any:

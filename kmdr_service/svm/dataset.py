@@ -68,7 +68,7 @@ class Dataset(ABC):
         counts = np.zeros((self.n_chunks, 0 if self.classes is None else len(self.classes)), np.int64)
         if self.classes is not None:
             for line, summary in zip(counts, self.summaries, strict=True):
-                line[np.searchsorted(self.classes, np.asarray(summary.labels))] = summary.label_counts
+                line[np.searchsorted(self.classes, np.asarray(summary.labels))] = np.asarray(summary.label_counts)
         return counts
 
     @property

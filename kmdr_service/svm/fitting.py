@@ -74,10 +74,13 @@ def fit(job: Job, params: Params, deadline: float) -> Fit:
     tallies = job.runner.tally(job.dataset, tasks, setting, job.monitor, _Live(job, problems, probe, len(tasks)))
     if len(tallies.precisions) > 1 and probe:
         # Only some tasks met a row that needs float64. The model must not depend on how members were batched.
-        setting = dataclasses.replace(setting, fast_limit=0.0)
+        setting = dataclasses.replace(setting, precise=True)
         tallies = job.runner.tally(job.dataset, tasks, setting, job.monitor, _Live(job, problems, probe, len(tasks)))
     parts = [tallies.by_problem[number] for number in range(len(problems + scouts))]
-    model = assemble(job, geometry, [part.rule(problem) for problem, part in zip(problems, parts, strict=False)])
+    weights = probe.rows.weights if probe else None
+    model = assemble(
+        job, geometry, [part.rule(problem, weights) for problem, part in zip(problems, parts, strict=False)]
+    )
     scouted = (scouts, parts[len(problems) :])
     return Fit(model, problems, parts[: len(problems)], scouted, probe, tallies, joint_certificate(problems, tallies))
 

@@ -9,7 +9,7 @@ import math
 import os
 import platform
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,7 +21,6 @@ from kmdr_service.backends.protocol import Backend, Batch, Groups, Space
 from kmdr_service.svm.certificate import Certificate, Stop
 from kmdr_service.svm.chunks import Chunk
 from kmdr_service.svm.dataset import Dataset
-from kmdr_service.svm.geometry import Workspace, fast_limit_for
 from kmdr_service.svm.journal import Journal
 from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.out_of_bag import Probe
@@ -30,8 +29,10 @@ from kmdr_service.svm.refine import Goal
 from kmdr_service.svm.sampling import distinct
 from kmdr_service.svm.solver import Solved, solve_in_blocks, solve_in_rounds
 from kmdr_service.svm.tally import Tallies, Tally, add_by_row
+from kmdr_service.svm.workspace import Workspace, fast_limit_for
 
 _TASK_VARIABLES = 1 << 19
+_LEAST_COUNTED = 256  # variables; however small a member is, it has a score for every probe row
 _TASK_ROW_BYTES = 512 << 20
 
 
@@ -47,17 +48,23 @@ class Setting:
 
     space: Space
     goal: Goal
-    fast_limit: float
+    largest_cost: float
+    precise: bool = False  # float64, whether or not a task's own rows call for it
     probe: Probe | None = None
     outputs: int | None = None  # of the model, if these solves make the final one and so report and keep their progress
 
     @classmethod
     def of(cls, problems: Sequence[Problem], space: Space, deadline: float) -> "Setting":
         params = problems[0].params
-        # The sigmoid kernel is not positive definite, so its gap proves nothing.
-        gap = params.gap if params.refine and params.kernel != "sigmoid" else 0.0
+        gap = params.gap if params.refine and space.kernel.is_definite else 0.0
         goal = Goal(params.tol, gap, deadline, params.pair_selection, params.random_state or 0)
-        return cls(space, goal, fast_limit_for(params.tol, max(max(problem.costs) for problem in problems)))
+        return cls(space, goal, max(max(problem.costs) for problem in problems))
+
+    def load(self, backend: Backend, rows: Chunk) -> Workspace:
+        largest_box = self.largest_cost * (1.0 if rows.weights is None else float(rows.weights.max()))
+        return Workspace(
+            backend, rows.X, self.space, 0.0 if self.precise else fast_limit_for(self.goal.tol, largest_box)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +79,15 @@ class Sample:
 def divide(problems: Sequence[Problem], dataset: Dataset, workers: int) -> list[list[Piece]]:
     """Deal the members out to tasks, in order: a task for each worker, and more where memory needs them."""
     per_task = problems[0].params.subsamples_per_task
-    room = min(_TASK_VARIABLES, math.ceil(sum(p.members * p.variables for p in problems) / workers))
+    room = min(
+        _TASK_VARIABLES, math.ceil(sum(p.members * max(p.variables, _LEAST_COUNTED) for p in problems) / workers)
+    )
     if dataset.n_rows * dataset.n_features * 8 > _TASK_ROW_BYTES:
         room = min(room, _TASK_ROW_BYTES // (8 * dataset.n_features))
     tasks: list[list[Piece]] = []
     left = 0
     for number, problem in enumerate(problems):
-        first, size = 0, 1 if per_task else problem.variables
+        first, size = 0, 1 if per_task else max(problem.variables, _LEAST_COUNTED)
         while first < problem.members:
             if left <= 0:
                 tasks.append([])
@@ -102,7 +111,7 @@ def draw_sample(dataset: Dataset, pieces: list[Piece]) -> Sample:
 def solve_sample(backend: Backend, sample: Sample, setting: Setting, monitor: Monitor) -> Tallies:
     monitor.check()
     began = time.perf_counter()
-    work = Workspace(backend, sample.rows.X, setting.space, setting.fast_limit)
+    work = setting.load(backend, sample.rows)
     return solve_loaded(work, sample, setting, monitor, time.perf_counter() - began)
 
 
@@ -110,8 +119,7 @@ def solve_loaded(
     work: Workspace, sample: Sample, setting: Setting, monitor: Monitor, load_seconds: float = 0
 ) -> Tallies:
     work.check_range()
-    seconds, precise = Counter[str](), work.rows.precise
-    seconds.update({"sample": sample.seconds, "load": load_seconds})  # type: ignore[arg-type]
+    seconds, precise = defaultdict(float, sample=sample.seconds, load=load_seconds), work.rows.precise
     parts: dict[int, list[Tally]] = {}
     began = time.perf_counter()
     for piece, batch, solved, journal in _solve_pieces(work, sample, setting, monitor):
@@ -126,9 +134,10 @@ def solve_loaded(
         elif setting.probe:
             tally.unseen.update(_unseen_sums(work, sample, setting.probe, piece, batch, solved))
         parts.setdefault(piece.number, []).append(tally)
-        stages = {"refine" if journal and piece.problem.is_exact else "solve": solved_at - began}
+        seconds["refine" if journal and piece.problem.is_exact else "solve"] += solved_at - began
+        seconds["mean"] += added_at - solved_at
         began = time.perf_counter()
-        seconds.update(stages | {"mean": added_at - solved_at, "out_of_bag": began - added_at})  # type: ignore[arg-type]
+        seconds["out_of_bag"] += began - added_at if tally.unseen else 0
     process = f"{platform.node()}:{os.getpid()}"
     return Tallies(
         {number: Tally.join(tallies) for number, tallies in parts.items()},
@@ -181,8 +190,7 @@ def _unseen_sums(
     work: Workspace, sample: Sample, probe: Probe, piece: Piece, batch: Batch, solved: Solved
 ) -> dict[int, Floats]:
     """See `Tally.unseen`."""
-    expansion = work.backend.expansion(work.rows, Groups.nonzero(batch.rows, solved.beta))
-    scores = expansion.evaluate(work.load(probe.rows.X))[:, 0]
+    scores = work.sums(Groups.nonzero(batch.rows, solved.beta), probe.rows.X)[:, 0]
     if piece.problem.task != "one_class":  # whose threshold is set from these scores
         scores = scores + solved.thresholds[:, None]
     # The last column collects the rows that are not in the probe.

@@ -1,5 +1,6 @@
 """How well a mean rule does, judged on a few training rows by the members that did not draw them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ class Probe:
     def score(self, losses: Floats) -> float:
         """Accuracy, RMSE or the share flagged."""
         loss = self.mean(losses)
-        return {"classification": 1 - loss, "regression": loss**0.5, "one_class": loss}[self.task]
+        return {"classification": 1 - loss, "regression": math.sqrt(loss), "one_class": loss}[self.task]
 
     def recall(self, losses: Floats) -> list[float | None]:
         known = ~np.isnan(losses)
@@ -84,7 +85,7 @@ def unseen_outputs(probe: Probe, problems: Sequence[Problem], tallies: Sequence[
             line[:] = np.where(np.isin(probe.strata, problem.strata), np.nan, 0.0)
         else:
             line[:] = tally.unseen_scores(problem, levels)
-            line += tally.rule(problem).intercept if probe.task == "one_class" else 0
+            line += tally.rule(problem, probe.rows.weights).intercept if probe.task == "one_class" else 0
     return outputs.T if len(problems) == 1 else -outputs.T
 
 

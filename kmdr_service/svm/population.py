@@ -94,7 +94,7 @@ class Census:
         classes = np.asarray(self.dataset.classes)
         totals = np.zeros(len(classes))
         for summary in self._summaries:
-            totals[np.searchsorted(classes, np.asarray(summary.labels))] += summary.label_weights
+            totals[np.searchsorted(classes, np.asarray(summary.labels))] += np.asarray(summary.label_weights)
         return totals
 
 

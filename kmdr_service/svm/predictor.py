@@ -11,11 +11,13 @@ from kmdr_service.backends.protocol import Device, Groups
 from kmdr_service.errors import InvalidInput
 from kmdr_service.svm.calibration import class_probabilities
 from kmdr_service.svm.chunks import MAX_MAGNITUDE, as_matrix, check_values
-from kmdr_service.svm.geometry import FAST_MAGNITUDE, Workspace, space_for
+from kmdr_service.svm.geometry import space_for
 from kmdr_service.svm.model import Model, class_pairs, join_class_sums
 from kmdr_service.svm.moments import Moments
 from kmdr_service.svm.params import Task
+from kmdr_service.svm.workspace import FAST_MAGNITUDE, Workspace
 
+_ALLOWED_ERROR = 5e-3  # of an output's unit; a model whose fast scores are worse is served in float64
 TILE_BYTES = 256 << 20  # the working memory of a prediction, however many rows it is given
 
 
@@ -23,7 +25,7 @@ TILE_BYTES = 256 << 20  # the working memory of a prediction, however many rows 
 class Prediction:
     labels: Array
     scores: Floats
-    outputs: Floats
+    outputs: Floats  # (rows, outputs); with many classes it has no columns, unless `pairs` was asked for
     probabilities: Floats | None = None
 
 
@@ -38,20 +40,37 @@ class Predictor:
             rows = self._backend.load(vectors, space_for(model.kernel, None, Moments.of(vectors)), precise=True)
             groups = Groups(np.arange(len(vectors) + 1), np.arange(len(vectors)), np.ones((1, len(vectors))))
         else:
-            self._space = space_for(model.kernel, model.scaling, Moments.of(model.support_vectors))
-            rows = Workspace(self._backend, model.support_vectors, self._space, _fast_limit(model)).rows
-            groups = Groups(model.class_starts, np.arange(len(rows)), model.dual_coef)
+            moments = Moments.of(model.support_vectors)
+            self._space, everything = space_for(model.kernel, model.scaling, moments), np.arange(moments.count)
+            groups = Groups(model.class_starts, everything, model.dual_coef)
             if len(model.dual_coef) == 1:
-                groups = Groups.single(groups.indices, model.dual_coef[0])
+                groups = Groups.single(everything, model.dual_coef[0])
+            work = Workspace(self._backend, model.support_vectors, self._space, FAST_MAGNITUDE)
+            if not work.error_is_under(_ALLOWED_ERROR * _output_unit(model, work, groups), groups):
+                work.sharpen()
+            rows = work.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
-        self._row_bytes = 24 * model.n_features + 16 * len(groups) * len(groups.coefficients)
+        self._row_bytes = 24 * model.n_features + 40 * len(groups) * len(groups.coefficients)
         self.nbytes = self._expansion.nbytes
 
-    def predict(self, X: Any, probabilities: bool = False) -> Prediction:
-        model = self.model
+    def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
+        model, X = self.model, as_matrix(X)
         if probabilities and model.sigmoids is None:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
-        outputs = self._outputs(as_matrix(X))
+        if X.shape[1] != model.n_features:
+            raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {model.n_features}")
+        step = max(1, TILE_BYTES // self._row_bytes)
+        tiles = [
+            self._tile(X[first : first + step], first, probabilities, pairs) for first in range(0, len(X) or 1, step)
+        ]
+        if len(tiles) == 1:
+            return tiles[0]
+        parts: Any = zip(*(vars(tile).values() for tile in tiles), strict=True)
+        joined: Any = (None if part[0] is None else np.concatenate(part) for part in parts)
+        return Prediction(*joined)
+
+    def _tile(self, X: Any, first_row: int, probabilities: bool, pairs: bool) -> Prediction:
+        model, outputs = self.model, self._outputs(X, first_row)
         n_classes = 0 if model.classes is None else len(model.classes)
         chosen, scores = decide(model.task, n_classes, outputs, model.tie_order)
         if model.classes is None:
@@ -59,25 +78,19 @@ class Predictor:
         likelihoods = None
         if probabilities and model.sigmoids is not None:
             likelihoods = class_probabilities(outputs, model.sigmoids, n_classes, chosen)
-        return Prediction(model.classes[chosen], scores, outputs, likelihoods)
+        kept = outputs if pairs or n_classes == 2 else np.empty((len(X), 0))
+        return Prediction(model.classes[chosen], scores, kept, likelihoods)
 
-    def _outputs(self, X: Any) -> Floats:
-        model = self.model
-        if X.shape[1] != model.n_features:
-            raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {model.n_features}")
-        outputs = np.empty((len(X), len(model.intercept)))
-        step = max(1, TILE_BYTES // self._row_bytes)
-        for start in range(0, len(X), step):
-            tile = X[start : start + step]
-            queries = self._backend.load(tile, self._space, self._precise)
-            if not queries.largest_square < MAX_MAGNITUDE**0.25:
-                check_values(tile, "X", start)
-            sums = self._expansion.evaluate(queries)
-            outputs[start : start + step] = (sums[:, 0] if sums.shape[1] == 1 else join_class_sums(sums)).T
+    def _outputs(self, X: Any, first_row: int) -> Floats:
+        queries = self._backend.load(X, self._space, self._precise)
+        if not queries.largest_square < MAX_MAGNITUDE**0.25:
+            check_values(X, "X", first_row)
+        sums = self._expansion.evaluate(queries)
+        outputs: Floats = (sums[:, 0] if sums.shape[1] == 1 else join_class_sums(sums)).T + self.model.intercept
         if not np.isfinite(outputs).all():
-            row = np.argmax(~np.isfinite(outputs).all(axis=1))
-            raise InvalidInput(f"the {model.kernel.name} kernel overflows on row {row}, counting from 0")
-        return outputs + model.intercept
+            row = first_row + np.argmax(~np.isfinite(outputs).all(axis=1))
+            raise InvalidInput(f"the {self.model.kernel.name} kernel overflows on row {row}, counting from 0")
+        return outputs
 
 
 def decide(task: Task, n_classes: int, outputs: Floats, tie_order: Array | None = None) -> tuple[Array, Floats]:
@@ -98,7 +111,9 @@ def decide(task: Task, n_classes: int, outputs: Floats, tie_order: Array | None 
     return chosen, np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)
 
 
-def _fast_limit(model: Model) -> float:
-    """Large coefficients that cancel multiply the kernel's rounding."""
-    unit = float(abs(model.dual_coef).max(initial=0)) if model.task == "classification" else 0.0
-    return min(FAST_MAGNITUDE, 2e4 / max(unit, 1e-300) - 1)
+def _output_unit(model: Model, work: Workspace, groups: Groups) -> float:
+    """A classifier's margin is 1. Other outputs are measured by their spread at some of the support vectors."""
+    if model.task == "classification" or not len(groups.indices):
+        return 1.0
+    sums = work.sums(groups, model.support_vectors[:: len(groups.indices) // 64 + 1])
+    return float(max(sums.std(), 1e-3 * abs(sums + model.intercept).mean()))

@@ -49,7 +49,7 @@ def _classes(dataset: Dataset) -> tuple[Array, Array]:
         )
     if len(classes) < 2:
         raise InvalidInput(
-            f"classification needs at least two classes, but the rows to train on have one class, {classes.tolist()[0]!r}"
+            f"classification needs at least two classes, but the training rows have one class, {classes.tolist()[0]!r}"
         )
     sizes = dataset.chunk_class_counts.sum(axis=0)
     if classes.dtype.kind == "f" and len(classes) > max(20, sizes.sum() / 4) and (classes % 1).any():

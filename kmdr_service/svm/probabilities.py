@@ -15,8 +15,8 @@ FOLDS = 5
 MIN_CLASS_ROWS = 2  # one to learn from and one to be scored
 
 
-def fit_sigmoids(job: Job, params: Params, fit: Fit, deadline: float) -> Floats:
-    """From out-of-bag scores where every pair has them for both its classes, and else by cross-validation."""
+def fit_sigmoids(job: Job, params: Params, fit: Fit, deadline: float) -> tuple[Floats, bool]:
+    """From out-of-bag scores where every class has them, else by cross-validation; and whether its fits converged."""
     classes, sizes = np.asarray(job.dataset.classes), job.census.population.sizes
     by_class = class_weights(params, classes, sizes)
     if fit.probe:
@@ -24,12 +24,13 @@ def fit_sigmoids(job: Job, params: Params, fit: Fit, deadline: float) -> Floats:
         outputs = unseen_outputs(probe, fit.problems, fit.parts)
         if np.isfinite(outputs).all(axis=1).mean() > 0.9 and _scores_every_class(outputs, probe.strata):
             row_weights = 1.0 if probe.rows.weights is None else probe.rows.weights
-            return _sigmoids(outputs, probe.strata, by_class[probe.strata] * probe.shares * row_weights)
+            return _sigmoids(outputs, probe.strata, by_class[probe.strata] * probe.shares * row_weights), True
     verdicts = cross_validate(job, [params], min(FOLDS, int(sizes.sum())), None, deadline, "calibrate")
     rows = job.dataset.take(np.concatenate([verdict.trial.rows for verdict in verdicts]))
     strata = np.searchsorted(classes, np.asarray(rows.y))
     weights = by_class[strata] * (1.0 if rows.weights is None else rows.weights)
-    return _sigmoids(np.concatenate([verdict.result for verdict in verdicts]), strata, weights)
+    outputs = np.concatenate([verdict.result for verdict in verdicts])
+    return _sigmoids(outputs, strata, weights), all(verdict.converged for verdict in verdicts)
 
 
 def _scores_every_class(outputs: Floats, strata: Array) -> bool:

@@ -84,7 +84,8 @@ def problems_for(task: Task, params: Params, census: Census) -> list[Problem]:
     population = census.population
     if task != "classification":
         size = int(population.sizes[0])
-        count, members = _draw_shape(params, size)
+        # One class's threshold is set from rows that a member did not draw, so there must be enough of those.
+        count, members = _draw_shape(params, size, room=2 if task == "one_class" else 1)
         offset, unit = 0.0, 1.0
         if task == "regression" and params.scaling:
             offset, unit = float(census.target.mean[0]), float(np.sqrt(census.target.variance[0])) or 1.0
@@ -106,9 +107,9 @@ def problems_for(task: Task, params: Params, census: Census) -> list[Problem]:
     return problems
 
 
-def _draw_shape(params: Params, size: int) -> tuple[int, int]:
+def _draw_shape(params: Params, size: int, room: int = 1) -> tuple[int, int]:
     """The rows in a draw, and the number of draws."""
-    whole = params.refine or size <= params.subsample_size
+    whole = params.refine or size <= room * params.subsample_size
     return (size, 1) if whole else (params.subsample_size, params.n_subsamples)
 
 

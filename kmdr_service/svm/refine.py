@@ -11,11 +11,13 @@ from kmdr_service.backends.protocol import PairSelection
 from kmdr_service.backends.rounds import Costs, State, Status
 from kmdr_service.svm.certificate import Certificate, Stop, gap_scale
 from kmdr_service.svm.report import GapPoint
-from kmdr_service.svm.schedule import TUNING, Schedule
+from kmdr_service.svm.schedule import Schedule
 
 MAX_ROUNDS = 50_000
 _PATIENCE = 200  # rounds without a lower gap, a lower violation or a noticeably higher objective
 _FAILED_CERTIFICATES = 4  # in a row, and no closer: rounding in the kernel is then as large as the tolerance
+_WORK_BEFORE_WIDENING = 6  # times what widening costs
+_GAP_BEFORE_WIDENING = 0.05  # of the gap when the state was narrowed
 _AIM = 0.9  # of the tolerances, so that the recomputed gradient usually agrees at the first try
 
 
@@ -112,7 +114,7 @@ class _Narrowed:
     def is_spent(self, status: Status, whole: Status, costs: Costs) -> bool:
         """Whether it is time to look at the other variables, which may have begun to violate meanwhile."""
         widening = whole.active * min(self.moved, status.support) * costs.value + costs.round
-        return self.seconds > TUNING["widen"] * widening or status.gap < TUNING["drop"] * self.first_gap
+        return self.seconds > _WORK_BEFORE_WIDENING * widening or status.gap < _GAP_BEFORE_WIDENING * self.first_gap
 
 
 class _Clock:

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmdr_service.arrays import Floats
-from kmdr_service.backends.protocol import Batch, BlockStop
+from kmdr_service.backends.protocol import Batch, BlockStop, Groups
 from kmdr_service.backends.rounds import State
 from kmdr_service.svm import certificate
 from kmdr_service.svm.certificate import Certificate, Stop
-from kmdr_service.svm.geometry import Workspace
 from kmdr_service.svm.refine import Goal, Observer, Refined, refine
+from kmdr_service.svm.workspace import Workspace
 
-_SLICE_STEPS = 100_000  # about a tenth of a second; between slices a job can be cancelled or run out of time
+# Programmes take their steps in slices, between which a job can be cancelled or run out of time. Most need one.
+_FIRST_SLICE_STEPS, _SLICE_STEPS = 10_000, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,27 +28,30 @@ class Solved:
 
 def solve_in_blocks(work: Workspace, batch: Batch, goal: Goal, certify: bool, check: Callable[[], None]) -> Solved:
     """Each programme goes to `tol`. Without `certify`, gaps and objectives are left at 0."""
-    width = batch.p.shape[1]
-    beta, g = batch.beta.copy(), np.empty_like(batch.beta)
-    violations, stops = np.empty(len(batch)), np.full(len(batch), Stop.TOL)
+    width, pending = batch.p.shape[1], np.arange(len(batch))
+    beta, g, violations = batch.beta.copy(), np.empty_like(batch.beta), np.empty(len(batch))
     started = dataclasses.replace(batch, beta=beta)
-    limit = work.backend.batch_limit(width, work.rows.precise)
-    stop = BlockStop(goal.tol, _SLICE_STEPS, goal.selection)
-    for first in range(0, len(batch), limit):
-        pending, part = np.arange(first, min(first + limit, len(batch))), started[first : first + limit]
-        for _ in range(10 + width // 50):
+    for steps in [_FIRST_SLICE_STEPS] + [_SLICE_STEPS] * (10 + width // 50):
+        limit = work.backend.batch_limit(width, work.rows.precise, steps)
+        for first in range(0, len(pending), limit):
             check()
-            solution = work.backend.solve(work.rows, part, stop)
-            top, bottom = certificate.extremes(part, solution.beta, solution.g)
-            beta[pending], g[pending], violations[pending] = solution.beta, solution.g, np.maximum(top - bottom, 0)
-            pending = pending[top - bottom >= goal.tol]
-            if not len(pending) or time.time() > goal.deadline:
+            if steps == _SLICE_STEPS and time.time() > goal.deadline:
                 break
-            part = started[pending]
-        stops[pending] = Stop.TIME if time.time() > goal.deadline else Stop.STEP_LIMIT
+            which = slice(first, first + limit) if len(pending) == len(batch) else pending[first : first + limit]
+            part = started[which]
+            solution = work.backend.solve(work.rows, part, BlockStop(goal.tol, steps, goal.selection))
+            top, bottom = certificate.extremes(part, solution.beta, solution.g)
+            beta[which], g[which], violations[which] = solution.beta, solution.g, np.maximum(top - bottom, 0)
+        pending = np.flatnonzero(violations >= goal.tol)
+    if certify and not len(pending) and not work.error_is_under(goal.tol / 2, Groups.nonzero(batch.rows, beta)):
+        work.sharpen()
+        return solve_in_blocks(work, started, goal, certify, check)
+
     thresholds = certificate.thresholds(batch, beta, g)
     if not np.isfinite(thresholds).all() or np.isnan(violations).any():
         raise FloatingPointError("the solver produced a value that is not finite")
+    short = Stop.TIME if time.time() > goal.deadline else Stop.STEP_LIMIT
+    stops = [Stop.TOL if violation < goal.tol else short for violation in violations]
     gaps, duals = certificate.gaps_and_duals(batch, beta, g, thresholds) if certify else np.zeros((2, len(batch)))
     return Solved(beta, thresholds, list(map(Certificate, stops, violations.tolist(), gaps.tolist(), duals.tolist())))
 
@@ -57,10 +61,18 @@ def solve_in_rounds(work: Workspace, programme: Batch, goal: Goal, observe: Obse
         return work.start(dataclasses.replace(programme, beta=beta[None]))
 
     result = refine(start, programme.beta[0], work.costs(), goal, observe)
-    if result.certificate.stop is not Stop.STALLED or work.rows.precise:
+    if work.rows.precise or not _may_be_rounding(work, programme, goal, result):
         return result
-    # Rounding in the fast kernel may be what is in the way.
     work.sharpen()
     resumed = solve_in_rounds(work, dataclasses.replace(programme, beta=result.beta[None]), goal, observe)
     rounds = result.certificate.rounds + resumed.certificate.rounds
     return dataclasses.replace(resumed, certificate=dataclasses.replace(resumed.certificate, rounds=rounds))
+
+
+def _may_be_rounding(work: Workspace, programme: Batch, goal: Goal, result: Refined) -> bool:
+    """Whether the fast kernel's error may be what stalled the run, or what made it seem to have converged."""
+    stop, support = result.certificate.stop, np.flatnonzero(result.beta)
+    if not stop.converged:
+        return stop is Stop.STALLED
+    allowed = max(goal.tol / 2, result.certificate.violation / 4)
+    return not work.error_is_under(allowed, Groups.single(programme.rows[0, support], result.beta[support]))

@@ -56,15 +56,16 @@ class Tally:
         with np.errstate(invalid="ignore"):
             return np.asarray(total / count * _unit(problem) + problem.target_offset)
 
-    def rule(self, problem: Problem) -> Rule:
+    def rule(self, problem: Problem, probe_weights: Floats | None = None) -> Rule:
         """The mean of the members, in the user's units."""
         unit = _unit(problem) / self.members
         intercept = self.threshold * unit + problem.target_offset
         if problem.task == "one_class" and self.unseen:
             # Each member's threshold suits the rows that it saw; their mean flags far too many others.
             scores = self.unseen_scores(problem)
-            if np.isfinite(scores).any():
-                intercept = -float(np.nanquantile(scores, problem.params.nu))
+            known = np.isfinite(scores)
+            weights = None if probe_weights is None else probe_weights[known]
+            intercept = -float(np.quantile(scores[known], problem.params.nu, weights=weights, method="inverted_cdf"))
         return Rule(self.rows, self.beta * unit, intercept)
 
 

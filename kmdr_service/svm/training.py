@@ -21,7 +21,7 @@ from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.out_of_bag import Probe
 from kmdr_service.svm.params import Params, Plan
 from kmdr_service.svm.population import Census, Population
-from kmdr_service.svm.predictor import TILE_BYTES, Predictor
+from kmdr_service.svm.predictor import TILE_BYTES
 from kmdr_service.svm.preflight import check, test_counts
 from kmdr_service.svm.probabilities import fit_sigmoids
 from kmdr_service.svm.problems import problems_for
@@ -54,9 +54,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         if plan.search:
             with _timed(times, "search"):
                 params, table, unfinished = search(job, params, plan.search, began + budget / stages)
-            notes += [f"{unfinished} of the search's fits have not converged, so their scores may be low."] * (
-                unfinished > 0
-            )
+            if unfinished:
+                notes.append(f"{unfinished} of the search's fits have not converged, so it may miss the best values.")
 
         result = _best_fit(job, params, began + budget * (stages - params.probability) / stages)
         stages_run = {stage: result.tallies.longest(stage) for stage, _ in sorted(result.tallies.seconds)}
@@ -64,9 +63,9 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         model = result.model
         if params.probability:
             with _timed(times, "calibrate"):
-                model = dataclasses.replace(
-                    model, sigmoids=fit_sigmoids(job, result.problems[0].params, result, began + budget)
-                )
+                sigmoids, converged = fit_sigmoids(job, result.problems[0].params, result, began + budget)
+            model = dataclasses.replace(model, sigmoids=sigmoids)
+            notes += ["The fits that calibrate the probabilities have not converged."] * (not converged)
 
         report = _report(job, params, result, times)
         report["warnings"] += notes
@@ -122,10 +121,10 @@ def _best_fit(job: Job, params: Params, deadline: float) -> Fit:
 
 
 def _better(job: Job, params: Params, unfinished: Fit, plain: Fit) -> Fit:
-    """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if it is surely better."""
+    """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if surely better."""
     probe = Probe.draw(job.task, job.dataset, job.census.population, params.random_state or 0, _COMPARED_ROWS)
     losses, plain_losses = (
-        probe.losses(job.predictor(f.model).predict(probe.rows.X).outputs) for f in (unfinished, plain)
+        probe.losses(job.predictor(f.model).predict(probe.rows.X, pairs=True).outputs) for f in (unfinished, plain)
     )
     if job.task == "one_class":  # where the aim is a share of nu, and less is no better
         better = abs(probe.mean(losses) - params.nu) < abs(probe.mean(plain_losses) - params.nu)
@@ -150,7 +149,7 @@ def _report(job: Job, params: Params, result: Fit, times: dict[str, float]) -> R
         support_vectors=len(model.support),
         converged=certificate.stop.converged,
         stop_reason=certificate.stop.value,
-        duality_gap=certificate.gap if exact and params.kernel != "sigmoid" else None,
+        duality_gap=certificate.gap if exact and model.kernel.is_definite else None,
         violation=certificate.violation if exact else None,
         dual_objective=certificate.dual if exact else None,
         rounds=certificate.rounds,

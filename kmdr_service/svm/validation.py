@@ -1,8 +1,10 @@
-"""Cross-validation. Folds, pairs and values of C that share a kernel and a scaling are solved as one stream of batches."""
+"""Cross-validation. Folds, pairs and values of C that share a kernel and a scaling are solved in the same batches."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +16,7 @@ from kmdr_service.svm import metrics
 from kmdr_service.svm.chunks import Chunk
 from kmdr_service.svm.dataset import Dataset
 from kmdr_service.svm.fitting import Job
-from kmdr_service.svm.geometry import Geometry, Workspace
+from kmdr_service.svm.geometry import Geometry
 from kmdr_service.svm.members import Sample, Setting, divide, solve_loaded
 from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.params import Params, Search
@@ -22,7 +24,10 @@ from kmdr_service.svm.population import Census
 from kmdr_service.svm.predictor import TILE_BYTES, decide
 from kmdr_service.svm.problems import Problem, problems_for
 from kmdr_service.svm.report import Progress, SearchRow, SearchTable
-from kmdr_service.svm.tally import Rule, Tallies, merge
+from kmdr_service.svm.tally import Rule, merge
+from kmdr_service.svm.workspace import Workspace
+
+_TASK_TRIALS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class Trial:
     candidate: int
     fold: int
     problems: list[Problem]
+    stand_ins: list[Problem]  # the mean rule's, for a refinement that may run out of time
     rows: Array  # the fold's rows, which the problems leave out
 
 
@@ -40,6 +46,7 @@ class Trials:
     trials: list[Trial]
     setting: Setting
     scoring: str | None  # None asks for the outputs themselves
+    seconds_each: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +66,7 @@ def search(job: Job, params: Params, plan: Search, deadline: float) -> tuple[Par
         scores[verdict.trial.candidate, verdict.trial.fold] = verdict.result
     rows = [
         SearchRow(
-            params=candidate.model_dump(include=set(plan.grid)),
+            params=candidate.model_dump(include=set(map(str, plan.grid))),
             score=float(line.mean()),
             std=float(line.std()),
             fold_scores=line.tolist(),
@@ -86,13 +93,20 @@ def cross_validate(
         census, rows = Census(job.dataset, population.without(ranks)), population.rows(job.dataset, ranks)
         for number, params in enumerate(candidates):
             geometry = Geometry.fit(params, census)
-            trial = Trial(number, fold, problems_for(job.task, params, census), rows)
+            plain = params.model_copy(update={"refine": False})
+            stand_ins = problems_for(job.task, plain, census) if params.refine and deadline < math.inf else []
+            trial = Trial(number, fold, problems_for(job.task, params, census), stand_ins, rows)
             groups.setdefault(geometry.identity, (geometry, []))[1].append(trial)
-    tasks = []
+    tasks, each_worker = [], math.ceil(len(candidates) * folds / job.runner.workers())
+    # Every trial gets the same time: under one deadline the first would take it all, and win.
+    seconds_each = (deadline - time.time()) / each_worker
     for geometry, trials in groups.values():
-        setting = Setting.of([problem for trial in trials for problem in trial.problems], geometry.space, deadline)
-        size = min(25, -(-len(candidates) * folds // job.runner.workers()))
-        tasks += [Trials(trials[first : first + size], setting, scoring) for first in range(0, len(trials), size)]
+        setting = Setting.of([problem for trial in trials for problem in trial.problems], geometry.space, math.inf)
+        size = min(_TASK_TRIALS, each_worker)
+        tasks += [
+            Trials(trials[first : first + size], setting, scoring, seconds_each)
+            for first in range(0, len(trials), size)
+        ]
 
     def on_done(count: int) -> None:
         job.monitor.progress(Progress(stage=stage, fraction=count / len(tasks)))
@@ -105,26 +119,33 @@ def cross_validate(
 
 def run_trials(backend: Backend, dataset: Dataset, task: Trials, monitor: Monitor) -> list[tuple[Floats, bool]]:
     rows = dataset.load()
-    work = Workspace(backend, rows.X, task.setting.space, task.setting.fast_limit)
-    problems = [problem for trial in task.trials for problem in trial.problems]
-    tallies = merge(*_solve(work, dataset, rows, problems, task.setting, monitor)).by_problem
-    results, numbers = [], itertools.count()
+    work = task.setting.load(backend, rows)
+
+    def solve(problems: list[Problem]) -> list[tuple[Rule, bool]]:
+        """Each problem's rule, and whether it converged."""
+        goal = dataclasses.replace(task.setting.goal, deadline=time.time() + task.seconds_each)
+        setting, numbers = dataclasses.replace(task.setting, goal=goal), np.arange(len(rows))
+        samples = (
+            Sample(pieces, [piece.problem.draw(dataset, piece.members) for piece in pieces], numbers, rows)
+            for pieces in divide(problems, dataset, workers=1)
+        )
+        tallies = merge(*(solve_loaded(work, sample, setting, monitor) for sample in samples)).by_problem
+        parts = [(problem, tallies[number]) for number, problem in enumerate(problems)]
+        return [(tally.rule(p), tally.certificate.stop.converged and tally.members == p.members) for p, tally in parts]
+
+    together = iter(
+        solve([p for trial in task.trials for p in trial.problems]) if task.seconds_each == math.inf else []
+    )
+    results = []
     for trial in task.trials:
         monitor.check()
-        parts = [(problem, tallies[next(numbers)]) for problem in trial.problems]
-        outputs = _outputs(work, [tally.rule(problem) for problem, tally in parts], trial.rows)
-        converged = all(tally.certificate.stop.converged and tally.members == p.members for p, tally in parts)
+        solved = list(itertools.islice(together, len(trial.problems))) or solve(trial.problems)
+        converged = all(done for _, done in solved)
+        if trial.stand_ins and not converged:
+            solved = solve(trial.stand_ins)
+        outputs = _outputs(work, [rule for rule, _ in solved], trial.rows)
         results.append((_score(task.scoring, dataset, rows, trial, outputs) if task.scoring else outputs, converged))
     return results
-
-
-def _solve(
-    work: Workspace, dataset: Dataset, rows: Chunk, problems: list[Problem], setting: Setting, monitor: Monitor
-) -> Iterator[Tallies]:
-    numbers = np.arange(len(rows))
-    for pieces in divide(problems, dataset, workers=1):
-        places = [piece.problem.draw(dataset, piece.members) for piece in pieces]
-        yield solve_loaded(work, Sample(pieces, places, numbers, rows), setting, monitor)
 
 
 def _outputs(work: Workspace, rules: list[Rule], rows: Array) -> Floats:

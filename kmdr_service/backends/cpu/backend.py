@@ -33,8 +33,8 @@ class CpuBackend:
     def expansion(self, rows: CpuRows, groups: Groups) -> CpuExpansion:
         return CpuExpansion(rows, groups)
 
-    def batch_limit(self, width: int, precise: bool) -> int:
-        return thread_count() * max(4, 16_384 // width)
+    def batch_limit(self, width: int, precise: bool, steps: int) -> int:
+        return thread_count() * max(1, 100_000_000 // (steps * max(width, 256)))
 
     def solve(self, rows: CpuRows, batch: Batch, stop: BlockStop) -> Solution:
         solution = Solution(batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
@@ -69,7 +69,8 @@ class CpuBackend:
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
         value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
-        return Costs(round=1e-3, step=1e-6, value=value, lanes=max(1, thread_count() // 4), block=self.block_limit)
+        # Several blocks move more variables than one for the same gain, which pays only where updates are cheap.
+        return Costs(1e-3, 2e-6, value, max(1, thread_count() // 4), *[self.block_limit] * 3)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)

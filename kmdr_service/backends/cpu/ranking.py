@@ -56,7 +56,7 @@ def rank(
         excess = g[t] - threshold
         gap += max(excess * (hi[t] - beta[t]), excess * (lo[t] - beta[t]))
         side = (beta[t] >= hi[t]) | ((beta[t] > lo[t]) & (excess < 0))
-        bits = np.float32(abs(excess) * unit).view(np.int32)
+        bits = int(np.float32(abs(excess) * unit).view(np.int32))
         level = min(max((bits >> LEVEL_SHIFT) - LOWEST_LEVEL, 0), BINS // 2 - 1)
         urgent = (-excess if side else excess) >= 0
         places[t] = side * BINS + (BINS // 2 - 1 - level if urgent else BINS // 2 + level)

@@ -32,7 +32,7 @@ class HostState:
     def __init__(self, engine: Engine, programme: Batch) -> None:
         self._engine = engine
         self._whole = programme
-        self._whole_beta = programme.beta[0].copy()
+        self._whole_beta: Floats = programme.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
         self._threshold = 0.0
         self._activate(np.arange(len(self._whole_beta)))

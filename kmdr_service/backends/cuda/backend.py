@@ -32,8 +32,11 @@ class CudaBackend:
     def expansion(self, rows: CudaRows, groups: Groups) -> CudaExpansion:
         return CudaExpansion(rows, groups)
 
-    def batch_limit(self, width: int, precise: bool) -> int:
-        return min(max(1, self._gram_bytes // (gram_side(width) ** 2 * (8 if precise else 4))), 4096)
+    def batch_limit(self, width: int, precise: bool, steps: int) -> int:
+        return min(
+            max(1, self._gram_bytes // (gram_side(width) ** 2 * (8 if precise else 4))),
+            200_000 * launch.processors() // steps,
+        )
 
     def solve(self, rows: CudaRows, batch: Batch, stop: BlockStop) -> Solution:
         grams = rows.grams(launch.upload(batch.rows, np.int32), gram_side(batch.p.shape[1]))
@@ -53,7 +56,15 @@ class CudaBackend:
             if stores_kernel(rows, len(rows))
             else (2e-12 if rows.precise else 1.4e-13 if rows.steps <= 8 else 3.5e-13) * max(rows.steps, 2.2)
         )
-        return Costs(round=3e-4, step=1e-6, value=value, lanes=32, block=2048)
+        return Costs(
+            round=3e-4,
+            step=1e-6,
+            value=value,
+            lanes=32,
+            block=2048,
+            smallest_block=1024,
+            largest_block=min(3072, self.block_limit),
+        )
 
     def free_bytes(self) -> int:
         return launch.free_bytes()

@@ -1,7 +1,12 @@
 // The fused kernel sum of narrow_sums.cu on Hopper's warp-group instructions (sm_90a). They run asynchronously, so
-// one group's products overlap another's exponentials. Options: KIND, STEPS (1 to 8), STRIPS, THREADS, TILE.
+// one group's products overlap another's exponentials. Options: KIND, STEPS (1 to 8), STRIPS (of 16 queries in
+// a warp), TILE (vectors in shared memory at a time).
 #include "rows.cuh"
 
+#define THREADS 512
+#ifndef BY_POLYNOMIAL
+#define BY_POLYNOMIAL (STEPS == 1 ? 2 : 0)  // eighths of a chunk in which one value of four spares the exponential unit
+#endif
 #define CHUNK 64              // vectors in one instruction
 #define OPERAND (CHUNK * 32)  // bytes: the high or the low halves of 16 features of a chunk
 #define BUFFER (TILE * STEPS * 64)
@@ -23,7 +28,7 @@ __device__ inline void multiply(float (&c)[32], const unsigned (&a)[4], unsigned
 
 // The arguments and the output are those of narrow_sums.cu; a query tile has THREADS / 2 * STRIPS rows.
 // Shared memory: 2 * BUFFER bytes.
-KERNEL __launch_bounds__(THREADS, 512 / THREADS) kernel_sums(
+KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
     const unsigned* __restrict__ queries, const float* __restrict__ query_norms, int n, const int* count,
     const uint2* __restrict__ vectors, const float* __restrict__ vector_norms, const float* __restrict__ coefficients,
     const int* starts, int splits, int query_tiles, Shape shape, double* __restrict__ out, int64 pitch) {
@@ -84,7 +89,7 @@ KERNEL __launch_bounds__(THREADS, 512 / THREADS) kernel_sums(
 #pragma unroll
         for (int eighth = 0; eighth < CHUNK / 8; eighth++) {
           const float4 side = sides[buffer][chunk * CHUNK / 2 + 4 * eighth + lane % 4];
-          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, shape);
+          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, shape, eighth * BY_POLYNOMIAL % 8 < BY_POLYNOMIAL);
           sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, shape);
         }
       }

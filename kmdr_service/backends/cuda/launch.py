@@ -1,6 +1,7 @@
 """Compiling and launching kernels, and moving arrays to the GPU."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,6 @@ from kmdr_service.backends.cuda import compiler
 from kmdr_service.backends.threads import spread
 
 DeviceArray = Any
-EXTRA_MACROS: dict[str, int] = {}  # for all kernels; PORTABLE=1 runs the code for older GPUs on a new one
 _STAGE_BYTES = 32 << 20
 
 
@@ -44,7 +44,17 @@ class Kernels:
 
 @functools.cache
 def kernels(file: str, **macros: int) -> Kernels:
-    return Kernels(file, macros | EXTRA_MACROS)
+    return Kernels(file, macros | ({"PORTABLE": 1} if _path() == "turing" else {}))
+
+
+@functools.cache
+def _path() -> str:
+    """Tests set KMDR_CUDA_PATH to ampere or turing, to run the code for those GPUs on a newer one."""
+    return os.environ.get("KMDR_CUDA_PATH", "")
+
+
+def uses_hopper() -> bool:
+    return architecture() == "90a" and not _path()
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 // The fused kernel sum for rows of up to 128 features: a warp keeps its queries in registers and streams the vectors
-// past them. Options: KIND, STEPS (1 to 8), STRIPS (16-row strips of queries in a warp).
+// past them. Options: KIND, STEPS (1 to 8).
 #include "rows.cuh"
 
 #define THREADS 256
+#define STRIPS 2  // of 16 queries in a warp
 #define TILE (STEPS <= 2 ? 128 : STEPS <= 4 ? 64 : 32)  // vectors in shared memory at a time
 
 // queries, vectors: rows with their norms. coefficients: one for each vector. starts: (groups + 1,).

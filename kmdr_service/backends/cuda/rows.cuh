@@ -37,6 +37,14 @@ __device__ inline real kernel_value(real product, real norm_x, real norm_z, cons
 #endif
 }
 
+// 2^x for x up to 100, as accurate as fast_exp2, but on the multiply-add units.
+__device__ inline float polynomial_exp2(float x) {
+  x = fmaxf(x, -120.f);
+  const float whole = __fadd_rn(x, 12582912.f), f = x - __fadd_rn(whole, -12582912.f);  // round(x) is in the low bits
+  const float power = ((((0.00132647333f * f + 0.00967151264f) * f + 0.0555073372f) * f + 0.240222421f) * f + 0.693146978f) * f + 1;
+  return __int_as_float(__float_as_int(power) + (__float_as_int(whole) << 23));
+}
+
 // The tensor cores round towards zero, so the small products h.l and l.h go in before the large one.
 __device__ inline void add_small_products(float (&c)[4], const uint4& upper, const uint4& lower, const uint4& b) {
   mma(c, upper.z, lower.z, upper.w, lower.w, b.x, b.y);
@@ -77,8 +85,10 @@ __device__ inline void fetch_sides(float4* sides, const float* norms, const floa
 struct RowSum {
   float norm, sum = 0, recent = 0;
 
-  __device__ void add(float first_product, float second_product, const float4& side, const Shape& shape) {
-    recent += side.z * kernel_value(first_product, norm, side.x, shape);
+  __device__ void add(float first_product, float second_product, const float4& side, const Shape& shape,
+                      bool by_polynomial = false) {
+    recent += side.z * (KIND == RBF && by_polynomial ? polynomial_exp2(first_product - (norm + side.x))
+                                                     : kernel_value(first_product, norm, side.x, shape));
     recent += side.w * kernel_value(second_product, norm, side.y, shape);
   }
   __device__ void carry() {  // Kahan: what the sum cannot hold stays behind

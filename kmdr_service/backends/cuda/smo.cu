@@ -5,7 +5,7 @@
 // A step is a chain of two block-wide argmaxes and two reads of a Gram line, so its time is all latency. An argmax is
 // one max, with the index in the low bits of the key, and all other work is done while a line is on its way.
 // Steps use `real` copies of g and of the room to each bound; beta itself adds up in float64.
-// Options: PRECISE, UNIT_DIAGONAL (the kernel is RBF), SELECTION, EACH (variables a thread: 4 or 8), MOST_THREADS.
+// Options: PRECISE, UNIT_DIAGONAL (the kernel is RBF), SELECTION, EACH (variables a thread: 4 or 8).
 #include "common.cuh"
 
 #define INDEX_MASK 0xfff
@@ -185,7 +185,7 @@ __device__ inline void settle(double* beta, const double* lo, const double* hi, 
 // gram: (programmes, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (programmes, width).
 // beta is solved in place, as BlockStop describes. If `reduction` is 0, `exact` receives its gradient; else beta must
 // start at 0. results: (programmes, 2), the steps and the gain. Shared memory: 3 * side reals.
-KERNEL __launch_bounds__(MOST_THREADS, 1) smo(const real* gram, const double* p, const double* lo, const double* hi,
+KERNEL __launch_bounds__(512, 1) smo(const real* gram, const double* p, const double* lo, const double* hi,
                                               double* beta, double* exact, int width, double tol, double reduction,
                                               int max_steps, double* results) {
   SHARED_BYTES(memory);

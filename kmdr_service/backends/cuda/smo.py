@@ -6,12 +6,11 @@ from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels
 from kmdr_service.backends.protocol import RBF, BlockStop, Kernel
 
 BLOCK_LIMIT = 4096
-EACH = {"small": 4, "large": 8, "from": 1024}
 
 
 def _each(width: int) -> int:
     """Variables a thread."""
-    return EACH["small"] if width <= EACH["from"] else EACH["large"]
+    return 4 if width <= 1024 else 8
 
 
 def gram_side(width: int) -> int:
@@ -23,8 +22,11 @@ def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: Bloc
     """`vectors` is p, lo, hi, beta and g, (5, programmes, width); beta and g are written. Returns steps and gains."""
     _, programmes, width = vectors.shape
     each, side = _each(width), grams.shape[1]
-    most = 256 if side <= 256 * each else 512 if side <= 512 * each else 1024
-    macros = {"UNIT_DIAGONAL": kernel.code == RBF, "SELECTION": stop.selection_code, "EACH": each, "MOST_THREADS": most}
+    macros = {
+        "UNIT_DIAGONAL": kernel.code == RBF,
+        "SELECTION": stop.selection_code,
+        "EACH": each,
+    }
     code = kernels("smo.cu", PRECISE=grams.itemsize == 8, **macros)
     results = cupy.empty((programmes, 2))
     settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps))

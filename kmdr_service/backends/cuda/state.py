@@ -11,7 +11,7 @@ from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_lines, partial_sums
 from kmdr_service.backends.protocol import Batch
-from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status
+from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near
 
 # The sizes of board.cuh, in float64 words.
 _MOST_BLOCKS = 512
@@ -19,12 +19,12 @@ _STATUS_FIELDS = len(Status._fields) - 1
 _BOARD_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * _MOST_BLOCKS
 _CUTS = np.dtype([("sides", "i4", (2, len(Cut._fields)))])
 _SKETCH = 64
-STORE = {"steps": 32}
+_STORED_FROM_STEPS = 33  # rows of over 512 features
 _P, _BETA, _G = 0, 3, 4
 
 
 def stores_kernel(rows: CudaRows, variables: int) -> bool:
-    return rows.steps > STORE["steps"] and variables**2 * rows.norms.itemsize < free_bytes() // 2
+    return rows.steps >= _STORED_FROM_STEPS and variables**2 * rows.norms.itemsize < free_bytes() // 2
 
 
 class _Active:
@@ -102,7 +102,7 @@ class CudaState:
         whole = self._active = self._whole
         self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._board, whole.places)
         if count := int(self._shown.get()[Status._fields.index("moved")]):
-            changed = self._select((Cut.before(1),) * 2, count)
+            changed = self._select((Cut.before(1),) * 2, count, coprime_near(count))  # as in Groups.single
             rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
             arguments = (
                 whole.vectors,
@@ -165,8 +165,9 @@ class CudaState:
             else:
                 sums, places = partial_sums(vectors, vectors, by_block, moved_count), None
             parts = (sums, sums.shape[1], np.int64(sums.shape[2]))
-            arguments = (*parts, starts, moved, places, steps, posed, float(plan.damping), terms)
-            join.join_terms((blocks, blocks), 256, *arguments)
+            join.join_terms(
+                (blocks, blocks), 256, *parts, starts, moved, places, steps, posed, float(plan.damping), terms
+            )
         join.best_weights(1, max(blocks, 32), terms, blocks, results, board, weights)
         join.take_steps(blocks, 256, active.vectors, active.n, picks, steps, starts, moved, weights, coefficients)
         self._subtract(vectors, coefficients)

@@ -8,20 +8,12 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.cuda import launch
-from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_grid, kernels, processors, upload
+from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, processors, upload
 from kmdr_service.backends.cuda.rows import TILE, CudaRows
 from kmdr_service.backends.protocol import Groups
 
-NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
-STRIPS = dict.fromkeys(range(1, 9), 2)
-HOPPER = {
-    1: (512, 4, 256),
-    2: (512, 2, 256),
-    3: (512, 2, 256),
-    4: (512, 2, 256),
-    **dict.fromkeys(range(5, 9), (512, 1, 128)),
-}
-WAVES = [8]
+_NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
+_WAVES = 8  # of blocks over the processors, so that the last one wastes little
 _MATRIX_BYTES = 256 << 20
 
 
@@ -34,33 +26,39 @@ class Terms(NamedTuple):
 
 
 def _splits(query_tiles: int, groups: int, vectors: int) -> int:
-    """Into how many parts to cut each group: enough for several waves of blocks, so that the last wastes little."""
-    return max(1, min(ceil_div(WAVES[0] * processors(), query_tiles * groups), vectors // (groups * 256), 256))
+    """Into how many parts to cut each group."""
+    return max(1, min(ceil_div(_WAVES * processors(), query_tiles * groups), vectors // (groups * 256), 256))
+
+
+class _SumKernel(NamedTuple):
+    code: Kernels
+    threads: int
+    queries: int  # in a block
+    lines: int = 1  # of output for each split
+    shared_bytes: int = 0
+
+
+def _sum_kernel(rows: CudaRows) -> _SumKernel:
+    steps, kind = rows.steps, rows.kernel.code
+    if rows.precise or steps > _NARROW_STEPS:
+        return _SumKernel(rows.kernels("tiles.cu"), 256, TILE, lines=4)
+    if not launch.uses_hopper():
+        return _SumKernel(kernels("narrow_sums.cu", KIND=kind, STEPS=steps), 256, 256)
+    # As many queries as the registers hold, since every block reads all the vectors.
+    strips, tile = (4, 512) if steps == 1 else (2, 256) if steps <= 4 else (1, 128)
+    code = kernels("hopper_sums.cu", KIND=kind, STEPS=steps, STRIPS=strips, TILE=tile)
+    return _SumKernel(code, 512, 256 * strips, shared_bytes=128 * tile * steps)
 
 
 def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None = None) -> DeviceArray:
     """(groups, lines, queries); a group's sum is that of its lines. A `count` on the device limits the queries."""
-    threads, shared = 256, 0
-    if queries.precise or queries.steps > NARROW_STEPS:
-        code, tile, lines = queries.kernels("tiles.cu"), TILE, 4
-    elif launch.architecture() == "90a" and not launch.EXTRA_MACROS:
-        threads, strips, staged = HOPPER[queries.steps]
-        code = kernels(
-            "hopper_sums.cu", KIND=queries.kernel.code, STEPS=queries.steps, STRIPS=strips, THREADS=threads, TILE=staged
-        )
-        tile, lines, shared = threads // 2 * strips, 1, 128 * staged * queries.steps
-    else:
-        strips = STRIPS[queries.steps]
-        code = kernels("narrow_sums.cu", KIND=queries.kernel.code, STEPS=queries.steps, STRIPS=strips)
-        tile, lines = 128 * strips, 1
-    n = len(queries)
-    tiles = ceil_div(n, tile)
+    kernel, n = _sum_kernel(queries), len(queries)
+    tiles = ceil_div(n, kernel.queries)
     splits = _splits(tiles, terms.groups, len(vectors))
-    out = cupy.empty((terms.groups, splits * lines, n))
+    out = cupy.empty((terms.groups, splits * kernel.lines, n))
     sides = (queries.packed, queries.norms, n, count, vectors.packed, vectors.norms, terms.coefficients, terms.starts)
-    code.kernel_sums(
-        tiles * splits * terms.groups, threads, *sides, splits, tiles, queries.shape, out, np.int64(n), shared=shared
-    )
+    rest = (splits, tiles, queries.shape, out, np.int64(n))
+    kernel.code.kernel_sums(tiles * splits * terms.groups, kernel.threads, *sides, *rest, shared=kernel.shared_bytes)
     return out
 
 
