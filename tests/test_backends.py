@@ -166,6 +166,21 @@ def test_blocks_of_neighbours_do_not_disturb_each_other(device):
     assert weights[True] > 0.99 and weights[True] >= weights[False]
 
 
+@pytest.mark.parametrize("path", ["ampere", "turing"])
+def test_the_code_for_older_gpus(monkeypatch, request, path):
+    if not has_gpu():
+        pytest.skip("no GPU")
+    from kmdr_service.backends.cuda import launch
+
+    monkeypatch.setenv("KMDR_CUDA_PATH", path)
+    for cached in (launch._path, launch.kernels):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
+    for name, features in [("rbf", 1), ("rbf", 54), ("rbf", 123), ("poly", 5), ("rbf", 129)]:
+        test_kernel_sums("cuda", name, False, features)
+    test_rounds_keep_their_books("cuda", 3, False)
+
+
 def test_a_gpu_that_is_absent_is_an_error_and_not_a_silent_cpu():
     if has_gpu():
         assert get_backend("auto").device == get_backend("cuda").device == "cuda"

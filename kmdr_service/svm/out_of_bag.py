@@ -93,9 +93,10 @@ def curve(probe: Probe, problems: Sequence[Problem], tallies: Sequence[Tally]) -
     members = min(tally.members for problem, tally in zip(problems, tallies, strict=True) if not problem.is_exact)
     points = []
     for level in range((members - 1).bit_length() + 1):
-        score = probe.score(probe.losses(unseen_outputs(probe, problems, tallies, level + 1)))
-        if np.isfinite(score):
-            points.append(CurvePoint(k=min(1 << level, members), score=score))
+        losses = probe.losses(unseen_outputs(probe, problems, tallies, level + 1))
+        # Where sub-samples hold most rows, the first few members leave too few unseen to judge by.
+        if np.isfinite(losses).sum() >= (1 if 1 << level >= members else len(losses) / 5):
+            points.append(CurvePoint(k=min(1 << level, members), score=probe.score(losses)))
     return points
 
 

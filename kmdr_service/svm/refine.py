@@ -90,7 +90,7 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
         if narrowing := schedule.narrowing(status):
             state.narrow(*narrowing)
             status, narrowed = state.status(), narrowed or _Narrowed(status.gap)
-        state.advance(schedule.plan(status))
+        state.advance(schedule.plan(status, needed=goal.gap / max(gap, 1e-300)))
         status, fresh, rounds = state.status(), False, rounds + 1
         clock.modelled += schedule.seconds(status)
         if not math.isfinite(status.gap):

@@ -15,8 +15,8 @@ from kmdr_service.backends.rounds import BINS, Costs, Cut, Round, Status, bin_of
 _STRONG = bin_of(0.3)  # a violator in this bin or an earlier one is strong
 _SETTLED = bin_of(-0.07) + 1  # a variable from this bin on may be set aside
 _COVER = 1.5  # room in a round, for each free variable and strong violator
-_WORST_SHARE = 0.1  # of the picks, where there are more violators than room
-_REDUCTION = 0.1  # of its violation, at which a block stops
+_WORST_SHARE = 0.25  # of the picks, where there are more violators than room
+_REDUCTION = 0.15  # of its violation, at which a block stops
 _STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
 _UPDATE_SHARE, _KEPT_SHARE = 0.3, 0.6  # narrow if updates take this much of a round, and no more than this would stay
@@ -30,7 +30,8 @@ class Schedule:
         self._last_gap = 0.0
         self._damping = {False: 1.0, True: 1.0}  # for blocks split at random, and by neighbours
 
-    def plan(self, status: Status) -> Round:
+    def plan(self, status: Status, needed: float) -> Round:
+        """`needed` is the share of the present gap that would end the run."""
         last, sides = self._last, status.ranks.sum(axis=1).tolist()
         # Blocks that gained next to nothing are in each other's way. One block of the worst violators cannot fail.
         cautious = last is not None and status.gain < 1e-6 * self._last_gap
@@ -43,7 +44,10 @@ class Schedule:
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
         steps = int((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size) + 100
-        stop = BlockStop(self._tol / 2 / damping, steps, self._selection, _REDUCTION)
+        reduction = (
+            _REDUCTION if blocks > 1 else min(max(0.7 * needed, _REDUCTION), 0.5)
+        )  # the last steps are the dearest
+        stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)
         stride = coprime_near(count, self._random.uniform(0.3, 0.7))
         self._last = Round(cuts, blocks, size, by_neighbours, stride, self._random.randrange(count), damping, stop)
         self._last_gap = status.gap

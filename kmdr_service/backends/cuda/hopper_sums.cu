@@ -4,9 +4,6 @@
 #include "rows.cuh"
 
 #define THREADS 512
-#ifndef BY_POLYNOMIAL
-#define BY_POLYNOMIAL (STEPS == 1 ? 2 : 0)  // eighths of a chunk in which one value of four spares the exponential unit
-#endif
 #define CHUNK 64              // vectors in one instruction
 #define OPERAND (CHUNK * 32)  // bytes: the high or the low halves of 16 features of a chunk
 #define BUFFER (TILE * STEPS * 64)
@@ -89,7 +86,8 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
 #pragma unroll
         for (int eighth = 0; eighth < CHUNK / 8; eighth++) {
           const float4 side = sides[buffer][chunk * CHUNK / 2 + 4 * eighth + lane % 4];
-          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, shape, eighth * BY_POLYNOMIAL % 8 < BY_POLYNOMIAL);
+          const bool by_polynomial = STEPS <= 2 && eighth % 4 == 0;  // short rows are bound by the exponential unit
+          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, shape, by_polynomial);
           sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, shape);
         }
       }
