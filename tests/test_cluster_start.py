@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import dask.config
 import httpx
@@ -113,6 +114,21 @@ def test_given_scheduler_may_come_late_and_restart_and_its_workers_are_warmed(mo
                 assert wait_until(lambda: ready_workers(handle))[0]["device"] == "cpu"
                 assert handle.client().submit(sum, [1, 2]).result() == 3
             assert handle.describe()["state"] == "down"
+
+
+def test_a_lost_scheduler_is_down_while_it_is_dialled_again(monkeypatch):
+    def dial():
+        states.append(handle.describe()["state"])
+        raise OSError("no scheduler")
+
+    states = []
+    with bare_scheduler() as cluster, closing(ClusterHandle(cluster.scheduler_address, device="cpu")) as handle:
+        assert handle.describe()["state"] == "starting"
+        handle.client().close()
+        monkeypatch.setattr(handle, "_connect", dial)
+        with pytest.raises(ConnectionError, match="no scheduler"):
+            handle.client()
+    assert states == ["down"]
 
 
 def test_worker_whose_device_fails_leaves_and_the_reason_is_shown(monkeypatch):

@@ -22,6 +22,7 @@ CONNECT_SECONDS = 5
 DESCRIBE_SECONDS = 2
 WATCH_SECONDS = 2
 WARM_UP_SECONDS = 600  # the first start on a machine compiles the kernels
+_LOST = "the connection to the scheduler is lost"
 
 
 class ClusterHandle:
@@ -115,6 +116,7 @@ class ClusterHandle:
                 raise ConnectionError("the connection has been closed")
             try:
                 if self._is_broken():
+                    self._failure = _LOST  # down, not starting, until another scheduler answers
                     self._disconnect()
                 client = self._client or self._connect()
                 self._hand_over_plugin(client)
@@ -195,7 +197,7 @@ def _is_running(server: Any) -> bool:
 def _ask(client: Client, question: str, seconds: float, **arguments: Any) -> Any:
     """Call the scheduler with a time limit, which the client's own methods lack."""
     if client.status != "running":
-        raise ConnectionError("the connection to the scheduler is lost")
+        raise ConnectionError(_LOST)
     return client.sync(getattr(client.scheduler, question), callback_timeout=seconds, **arguments)
 
 
