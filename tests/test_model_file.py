@@ -3,6 +3,7 @@ import datetime
 import decimal
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -128,6 +129,20 @@ def test_a_cut_file_is_refused_and_a_garbled_one_never_crashes(path, format):
         path.write_bytes(whole[:place] + bytes([rng.choice(list(b'09-:e "[\n\xff'))]) + whole[place + 1 :])
         with contextlib.suppress(InvalidInput):
             assert np.isfinite(read_model(path).dual_coef).all()
+
+
+def test_saving_copies_no_vectors_and_follows_the_umask(path):
+    model = made_model(task="regression", vectors_a_class=2_000, support_vectors=np.ones((2_000, 1_000), np.float32))
+    tracemalloc.start()
+    try:
+        save_model(model, path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < model.support_vectors.nbytes / 2
+    assert np.array_equal(safetensors.numpy.load_file(path)["support_vectors"], model.support_vectors)
+    path.with_name("plain").touch()
+    assert path.stat().st_mode == path.with_name("plain").stat().st_mode
 
 
 def test_a_refused_export_leaves_the_old_file(path):

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from kmdr_service.arrays import Array
@@ -60,7 +59,7 @@ def export_model(model: Model, format: ModelFormat, path: str | os.PathLike[str]
     """Write `model`, or raise InvalidInput, with the way round, if the format cannot hold it."""
     check_model(model)
     if format == "kmdr":
-        _write_whole(Path(path), [_kmdr_bytes(model)])
+        _write_whole(Path(path), _kmdr_pieces(model))
     elif format == "libsvm":
         _write_whole(Path(path), libsvm_lines(model))
     elif format == "onnx":
@@ -89,7 +88,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
     return model
 
 
-def _kmdr_bytes(model: Model) -> bytes:
+def _kmdr_pieces(model: Model) -> list[bytes | memoryview]:
     tensors: dict[str, Array] = {"support_vectors": model.support_vectors}
     tensors |= {name: getattr(model, name) for name in _FLOAT_TENSORS}
     tensors |= {name: getattr(model, name).astype(np.int64) for name in _INTEGER_TENSORS}
@@ -105,10 +104,23 @@ def _kmdr_bytes(model: Model) -> bytes:
         columns=model.columns,
         report=model.report,
     )
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     text = header.model_dump_json()
     _check_header_size(len(json.dumps(text)) + _TENSOR_TABLE_BYTES)
-    return safetensors.numpy.save(contiguous, {_HEADER_KEY: text})
+    return _safetensors_pieces(tensors, {_HEADER_KEY: text})
+
+
+def _safetensors_pieces(tensors: dict[str, Array], metadata: dict[str, str]) -> list[bytes | memoryview]:
+    """The library's `save` copies every tensor; its `save_file` ignores the umask and hides a full disk's errno."""
+    table: dict[str, object] = {"__metadata__": metadata}
+    blocks, end = [], 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):  # so each one is aligned
+        start, end = end, end + tensor.nbytes
+        dtype = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
+        table[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+        blocks.append(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).reshape(-1).data)
+    head = json.dumps(table, separators=(",", ":")).encode()
+    head += b" " * (-len(head) % 8)
+    return [len(head).to_bytes(8, "little"), head, *blocks]
 
 
 def _read_kmdr(path: Path, header_bytes: int) -> Model:
@@ -170,7 +182,7 @@ def _check_header_size(n_bytes: int) -> None:
         raise LimitExceeded(f"the model's header takes {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}")
 
 
-def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+def _write_whole(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         with partial.open("xb") as file:
