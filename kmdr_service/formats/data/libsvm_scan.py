@@ -15,6 +15,7 @@ from kmdr_service.arrays import Array
 MAX_INDEX = 2**31 - 1
 _LINE_FEED, _SPACE, _HASH, _COLON, _ZERO, _NINE = b"\n #:09"
 _Q, _I, _D = b"qid"
+_ONE = np.uint64(1)  # Numba tests a signed position for being negative at every byte, and an unsigned one never
 
 
 class Fault(IntEnum):
@@ -43,39 +44,41 @@ def scan(
     indices: Array,
     value_text: Array,
     value_ends: Array,
-) -> tuple[Fault, int, int]:
+) -> tuple[Fault, np.int64, int]:
     """Returns the fault, the position of the faulty word in `text`, and the number of rows.
 
     text: uint8, ending with a line feed, which stops every inner loop. The others are written:
     label_text, value_text: the labels and the values, end to end; label_ends, value_ends: their offsets, from 0;
     row_lines: each row's line, from 0; row_ends: the pairs before each row, from 0; indices: one for each pair.
     """
-    at = rows = pairs = line = label_size = value_size = 0
+    rows = pairs = line = label_size = 0
+    at, value_size, size = np.uint64(0), np.uint64(0), np.uint64(len(text))
     row_ends[0] = label_ends[0] = value_ends[0] = 0
-    while at < len(text):
+    while at < size:
         words, previous = 0, -1
         while True:
             while text[at] <= _SPACE and text[at] != _LINE_FEED:
-                at += 1
+                at += _ONE
             if text[at] == _LINE_FEED or text[at] == _HASH:
                 break
             start, index = at, 0
             words += 1
             while _ZERO <= text[at] <= _NINE:
                 index = min(index * 10 + (int(text[at]) - _ZERO), MAX_INDEX + 1)
-                at += 1
+                at += _ONE
             if at > start and text[at] == _COLON:
                 if index > MAX_INDEX:
-                    return Fault.INDEX_TOO_LARGE, start, rows
+                    return Fault.INDEX_TOO_LARGE, np.int64(start), rows
                 if index <= previous:
-                    return Fault.INDEX_OUT_OF_ORDER, start, rows
-                at += 1
+                    return Fault.INDEX_OUT_OF_ORDER, np.int64(start), rows
+                at += _ONE
+                value_start = at
                 while text[at] > _SPACE and text[at] != _HASH:
                     value_text[value_size] = text[at]
-                    value_size += 1
-                    at += 1
-                if value_size == value_ends[pairs]:
-                    return Fault.NO_VALUE, start, rows
+                    value_size += _ONE
+                    at += _ONE
+                if at == value_start:
+                    return Fault.NO_VALUE, np.int64(start), rows
                 indices[pairs] = previous = index
                 pairs += 1
                 value_ends[pairs] = value_size
@@ -83,7 +86,7 @@ def scan(
             at, has_colon = start, False
             while text[at] > _SPACE and text[at] != _HASH:
                 has_colon = has_colon or text[at] == _COLON
-                at += 1
+                at += _ONE
             if words == 1 and not has_colon:
                 for position in range(start, at):
                     label_text[label_size] = text[position]
@@ -91,17 +94,17 @@ def scan(
             elif not (
                 previous < 0
                 and text[start] == _Q
-                and text[start + 1] == _I
-                and text[start + 2] == _D
-                and text[start + 3] == _COLON
+                and text[np.int64(start) + 1] == _I
+                and text[np.int64(start) + 2] == _D
+                and text[np.int64(start) + 3] == _COLON
             ):
-                return Fault.NOT_A_PAIR, start, rows
+                return Fault.NOT_A_PAIR, np.int64(start), rows
         if words:
             row_lines[rows] = line
             rows += 1
             row_ends[rows], label_ends[rows] = pairs, label_size
         while text[at] != _LINE_FEED:
-            at += 1
-        at += 1
+            at += _ONE
+        at += _ONE
         line += 1
-    return Fault.NONE, at, rows
+    return Fault.NONE, np.int64(at), rows

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data.limits import MAX_LINE, check_unpacked, size_text
 
@@ -80,7 +82,8 @@ class Source:
             while block := self._read_block(file, first):
                 unpacked += len(block)
                 check_unpacked(unpacked, packed.tell(), self.max_bytes)
-                lines = Lines(first, block if block.endswith(b"\n") else block + b"\n", block.count(b"\n"))
+                n_lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # faster than bytes.count
+                lines = Lines(first, block if block.endswith(b"\n") else block + b"\n", n_lines)
                 yield lines, unpacked, packed.tell()
                 first += lines.n_lines
 
