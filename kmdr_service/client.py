@@ -131,15 +131,17 @@ class Client:
     def model(self, model: str) -> Json:
         return self._call("GET", _path("models", model))
 
-    def predict(self, model: str, rows: Any) -> Json:
-        """`rows` is the path of a data file, a list of lists or of dictionaries, an array, or a pandas data frame."""
+    def predict(self, model: str, rows: Any, **column_options: Any) -> Json:
+        """`rows` is a list of lists or of dictionaries, an array, a data frame, or a data file's path.
+
+        The options, such as `label`, `decimal` or `sheet`, say how to read a file.
+        """
         route = _path("models", model, "predict")
         if isinstance(rows, str | os.PathLike):
-            return self._send_file(route, rows, {})
-        if hasattr(rows, "to_dict"):
-            has_names = all(isinstance(name, str) for name in rows.columns)
-            rows = rows.to_dict("records") if has_names else rows.to_numpy()
-        return self._call("POST", route, {"rows": rows})
+            return self._send_file(route, rows, column_options)
+        if column_options:
+            raise InvalidInput(f"{', '.join(column_options)}: these options are for a file, not for rows in memory")
+        return self._call("POST", route, {"rows": _frame_rows(rows) if hasattr(rows, "columns") else rows})
 
     def evaluate(self, model: str, dataset_id: str) -> Json:
         return self._call("POST", _path("models", model, "evaluate"), {"dataset_id": dataset_id})
@@ -153,6 +155,10 @@ class Client:
                 with partial.open("wb") as file:
                     file.writelines(response.iter_bytes())
                 partial.replace(target)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise OSError(error.errno, error.strerror, str(target)) from None  # name the file that was asked for
         finally:
             partial.unlink(missing_ok=True)
         return target
@@ -215,6 +221,17 @@ class Client:
 
 def _path(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _frame_rows(frame: Any) -> Any:
+    """A pandas or Polars data frame. Column by column, so that whole numbers that name categories stay whole."""
+    names = list(frame.columns)
+    if not all(isinstance(name, str) for name in names):
+        return frame.to_numpy()
+    if len(set(names)) < len(names):
+        raise InvalidInput(f"two columns are named {max(names, key=names.count)!r}; rename or drop one")
+    columns = [frame[name].to_list() for name in names]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _plain(value: Any) -> Any:

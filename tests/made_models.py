@@ -16,6 +16,11 @@ TASKS = {
     "one class": {"task": "one_class"},
 }
 ROWS = np.random.default_rng(1).normal(size=(300, 4))
+# Its vectors list one feature: f = exp(-|x - 1|^2) - exp(-|x + 1|^2).
+NARROW_LIBSVM_MODEL = (
+    "svm_type c_svc\nkernel_type rbf\ngamma 1\nnr_class 2\ntotal_sv 2\nrho 0\nlabel 1 -1\nnr_sv 1 1\n"
+    "SV\n1 1:1\n-1 1:-1\n"
+)
 
 
 def made_model(kernel=KERNELS[2], task="classification", classes=None, vectors_a_class=6, **changes):

@@ -17,6 +17,7 @@ from kmdr_service.formats.examples import write_examples
 from kmdr_service.formats.model_file import read_model
 from kmdr_service.service.settings import Settings
 from kmdr_service.svm.params import Params
+from tests.made_models import NARROW_LIBSVM_MODEL
 from tests.processes import clean_environment, started
 
 SMALL = "-k 8 -m 200 --seed 1"
@@ -255,3 +256,17 @@ def test_a_closed_pipe_ends_quietly(kmdr):
         assert np.isfinite(float(process.stdout.readline()))
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_a_libsvm_model_takes_wider_rows(kmdr, device):
+    Path("model").write_text(NARROW_LIBSVM_MODEL)
+    Path("rows.svm").write_text("1 1:1 2:0.6 3:0.8\n")
+    Path("rows.csv").write_text("1;0,6;0,8\n", encoding="utf-16")
+    expected, scores = pytest.approx(np.exp(-1) - np.exp(-5), abs=1e-5), f"--output scores --device {device}"
+    sparse = kmdr(f"predict model rows.svm {scores}")
+    assert float(sparse.out) == expected and "Warning: The rows have 3 features" in sparse.err
+    assert "--n-features has only 2" in kmdr("predict model rows.svm --n-features 2", status=1).err
+    table = f"predict model rows.csv {scores} --encoding utf-16 --decimal ,"
+    assert "--n-features" in kmdr(table, status=1).err
+    dense = kmdr(f"{table} --n-features 3")
+    assert float(dense.out) == expected and "Warning" not in dense.err

@@ -120,7 +120,8 @@ def test_progress_keeps_its_plots_and_a_final_state_never_changes():
 def test_waiting_requests_share_a_call_and_a_bad_one_fails_alone(device, has_bad_row):
     arrays = np.ones((1, 1)), np.ones((1, 1)), np.zeros(1), np.array([1]), np.arange(1)
     metrics = Metrics()
-    resident = ResidentModel("identity", Predictor(Model("regression", Kernel("linear"), *arrays), device), metrics)
+    model = Model("regression", Kernel("linear"), *arrays)
+    resident = ResidentModel("identity", model, Predictor(model, device), metrics)
     requests = [np.full((rows, 1), float(rows)) for rows in range(1, 9)]
 
     async def ask_together(threads):

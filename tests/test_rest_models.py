@@ -1,14 +1,21 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
 
+from kmdr_service.api.app import create_app
 from kmdr_service.backends.protocol import Kernel
 from kmdr_service.client import Client, ServiceError
 from kmdr_service.formats.model_file import read_model, save_model
+from kmdr_service.service.metrics import Metrics
+from kmdr_service.service.settings import Settings
 from kmdr_service.svm.model import Model
+from tests.made_models import NARROW_LIBSVM_MODEL
 from tests.processes import free_ports
 from tests.servers import blobs, csv, npz, ok, refusal
 
@@ -46,6 +53,83 @@ def test_every_form_of_rows_gives_the_same_answer(server, pet_model, tmp_path):
         assert answer["scores"] == pytest.approx(expected["scores"], abs=1e-5)
 
 
+def test_a_file_to_predict_takes_the_reading_options(server, pet_model, tmp_path):
+    expected = pytest.approx(server.client.predict(pet_model, ROWS)["scores"], abs=1e-5)
+    path, route = tmp_path / "rows.csv", f"/v1/models/{pet_model}/predict"
+    path.write_text("7;2,000;0,250;8\n7;-2,000;0,500;8\n", encoding="utf-16")
+    with pytest.raises(ServiceError, match="`encoding`"):
+        server.client.predict(pet_model, path)
+    answer = server.client.predict(pet_model, path, encoding="utf-16", decimal=",", drop=[1, 4])
+    assert answer["scores"] == expected
+    form = {"data": {"decimal": ",", "drop": "4"}, "files": {"file": path.read_bytes()}}
+    assert ok(server.http.post(route, params={"encoding": "utf-16", "drop": 1}, **form))["scores"] == expected
+    for option in ("decimals", "categorical", "n_features"):
+        with pytest.raises(ServiceError, match=option):
+            server.client.predict(pet_model, path, **{option: 3})
+    with pytest.raises(ValueError, match="for a file"):
+        server.client.predict(pet_model, ROWS, decimal=",")
+
+
+def test_an_option_may_be_split_between_the_query_and_the_form(server):
+    form = {"data": {"drop": "b"}, "files": {"file": b"a,b,c,y\n1,2,3,0\n4,5,6,1\n"}}
+    assert ok(server.http.post("/v1/datasets", params={"drop": "a"}, **form), 201)["columns"] == ["c"]
+
+
+def test_a_body_that_curl_mangled_or_mislabelled_gets_a_hint(server, pet_model):
+    as_curl = {"Content-Type": "application/x-www-form-urlencoded"}
+    for route, body, hint in [
+        (f"/v1/models/{pet_model}/predict", b"x1,x2" + b"1,2" * 3, "--data-binary"),
+        (f"/v1/models/{pet_model}/predict", b"[[1, 2]]", "application/json"),
+        ("/v1/datasets", b'{"path": "a.csv"}', "application/json"),
+    ]:
+        assert hint in refusal(server.http.post(route, content=body, headers=as_curl), 422)
+    assert "curl" not in refusal(server.http.post("/v1/datasets", content=b"a,y\n1,0\n?,1\n", headers=as_curl), 422)
+
+
+def test_the_client_sends_polars_frames_and_refuses_a_repeated_column(server, pet_model):
+    with pytest.raises(ValueError, match="two columns are named 'x1'"):
+        server.client.predict(pet_model, pd.DataFrame([[2, 0, -2]], columns=["x1", "x2", "x1"]))
+    frame = pytest.importorskip("polars").DataFrame({"x2": [0.25, 0.5], "x1": [2, -2]})
+    assert server.client.predict(pet_model, frame)["predictions"] == ["cat", "dog"]
+
+
+def test_a_failed_download_names_its_target(server, pet_model, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing/m\.kmdr"):
+        server.client.download(pet_model, tmp_path / "missing" / "m.kmdr")
+
+
+def test_a_libsvm_model_takes_wider_rows_with_a_warning(server, tmp_path):
+    (tmp_path / "model").write_text(NARROW_LIBSVM_MODEL)
+    model = server.client.upload_model(tmp_path / "model")["id"]
+    row, text, f = [1, 0.6, 0.8], b"1 1:1 2:0.6 3:0.8\n", np.exp(-1) - np.exp(-5)
+    for answer in (
+        server.client.predict(model, [row]),
+        ok(server.http.post(f"/v1/models/{model}/predict", content=text)),
+    ):
+        assert answer["scores"] == pytest.approx([f], abs=1e-5) and "3 features" in answer["warnings"][0]
+    tensor = {"name": "input", "shape": [1, 3], "datatype": "FP64", "data": row}
+    answer = ok(server.http.post(f"/v2/models/{model}/infer", json={"inputs": [tensor]}))
+    assert answer["outputs"][1]["data"] == pytest.approx([f], abs=1e-5) and "warning" in answer["parameters"]
+    for content in (text + b"-1 1:-1\n", b"1,0.6,0.8,1\n-1,0,0,-1\n"):
+        measures = server.client.evaluate(model, server.upload(content)["id"])
+        assert measures["accuracy"] == 1 and "3 features" in measures["warnings"][0]
+    narrow = server.client.predict(model, [[1]])
+    assert narrow["scores"] == pytest.approx([1 - np.exp(-4)], abs=1e-5) and "warnings" not in narrow
+    for rows in ([[]], [row, [1]], [[1, 1.7e308, 1.7e308]]):
+        refusal(server.http.post(f"/v1/models/{model}/predict", json={"rows": rows}), 422)
+
+
+def test_both_readiness_routes_tell_of_a_broken_device():
+    service = Mock(settings=Settings(), metrics=Metrics(), **{"device.fault.return_value": "it fell off the bus"})
+
+    async def ask(path):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(service))) as http:
+            return await http.get(f"http://localhost{path}")
+
+    for path in ("/readyz", "/v2/health/ready"):
+        assert "off the bus" in refusal(asyncio.run(ask(path)), 503)
+
+
 def test_libsvm_text_keeps_the_index_base_of_training(server):
     dataset = server.upload(b"1 0:2 1:1\n-1 0:-2 1:1\n")
     model = server.train(dataset, {"kernel": "linear", "C": 1})["model_id"]
@@ -74,6 +158,7 @@ def test_evaluation_lines_columns_up_by_name(server, pet_model):
     [
         ('{"rows": [[1, 2, 3]]}', 422, ["2", "3"]),
         ('{"rows": [{"x1": 1}]}', 422, ["x2"]),
+        ('{"rows": [{}]}', 422, ["has none"]),
         ('{"rows": [[1, NaN]]}', 422, []),
         ('{"rows": [[1, null]]}', 422, []),
         ('{"rows": [[1, 2], [1]]}', 422, []),

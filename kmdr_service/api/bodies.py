@@ -127,9 +127,25 @@ async def received_file(request: Request, store: Store, filename: str | None) ->
             raise InvalidInput("the file is empty; send it as the body (curl --data-binary @FILE) or in a form")
         if len(upload.filename or "") > MAX_FILENAME_LENGTH:
             raise LimitExceeded(f"the file's name is longer than {MAX_FILENAME_LENGTH} characters")
-        yield upload
+        try:
+            yield upload
+        except InvalidInput as error:
+            if media_type(request) == "application/x-www-form-urlencoded" and (hint := _curl_hint(upload.path)):
+                raise type(error)(f"{str(error).removesuffix('.')}. {hint}") from None
+            raise
     finally:
         await run_in_threadpool(shutil.rmtree, scratch, ignore_errors=True)
+
+
+def _curl_hint(path: Path) -> str | None:
+    """What `curl -d` may have done to a body that was refused."""
+    with path.open("rb") as file:
+        start = file.readline(MIB)
+    if start.startswith((b"{", b"[")):
+        return "If the body is a request and not a file, send it with Content-Type: application/json."
+    if not start.endswith(b"\n"):
+        return "The body has no line breaks: curl -d removes them, and curl --data-binary keeps them."
+    return None
 
 
 async def _pour(request: Request, write: Callable[[bytes], object]) -> None:

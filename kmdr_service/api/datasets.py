@@ -1,13 +1,13 @@
 """Routes for data sets."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from kmdr_service.api.bodies import FILE_CONTENT, allow_upload, media_type, parse_json, received_file
+from kmdr_service.api.column_options import OPTION_SCHEMAS, option_parameters, option_values
 from kmdr_service.api.common import PAGE_SIZE, Cursor, Filename, Limit, Page, TheService, page_of
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data import ColumnOptions
@@ -17,10 +17,9 @@ from kmdr_service.svm.params import parse
 
 router = APIRouter(prefix="/v1/datasets", tags=["Data sets"])
 
-_OPTIONS: dict[str, Any] = ColumnOptions.model_json_schema()["properties"]
-_IMPORT = {"type": "object", "required": ["path"], "properties": {"path": {"type": "string"}, **_OPTIONS}}
+_IMPORT = {"type": "object", "required": ["path"], "properties": {"path": {"type": "string"}, **OPTION_SCHEMAS}}
 _UPLOAD = {
-    "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in _OPTIONS.items()],
+    "parameters": option_parameters(),
     "requestBody": {"required": True, "content": FILE_CONTENT | {"application/json": {"schema": _IMPORT}}},
 }
 
@@ -31,7 +30,8 @@ async def add_dataset(
 ) -> DatasetRecord:
     """Send the file itself or a multipart form, or `{"path": ...}` to import from the server's import directory in
     the background. Column options go in the query, the form or that JSON."""
-    given = _option_values(request.query_params.multi_items())
+    query = request.query_params.multi_items()
+    given = option_values(query)
     parse(ColumnOptions, given)  # before a long upload, not after it
     if media_type(request) == "application/json":
         body = parse_json(await request.body())
@@ -41,7 +41,7 @@ async def add_dataset(
     else:
         allow_upload(request, service.settings)
         async with received_file(request, service.store, filename) as upload:
-            options = parse(ColumnOptions, given | _option_values(upload.fields))
+            options = parse(ColumnOptions, option_values(query + upload.fields))
             record = await asyncio.wrap_future(service.datasets.add_upload(upload.path, upload.filename, options))
     response.headers["Location"] = f"/v1/datasets/{record.id}"
     return record
@@ -71,14 +71,3 @@ def sample_dataset(
 def delete_dataset(dataset_id: str, service: TheService) -> None:
     """Refused while a job uses it. Stops an import."""
     service.datasets.delete(dataset_id)
-
-
-def _option_values(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """An option that takes a list is repeated: `drop=a&drop=b`."""
-    values: dict[str, Any] = {}
-    for name, value in pairs:
-        if _OPTIONS.get(name, {}).get("type") == "array":
-            values.setdefault(name, []).append(value)
-        elif name != "filename":
-            values[name] = value
-    return values

@@ -7,11 +7,13 @@ import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from kmdr_service.api.bodies import allow_rows
-from kmdr_service.api.common import service_of
+from kmdr_service.api.common import TheService, service_of
 from kmdr_service.api.express import path_parameter
 from kmdr_service.api.predictions import Writer, resident_model, respond
+from kmdr_service.api.status import check_readiness
 from kmdr_service.api.tensors import datatype_of, decode, encode, receive_body
 from kmdr_service.arrays import Array
+from kmdr_service.formats.open_width import width_warnings
 from kmdr_service.service.errors import NotFound
 from kmdr_service.service.serving import ResidentModel
 from kmdr_service.version import VERSION
@@ -59,12 +61,13 @@ async def infer(request: Request) -> Response:
     body = await receive_body(request)
 
     def read() -> tuple[Array, Writer]:
-        asked, X = decode(body, resident.model.n_features)
+        asked, X = decode(body, resident.model.n_features, resident.may_be_wider)
+        notes = {"warning": warnings[0]} if (warnings := width_warnings(resident.model, X.shape[1])) else {}
         head: dict[str, object] = {
             "model_name": name,
             "model_version": MODEL_VERSION,
             "id": secrets.token_hex(8) if asked.id is None else asked.id,
-            "parameters": {"device": resident.device, "model_id": resident.id},
+            "parameters": {"device": resident.device, "model_id": resident.id, **notes},
         }
         return X, lambda answer: encode(head, asked, answer.by_name())
 
@@ -107,5 +110,6 @@ async def is_live() -> dict[str, bool]:
 
 
 @router.get("/health/ready")
-async def is_ready() -> dict[str, bool]:
+def is_ready(service: TheService) -> dict[str, bool]:
+    check_readiness(service)
     return {"live": True, "ready": True}

@@ -17,15 +17,18 @@ from kmdr_service.api.bodies import (
     parse_json,
     received_file,
 )
+from kmdr_service.api.column_options import option_parameters, option_values
 from kmdr_service.api.common import service_of
 from kmdr_service.api.express import path_parameter, query_parameter
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data import open_for_model, rows_for_model
+from kmdr_service.formats.data import SETTLED_BY_MODEL, ColumnOptions, open_for_model, rows_for_model
+from kmdr_service.formats.open_width import width_warnings
 from kmdr_service.service.core import Service
 from kmdr_service.service.records import Label
 from kmdr_service.service.serving import Answer, ResidentModel
 from kmdr_service.service.settings import Settings
+from kmdr_service.svm.params import parse
 
 express_router = APIRouter(tags=["Models"])
 
@@ -40,7 +43,7 @@ class Predictions(BaseModel):
     classes: list[Label] | None
     probabilities: list[list[float]] | None = Field(default=None, description="If trained with `probability`.")
     device: str
-    warnings: list[str] | None = Field(default=None, description="About a data file.")
+    warnings: list[str] | None = Field(default=None, description="About the rows or the data file.")
 
 
 _CELL = {"type": ["number", "string"]}
@@ -50,7 +53,7 @@ _OPENAPI = {
     "parameters": [
         path_parameter("model_id"),
         query_parameter("filename", "A data file's name, for messages."),
-        query_parameter("label", "A data file's label column, if it is not that of training."),
+        *option_parameters(skip=SETTLED_BY_MODEL),
     ],
     "requestBody": {"required": True, "content": {"application/json": {"schema": _ROWS}} | FILE_CONTENT},
 }
@@ -58,7 +61,7 @@ _OPENAPI = {
 
 @express_router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_OPENAPI)
 async def predict(request: Request) -> Response:
-    """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file."""
+    """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file with its options."""
     service = await service_of(request)
     resident = await resident_model(service, request.path_params["model_id"])
     allow_rows(request, service.settings)
@@ -69,8 +72,8 @@ async def predict(request: Request) -> Response:
         body = await request.body()
         return await respond(service, resident, len(body), lambda: _read_rows(body, resident))
     async with received_file(request, service.store, request.query_params.get("filename")) as upload:
-        label = dict(upload.fields).get("label", request.query_params.get("label"))
-        return await run_in_threadpool(_predict_file, upload, label, resident, service.settings)
+        options = _file_options(request.query_params.multi_items() + upload.fields)
+        return await run_in_threadpool(_predict_file, upload, options, resident, service.settings)
 
 
 async def resident_model(service: Service, name: str) -> ResidentModel:
@@ -104,11 +107,21 @@ def _read_rows(body: bytes, resident: ResidentModel) -> tuple[Array, Writer]:
         raise InvalidInput('the body must be {"rows": [...]}, each row a list of values or an object by column name')
     if not request["rows"]:
         raise InvalidInput("rows is empty; send at least one row")
-    X = rows_for_model(request["rows"], resident.model.columns, resident.model.n_features)
-    return X, lambda answer: json_response(_as_json(answer, resident))
+    model, first = resident.model, request["rows"][0]
+    width = len(first) if resident.may_be_wider and isinstance(first, list) else 0
+    X = rows_for_model(request["rows"], model.columns, max(width, model.n_features))
+    notes = {"warnings": warnings} if (warnings := width_warnings(model, width)) else {}
+    return X, lambda answer: json_response(_as_json(answer, resident) | notes)
 
 
-def _predict_file(upload: Upload, label: str | None, resident: ResidentModel, settings: Settings) -> Response:
+def _file_options(pairs: list[tuple[str, str]]) -> ColumnOptions:
+    given = option_values(pairs)
+    if settled := [name for name in SETTLED_BY_MODEL if name in given]:
+        raise InvalidInput(f"{settled[0]} is an option of training, which the model remembers; leave it out")
+    return parse(ColumnOptions, given)
+
+
+def _predict_file(upload: Upload, options: ColumnOptions, resident: ResidentModel, settings: Settings) -> Response:
     model = resident.model
     data = open_for_model(
         upload.path,
@@ -116,7 +129,8 @@ def _predict_file(upload: Upload, label: str | None, resident: ResidentModel, se
         model.n_features,
         filename=upload.filename,
         max_bytes=settings.max_unpacked_bytes,
-        label=label,
+        options=options,
+        may_be_wider=resident.may_be_wider,
     )
     parts, rows = [], 0
     for chunk in data.chunks():
@@ -125,7 +139,8 @@ def _predict_file(upload: Upload, label: str | None, resident: ResidentModel, se
         parts.append(resident.predict(chunk.X))
     if not rows:
         raise InvalidInput("the file holds no rows")
-    return json_response(_as_json(Answer.join(parts), resident) | {"warnings": data.warnings})
+    warnings = data.warnings + ([] if options.n_features else width_warnings(model, data.n_features))
+    return json_response(_as_json(Answer.join(parts), resident) | {"warnings": warnings})
 
 
 def _as_json(answer: Answer, resident: ResidentModel) -> dict[str, Any]:

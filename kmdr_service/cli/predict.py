@@ -16,12 +16,13 @@ from kmdr_service.cli.options import add_options, given_values
 from kmdr_service.cli.output_file import check_output, text_output
 from kmdr_service.cli.summary import describe_scores
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data import ColumnOptions, open_for_model
+from kmdr_service.formats.data import SETTLED_BY_MODEL, ColumnOptions, open_for_model
+from kmdr_service.formats.libsvm_model import has_open_width
 from kmdr_service.formats.model_file import read_model
+from kmdr_service.formats.open_width import predictor_for, width_warnings
 from kmdr_service.svm.metrics import evaluate
 from kmdr_service.svm.model import Model
 from kmdr_service.svm.params import parse
-from kmdr_service.svm.predictor import Predictor
 
 # What a spreadsheet would run: a sign counts only if more than a number follows it.
 FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*([eE][-+]?\d+)?$))")
@@ -35,9 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", choices=["labels", "scores", "probabilities"], default="labels", help="Default: labels."
     )
     parser.add_argument("--device", choices=get_args(Device), default="auto", help="Default: the GPU if there is one.")
-    add_options(
-        parser, "columns", ColumnOptions, skip=["weight", "categorical", "n_features"]
-    )  # the model settles these
+    add_options(parser, "columns", ColumnOptions, skip=SETTLED_BY_MODEL)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -47,8 +46,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output == "probabilities" and model.sigmoids is None:
         raise InvalidInput("this model has no probabilities; train a classifier with --probability")
     options = parse(ColumnOptions, given_values(arguments, ColumnOptions))
-    source = open_for_model(arguments.data, model.columns, model.n_features, options=options)
-    predictor = Predictor(model, arguments.device)
+    source = open_for_model(
+        arguments.data, model.columns, model.n_features, options=options, may_be_wider=has_open_width(model)
+    )
+    predictor = predictor_for(model, arguments.device)
     for_spreadsheet = arguments.file is not None and arguments.file.suffix.lower() in (".csv", ".tsv")
     scored: list[tuple[Array, Array, Array]] = []
     with text_output(arguments.file) as output, ProgressBar() as bar:
@@ -60,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
             if chunk.y is not None:
                 scored.append((chunk.y, prediction.labels, prediction.scores))
     say(f"Predicted {source.n_rows:,} rows on {predictor.device}{_describe_columns(model, arguments.output)}")
-    for warning in source.warnings:
+    for warning in source.warnings + ([] if options.n_features else width_warnings(model, source.n_features)):
         say(f"Warning: {warning}")
     if scored:
         _say_scores(model, *(np.concatenate(parts) for parts in zip(*scored, strict=True)))

@@ -12,6 +12,7 @@ from typing import BinaryIO, Literal
 from kmdr_service.backends import get_backend
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.model_file import export_model, read_model, save_model
+from kmdr_service.formats.open_width import predictor_for
 from kmdr_service.service.errors import Conflict, NotFound
 from kmdr_service.service.logs import log
 from kmdr_service.service.metrics import Metrics
@@ -20,7 +21,6 @@ from kmdr_service.service.serving import ResidentModel
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
 from kmdr_service.svm.model import Model
-from kmdr_service.svm.predictor import Predictor
 
 MAX_ALIASES = 10_000
 MAX_RESIDENT_MODELS = 256  # small models cost more than the arrays that the byte budget counts
@@ -130,11 +130,11 @@ class Models:
             with self._reading(model_id) as stored:
                 model = read_model(stored)
             try:
-                predictor = Predictor(model, self._settings.device)
+                predictor = predictor_for(model, self._settings.device)
             except MemoryError:
                 self._evict(self._resident_ids())
-                predictor = Predictor(model, self._settings.device)
-            resident = ResidentModel(model_id, predictor, self._metrics)
+                predictor = predictor_for(model, self._settings.device)
+            resident = ResidentModel(model_id, model, predictor, self._metrics)
             with self._resident_lock:
                 self._resident[model_id] = resident
             self._evict(self._over_budget(keep=model_id))

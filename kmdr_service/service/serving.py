@@ -14,9 +14,12 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data import align_features
+from kmdr_service.formats.libsvm_model import has_open_width
+from kmdr_service.formats.open_width import width_warnings
 from kmdr_service.service.metrics import Metrics
 from kmdr_service.svm.dataset import Dataset
 from kmdr_service.svm.metrics import evaluate
+from kmdr_service.svm.model import Model
 from kmdr_service.svm.predictor import Predictor
 
 MAX_BATCH_ROWS = 4_096
@@ -53,11 +56,14 @@ class _Waiting(NamedTuple):
 
 
 class ResidentModel:
-    def __init__(self, model_id: str, predictor: Predictor, metrics: Metrics) -> None:
+    def __init__(self, model_id: str, model: Model, predictor: Predictor, metrics: Metrics) -> None:
         self.id = model_id
-        self.model = model = predictor.model
+        self.model = model
+        self.may_be_wider = has_open_width(model)
         self.device = predictor.device
         self.nbytes = predictor.nbytes + model.support_vectors.nbytes + model.dual_coef.nbytes
+        if predictor.model is not model:
+            self.nbytes += predictor.model.support_vectors.nbytes
         self.classes = None if model.classes is None else model.classes.tolist()
         self._predictor = predictor
         self._metrics = metrics
@@ -92,15 +98,17 @@ class ResidentModel:
         if not dataset.has_labels and model.task != "one_class":
             raise InvalidInput("this data set has no labels to compare the predictions with")
         parts: list[Answer] = []
-        labels, weights = [], []
+        labels, weights, width = [], [], 0
         for chunk in map(dataset.chunk, range(dataset.n_chunks)):
-            X = align_features(chunk.X, dataset.columns, model.columns, model.n_features)
+            X = align_features(chunk.X, dataset.columns, model.columns, model.n_features, self.may_be_wider)
+            width = X.shape[1]
             parts += self._slices(X, probabilities=False)
             labels += [] if chunk.y is None else [chunk.y]
             weights += [] if chunk.weights is None else [chunk.weights]
         predictions, scores, _ = Answer.join(parts)
         y, row_weights = (np.concatenate(arrays) if arrays else None for arrays in (labels, weights))
-        return evaluate(model.task, model.classes, y, predictions, scores, row_weights)
+        measures = evaluate(model.task, model.classes, y, predictions, scores, row_weights)
+        return measures | ({"warnings": warnings} if (warnings := width_warnings(model, width)) else {})
 
     def _slices(self, X: Array, probabilities: bool) -> Iterator[Answer]:
         step = max(1, _OUTPUTS_PER_CALL // len(self.model.intercept))
@@ -137,7 +145,7 @@ class ResidentModel:
         try:
             answer = self._compute(np.concatenate(inputs))
         except Exception as error:
-            # One request's bad row must not fail its neighbours.
+            # One request's bad row, or other width, must not fail its neighbours.
             return [error] if len(inputs) == 1 else [self._answer([X])[0] for X in inputs]
         self._last_seconds = time.perf_counter() - start
         if len(inputs) == 1:

@@ -8,10 +8,11 @@ from kmdr_service.formats.data.in_memory import align_features, frame_for_model,
 from kmdr_service.formats.data.limits import DEFAULT_MAX_BYTES
 from kmdr_service.formats.data.loading import LoadedData, read_dataset
 from kmdr_service.formats.data.opening import open_data, open_for_model
-from kmdr_service.formats.data.options import ColumnOptions
+from kmdr_service.formats.data.options import SETTLED_BY_MODEL, ColumnOptions
 
 __all__ = [
     "DEFAULT_MAX_BYTES",
+    "SETTLED_BY_MODEL",
     "ColumnOptions",
     "DataFile",
     "LoadedData",

@@ -31,6 +31,7 @@ class Training:
 
     columns: Columns
     n_features: int
+    may_be_wider: bool = False  # a LIBSVM model file gives only the least width of its rows
 
 
 def narrowed(values: Array) -> Array:

@@ -59,10 +59,12 @@ def frame_for_model(frame: Any, columns: Columns, n_features: int) -> Array:
     return _coded(np.asarray(frame.to_numpy()), columns, n_features)
 
 
-def align_features(X: Array, source: Columns, target: Columns, n_features: int) -> Array:
+def align_features(X: Array, source: Columns, target: Columns, n_features: int, may_be_wider: bool = False) -> Array:
     """X as it was read with the `source` columns, lined up with a model that has the `target` columns."""
     if source.index_base is not None:
-        return _shifted(X, source.index_base, target, n_features)
+        return _shifted(X, source.index_base, target, n_features, may_be_wider)
+    if may_be_wider and X.shape[1] > n_features and not source.categories:
+        return X
     if (source.names, source.categories) == (target.names, target.categories) or source.names is None:
         return X if X.shape[1] == n_features else _coded(X, target, n_features)
     table = _decoded(X, source) if source.categories else X
@@ -110,9 +112,11 @@ def _decoded(X: Array, columns: Columns) -> Array:
     return table
 
 
-def _shifted(X: Array, base: int, target: Columns, n_features: int) -> Array:
+def _shifted(X: Array, base: int, target: Columns, n_features: int, may_be_wider: bool) -> Array:
     """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
     shift = 0 if target.index_base is None else base - target.index_base
+    if may_be_wider:
+        n_features = max(n_features, X.shape[1] + shift)
     if shift == 0 and X.shape[1] == n_features:
         return X
     used = np.flatnonzero(X.any(axis=0))

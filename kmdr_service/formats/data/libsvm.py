@@ -121,12 +121,16 @@ def _base_and_width(
         )
     needed = survey.highest + 1 - base
     width = training.n_features if training else options.n_features or needed
+    if training and training.may_be_wider:
+        width = max(width, needed)
     if width < 1:
         raise InvalidInput("No line has a feature of the form index:value.")
     if needed > width:
+        is_models = training is not None and options.n_features is None
         raise InvalidInput(
-            f"{survey.highest_pair} is feature {needed}, and the {'model' if training else 'option `n_features`'} "
-            f"has only {width}." + (f" Train with the option `n_features` set to {needed} or more." if training else "")
+            f"{survey.highest_pair} is feature {needed}, and the {'model' if is_models else 'option `n_features`'} "
+            f"has only {width}."
+            + (f" Train with the option `n_features` set to {needed} or more." if is_models else "")
         )
     return base, width
 

@@ -41,10 +41,13 @@ def read_dataset(
         return _load(open_for_model(path, like.columns, like.X.shape[1], options=given))
     if not isinstance(like, str | os.PathLike):
         raise InvalidInput("`like` must be a result of read_dataset, or the path of a model file.")
+    from kmdr_service.formats.libsvm_model import has_open_width
     from kmdr_service.formats.model_file import read_model
 
     model = read_model(like)
-    return _load(open_for_model(path, model.columns, model.n_features, options=given))
+    return _load(
+        open_for_model(path, model.columns, model.n_features, options=given, may_be_wider=has_open_width(model))
+    )
 
 
 def _load(file: DataFile) -> LoadedData:

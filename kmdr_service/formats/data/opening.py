@@ -51,11 +51,17 @@ def open_for_model(
     max_bytes: int = DEFAULT_MAX_BYTES,
     label: str | None = None,
     options: ColumnOptions = _NO_OPTIONS,
+    may_be_wider: bool = False,
 ) -> DataFile:
     """Opens a file with its features lined up with a model's. The chunks' y is None unless every row has a label."""
     if label is not None:
         options = parse_options(options.model_dump() | {"label": label})
-    return _open(Path(path), filename, max_bytes, options, Training(columns, n_features))
+    if may_be_wider and options.n_features and options.n_features >= n_features:
+        n_features, may_be_wider = options.n_features, False
+    if options.n_features not in (None, n_features):
+        has = f"at least {n_features}" if may_be_wider else n_features
+        raise InvalidInput(f"The option `n_features` is {options.n_features}, and the model has {has}.")
+    return _open(Path(path), filename, max_bytes, options, Training(columns, n_features, may_be_wider))
 
 
 def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, training: Training | None) -> DataFile:

@@ -23,6 +23,8 @@ def _one_as_list(value: Any) -> Any:
 _Name = Annotated[str, BeforeValidator(_number_as_text)]
 _Names = Annotated[list[_Name], BeforeValidator(_one_as_list)]
 
+SETTLED_BY_MODEL = ("weight", "categorical")  # so prediction does not take them
+
 
 class ColumnOptions(BaseModel):
     """A column is given by its name, or by its number counted from 1."""

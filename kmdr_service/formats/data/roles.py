@@ -75,9 +75,12 @@ def prediction_roles(table: Table, options: ColumnOptions, training: Training) -
             f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
             f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
         )
+    may_widen = training.may_be_wider and len(free) > needed
     raise InvalidInput(
         f"The data has {len(free)} column{'s' * (len(free) != 1)}{'' if label is None else ' beside the label'}, "
-        f"and the model needs {needed}" + (f": {listed(names)}." if names else ".")
+        f"and the model needs {needed}"
+        + (f": {listed(names)}." if names else ".")
+        + (" A LIBSVM model takes more features if the option `n_features` gives their number." if may_widen else "")
     )
 
 
@@ -118,7 +121,7 @@ def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
     if missing:
         raise InvalidInput(
             f"The model needs the column{'s' if len(missing) > 1 else ''} {listed(missing)}, which the data lacks. "
-            f"It has {listed(available)}."
+            f"It has {listed(available) or 'none'}."
         )
     return [column for column in found if column is not None]
 
