@@ -43,9 +43,9 @@ def main() -> None:
     header("Method", "Setting", "Seconds", "Accuracy")
     for name, points in curves.items():
         (line,) = axes.plot(*zip(*points.values(), strict=True), marker="o", label=name)
-        for place, (setting, (seconds, accuracy)) in enumerate(points.items()):
+        for setting, (seconds, accuracy) in points.items():
             row(name, setting, seconds, f"{accuracy:.2f}")
-            above = not name.startswith("Mean") and not (name.startswith("Refine") and place % 2)
+            above = name.startswith("One")
             style = {
                 "textcoords": "offset points",
                 "fontsize": 8,
@@ -56,7 +56,7 @@ def main() -> None:
     title = f"{problem.name}, {len(problem.y):,} rows, on {get_backend(options.device).description}"
     axes.set(xscale="log", xlabel="Seconds to train", ylabel="Test accuracy, %", title=title)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    axes.margins(0.1)
+    axes.margins(0.13)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     figure.savefig(options.output, dpi=110)

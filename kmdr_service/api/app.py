@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Response
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from fastapi.responses import FileResponse, HTMLResponse
 from starlette.types import ASGIApp
 
 from kmdr_service.api import datasets, examples, inference, jobs, models, predictions, status
@@ -58,8 +58,7 @@ def create_app(service: Service) -> ASGIApp:
     # A route for each file, not a mount at "/", which would also answer for the API's wrong paths and methods.
     for file in filter(Path.is_file, WEB_FOLDER.rglob("*")):
         add_page(f"/{file.relative_to(WEB_FOLDER).as_posix()}", _sender(file))
-    index = WEB_FOLDER / "index.html"
-    add_page("/", _sender(index) if index.exists() else lambda: RedirectResponse("docs"))
+    add_page("/", _sender(WEB_FOLDER / "index.html"))
     return Guard(Express(app, express), service.settings, service.metrics)
 
 

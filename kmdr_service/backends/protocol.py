@@ -114,8 +114,9 @@ class Groups:
     @classmethod
     def nonzero(cls, indices: Array, coefficients: Floats) -> Self:
         """A group for each line of the two matrices, without its zeros."""
-        used = coefficients != 0
-        return cls(np.concatenate([[0], np.cumsum(used.sum(axis=1))]), indices[used], coefficients[used][None])
+        used = np.flatnonzero(coefficients != 0)
+        starts = used.searchsorted(np.arange(len(indices) + 1) * indices.shape[1])
+        return cls(starts, indices.take(used), coefficients.take(used)[None])
 
     def in_order(self) -> "Groups":
         """The same groups, over rows that have been taken at `indices`."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -36,7 +37,8 @@ os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none
 
 def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> None:
     """Call `work(start, stop)` on ranges that cover `items`, on as many threads as their cost is worth."""
-    threads = min(thread_count(), items, int(items * item_cost / _WORTH_A_THREAD))
+    # Threads are woken one after the other, so the best number grows with the root of the work.
+    threads = min(thread_count(), items, round(math.sqrt(items * item_cost / _WORTH_A_THREAD)))
     if threads <= 1:
         work(0, items)
         return

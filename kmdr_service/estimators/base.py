@@ -141,9 +141,9 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
             setattr(self, name, arguments[name])
 
     def _plan(self) -> Plan:
-        given = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
-        params = parse(Params, {name: value for name, value in given.items() if name in Params.model_fields})
-        job = {name: value for name, value in given.items() if name in Plan.model_fields}
+        given = vars(self)  # get_params would inspect the constructor, which is slow beside a small fit on a GPU
+        params = parse(Params, {name: _plain(value) for name, value in given.items() if name in Params.model_fields})
+        job = {name: _plain(value) for name, value in given.items() if name in Plan.model_fields}
         return parse(Plan, {"task": self._task, "params": params, **job})
 
     def _runner(self) -> Runner:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Floats
+from kmdr_service.backends.jit import compiled
 from kmdr_service.backends.protocol import Batch
 
 
@@ -24,7 +25,7 @@ class Stop(Enum):
         return self in (Stop.TOL, Stop.GAP)
 
     def worse(self, other: "Stop") -> "Stop":
-        return max(self, other, key=list(Stop).index)
+        return self if self is other else max(self, other, key=list(Stop).index)
 
 
 @dataclass(frozen=True)
@@ -50,21 +51,20 @@ def gap_scale(dual: Any, gap: Any, mass: Any, spread: Any) -> Any:
     return np.maximum(np.minimum(np.maximum(abs(dual), abs(dual + gap)), mass * spread), 1e-300)
 
 
-def extremes(batch: Batch, beta: Floats, g: Floats) -> tuple[Floats, Floats]:
-    """For each programme, the largest g that may rise and the smallest that may fall."""
-    return np.where(beta < batch.hi, g, -np.inf).max(axis=1), np.where(beta > batch.lo, g, np.inf).min(axis=1)
-
-
-def thresholds(batch: Batch, beta: Floats, g: Floats) -> Floats:
-    """b as LIBSVM takes it: the mean g of the free variables, or else the middle of the interval that is allowed."""
-    free = (beta > batch.lo) & (beta < batch.hi)
-    counts: Array = np.count_nonzero(free, axis=1)
-    means: Floats = np.einsum("ij,ij->i", g, free) / np.maximum(counts, 1)
-    if not counts.all():
-        top, bottom = extremes(batch, beta, g)
-        middles = (np.where(top > -np.inf, top, bottom) + np.where(bottom < np.inf, bottom, top)) / 2
-        means = np.where(counts, means, middles)
-    return means
+@compiled
+def violations_and_thresholds(lo: Floats, hi: Floats, beta: Floats, g: Floats) -> Floats:
+    """(2, programmes). b is LIBSVM's: the mean g of the free variables, or else the middle of the allowed interval."""
+    out = np.empty((2, len(beta)))
+    for i in range(len(beta)):
+        top, bottom, total, free = -np.inf, np.inf, 0.0, 0
+        for t in range(beta.shape[1]):
+            may_rise, may_fall = beta[i, t] < hi[i, t], beta[i, t] > lo[i, t]
+            top, bottom = max(top, g[i, t] if may_rise else -np.inf), min(bottom, g[i, t] if may_fall else np.inf)
+            total += g[i, t] * (may_rise & may_fall)  # a product, so that a NaN anywhere shows
+            free += may_rise & may_fall
+        middle = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
+        out[0, i], out[1, i] = max(top - bottom, 0.0), total / free if free else middle + total
+    return out
 
 
 def gaps_and_duals(batch: Batch, beta: Floats, g: Floats, b: Floats) -> tuple[Floats, Floats]:

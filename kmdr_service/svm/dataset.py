@@ -85,6 +85,8 @@ class Dataset(ABC):
             found = self.visit(_at_usable_places, local)
         else:
             found = self.at_label_places({i: at + self.chunk_class_counts[i, :label].sum() for i, at in local.items()})
+        if self.n_chunks == 1:
+            return found[0].astype(np.int64, copy=False)
         rows = np.empty(len(ranks), np.int64)
         if found:
             rows[order] = np.concatenate([self.row_starts[i] + part for i, part in zip(local, found, strict=True)])
@@ -114,7 +116,7 @@ class MemoryDataset(Dataset):
         return self._rows.label_order(np.asarray(self.classes))
 
     def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
-        return [self._label_order[wanted] for wanted in places.values()]
+        return [self._label_order.take(wanted) for wanted in places.values()]
 
     def take(self, rows: Array) -> Chunk:
         return self._rows[rows]

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.jit import compiled
 from kmdr_service.backends.protocol import Backend, Batch, Groups, Space
 from kmdr_service.svm.certificate import Certificate, Stop
 from kmdr_service.svm.chunks import Chunk
@@ -124,15 +125,15 @@ def solve_loaded(
     began = time.perf_counter()
     for piece, batch, solved, journal in _solve_pieces(work, sample, setting, monitor):
         solved_at = time.perf_counter()
-        used = solved.beta != 0
-        places, beta = add_by_row(batch.rows[used], solved.beta[used])
+        support = Groups.nonzero(batch.rows, solved.beta)
+        places, beta = add_by_row(support.indices, support.coefficients[0])
         certificate = functools.reduce(Certificate.join, solved.certificates)
         tally = Tally(len(batch), sample.numbers[places], beta, float(solved.thresholds.sum()), certificate)
         added_at = time.perf_counter()
         if piece.problem.is_exact:
             tally.history.extend(journal.history if journal else [])
         elif setting.probe:
-            tally.unseen.update(_unseen_sums(work, sample, setting.probe, piece, batch, solved))
+            tally.unseen.update(_unseen_sums(work, sample, setting.probe, piece, batch, support, solved.thresholds))
         parts.setdefault(piece.number, []).append(tally)
         seconds["refine" if journal and piece.problem.is_exact else "solve"] += solved_at - began
         seconds["mean"] += added_at - solved_at
@@ -187,23 +188,31 @@ def _solve_pieces(
 
 
 def _unseen_sums(
-    work: Workspace, sample: Sample, probe: Probe, piece: Piece, batch: Batch, solved: Solved
+    work: Workspace, sample: Sample, probe: Probe, piece: Piece, batch: Batch, support: Groups, thresholds: Floats
 ) -> dict[int, Floats]:
     """See `Tally.unseen`."""
-    scores = work.sums(Groups.nonzero(batch.rows, solved.beta), probe.rows.X)[:, 0]
+    scores = np.ascontiguousarray(work.sums(support, probe.rows.X)[:, 0])
     if piece.problem.task != "one_class":  # whose threshold is set from these scores
-        scores = scores + solved.thresholds[:, None]
-    # The last column collects the rows that are not in the probe.
-    probe_places = np.full(len(sample.numbers), len(probe.numbers))
+        scores += thresholds[:, None]
+    probe_places = np.full(len(sample.numbers), -1)
     found = np.searchsorted(sample.numbers, probe.numbers).clip(max=len(sample.numbers) - 1)
     drawn = sample.numbers[found] == probe.numbers
     probe_places[found[drawn]] = np.flatnonzero(drawn)
-    unseen = np.ones((len(batch), len(probe.numbers) + 1), bool)
-    np.put_along_axis(unseen, probe_places[batch.rows[:, : piece.problem.variables]], False, axis=1)
-    sums, first = {}, piece.members[0]
-    for level in range(first.bit_length(), piece.members[-1].bit_length() + 1):
-        span = slice(max((1 << level) // 2 - first, 0), (1 << level) - first)
-        sums[level] = np.stack([np.einsum("ij,ij->j", scores[span], unseen[span, :-1]), unseen[span, :-1].sum(axis=0)])
+    first, levels = piece.members[0], np.array([member.bit_length() for member in piece.members])
+    sums = _add_unseen(scores, probe_places, batch.rows, piece.problem.variables, levels - levels[0])
+    return dict(enumerate(sums, first.bit_length()))
+
+
+@compiled
+def _add_unseen(scores: Floats, probe_places: Array, rows: Array, length: int, levels: Array) -> Floats:
+    sums, unseen = np.zeros((levels[-1] + 1, 2, scores.shape[1])), np.empty(scores.shape[1] + 1)
+    for member in range(len(scores)):
+        unseen[:] = 1
+        for t in range(length):
+            unseen[probe_places[rows[member, t]]] = 0  # -1, the spare last place, for a row outside the probe
+        for row in range(scores.shape[1]):
+            sums[levels[member], 0, row] += scores[member, row] * unseen[row]
+            sums[levels[member], 1, row] += unseen[row]
     return sums
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.protocol import Batch, BlockStop, Groups
 from kmdr_service.backends.rounds import State
-from kmdr_service.svm import certificate
-from kmdr_service.svm.certificate import Certificate, Stop
+from kmdr_service.svm.certificate import Certificate, Stop, gaps_and_duals, violations_and_thresholds
 from kmdr_service.svm.refine import Goal, Observer, Refined, refine
 from kmdr_service.svm.workspace import Workspace
 
@@ -27,10 +26,9 @@ class Solved:
 
 
 def solve_in_blocks(work: Workspace, batch: Batch, goal: Goal, certify: bool, check: Callable[[], None]) -> Solved:
-    """Each programme goes to `tol`. Without `certify`, gaps and objectives are left at 0."""
+    """Each programme goes to `tol`, in place. Without `certify`, gaps and objectives are left at 0."""
     width, pending = batch.p.shape[1], np.arange(len(batch))
-    beta, g, violations = batch.beta.copy(), np.empty_like(batch.beta), np.empty(len(batch))
-    started = dataclasses.replace(batch, beta=beta)
+    beta, g, (violations, thresholds) = batch.beta, np.empty_like(batch.beta), np.empty((2, len(batch)))
     for steps in [_FIRST_SLICE_STEPS] + [_SLICE_STEPS] * (10 + width // 50):
         limit = work.backend.batch_limit(width, work.rows.precise, steps)
         for first in range(0, len(pending), limit):
@@ -38,21 +36,24 @@ def solve_in_blocks(work: Workspace, batch: Batch, goal: Goal, certify: bool, ch
             if steps == _SLICE_STEPS and time.time() > goal.deadline:
                 break
             which = slice(first, first + limit) if len(pending) == len(batch) else pending[first : first + limit]
-            part = started[which]
+            part = batch[which]
             solution = work.backend.solve(work.rows, part, BlockStop(goal.tol, steps, goal.selection))
-            top, bottom = certificate.extremes(part, solution.beta, solution.g)
-            beta[which], g[which], violations[which] = solution.beta, solution.g, np.maximum(top - bottom, 0)
+            violations[which], thresholds[which] = violations_and_thresholds(
+                part.lo, part.hi, solution.beta, solution.g
+            )
+            beta[which] = solution.beta
+            if certify:
+                g[which] = solution.g
         pending = np.flatnonzero(violations >= goal.tol)
     if certify and not len(pending) and not work.error_is_under(goal.tol / 2, Groups.nonzero(batch.rows, beta)):
         work.sharpen()
-        return solve_in_blocks(work, started, goal, certify, check)
+        return solve_in_blocks(work, batch, goal, certify, check)
 
-    thresholds = certificate.thresholds(batch, beta, g)
-    if not np.isfinite(thresholds).all() or np.isnan(violations).any():
+    if not np.isfinite(thresholds).all():
         raise FloatingPointError("the solver produced a value that is not finite")
     short = Stop.TIME if time.time() > goal.deadline else Stop.STEP_LIMIT
     stops = [Stop.TOL if violation < goal.tol else short for violation in violations]
-    gaps, duals = certificate.gaps_and_duals(batch, beta, g, thresholds) if certify else np.zeros((2, len(batch)))
+    gaps, duals = gaps_and_duals(batch, beta, g, thresholds) if certify else np.zeros((2, len(batch)))
     return Solved(beta, thresholds, list(map(Certificate, stops, violations.tolist(), gaps.tolist(), duals.tolist())))
 
 

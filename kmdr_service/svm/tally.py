@@ -11,7 +11,6 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.svm.certificate import Certificate
 from kmdr_service.svm.problems import Problem
 from kmdr_service.svm.report import GapPoint
-from kmdr_service.svm.sampling import distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +98,13 @@ def merge(*parts: Tallies) -> Tallies:
 
 def add_by_row(rows: Array, beta: Floats) -> tuple[Array, Floats]:
     """Each row once, with the sum of its multipliers, unless that is zero."""
-    numbers, places = distinct(rows, int(rows.max(initial=0)) + 1)
-    sums = np.bincount(places, beta, len(numbers)).astype(np.float64, copy=False)
-    return numbers[sums != 0], sums[sums != 0]
+    if rows.max(initial=0) < 16 * len(rows):
+        sums = np.bincount(rows, beta)
+        numbers = np.flatnonzero(sums != 0)
+        return numbers, sums.take(numbers).astype(np.float64, copy=False)
+    numbers, places = np.unique(rows, return_inverse=True)
+    sums = np.bincount(places, beta, len(numbers))
+    return numbers[sums != 0], sums[sums != 0].astype(np.float64, copy=False)
 
 
 def _unit(problem: Problem) -> float:

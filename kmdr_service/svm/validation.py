@@ -17,7 +17,7 @@ from kmdr_service.svm.chunks import Chunk
 from kmdr_service.svm.dataset import Dataset
 from kmdr_service.svm.fitting import Job
 from kmdr_service.svm.geometry import Geometry
-from kmdr_service.svm.members import Sample, Setting, divide, solve_loaded
+from kmdr_service.svm.members import Piece, Sample, Setting, divide, solve_loaded
 from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.params import Params, Search
 from kmdr_service.svm.population import Census
@@ -28,6 +28,7 @@ from kmdr_service.svm.tally import Rule, merge
 from kmdr_service.svm.workspace import Workspace
 
 _TASK_TRIALS = 25
+_KEPT_DRAWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,13 +122,24 @@ def run_trials(backend: Backend, dataset: Dataset, task: Trials, monitor: Monito
     rows = dataset.load()
     work = task.setting.load(backend, rows)
 
+    drawn: dict[object, Array] = {}
+
+    def draw(piece: Piece) -> Array:
+        """Values of C in one fold draw the same rows."""
+        problem = piece.problem
+        key = (problem.population, problem.output, problem.counts, piece.members)
+        if key not in drawn:
+            if len(drawn) >= _KEPT_DRAWS:
+                drawn.clear()
+            drawn[key] = problem.draw(dataset, piece.members)
+        return drawn[key]
+
     def solve(problems: list[Problem]) -> list[tuple[Rule, bool]]:
         """Each problem's rule, and whether it converged."""
         goal = dataclasses.replace(task.setting.goal, deadline=time.time() + task.seconds_each)
         setting, numbers = dataclasses.replace(task.setting, goal=goal), np.arange(len(rows))
         samples = (
-            Sample(pieces, [piece.problem.draw(dataset, piece.members) for piece in pieces], numbers, rows)
-            for pieces in divide(problems, dataset, workers=1)
+            Sample(pieces, list(map(draw, pieces)), numbers, rows) for pieces in divide(problems, dataset, workers=1)
         )
         tallies = merge(*(solve_loaded(work, sample, setting, monitor) for sample in samples)).by_problem
         parts = [(problem, tallies[number]) for number, problem in enumerate(problems)]

@@ -1,5 +1,6 @@
 """Kernel sums on the GPU."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from kmdr_service.backends.cuda.rows import TILE, CudaRows
 from kmdr_service.backends.protocol import Groups
 
 _NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
-_WAVES = 8  # of blocks over the processors, so that the last one wastes little
+_WAVES = 4
 _MATRIX_BYTES = 256 << 20
 
 
@@ -25,9 +26,12 @@ class Terms(NamedTuple):
     groups: int
 
 
+@functools.lru_cache(maxsize=1024)
 def _splits(query_tiles: int, groups: int, vectors: int) -> int:
-    """Into how many parts to cut each group."""
-    return max(1, min(ceil_div(_WAVES * processors(), query_tiles * groups), vectors // (groups * 256), 256))
+    """Into how many parts to cut each group: enough for several waves of blocks, the last of them nearly full."""
+    blocks, most = query_tiles * groups, max(1, min(vectors // (groups * 256), 256))
+    least = min(ceil_div(_WAVES * processors(), blocks), most)
+    return min(range(least, min(least + 8, most + 1)), key=lambda parts: ceil_div(blocks * parts, processors()) / parts)
 
 
 class _SumKernel(NamedTuple):
