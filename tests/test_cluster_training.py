@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
+from kmdr_service.backends import has_gpu
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.errors import Cancelled, InvalidInput
@@ -144,6 +145,24 @@ def test_sharded_refinement_reaches_the_same_optimum(device, three, task, y):
 def test_a_small_refinement_is_not_sharded(three):
     model = train(MemoryDataset(Chunk(X[:5000], Y[:5000])), plan_for(refine=True), ClusterRunner(three, "cpu"))
     assert "workers" not in model.report["device_name"]
+
+
+def test_a_full_gpu_fails_that_job_alone(one):
+    if not has_gpu():
+        pytest.skip("no GPU")
+
+    def limit_memory(size):
+        import cupy
+
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().set_limit(size=size)
+
+    data, runner = MemoryDataset(Chunk(X, Y)), ClusterRunner(one, "cuda")
+    one.run(limit_memory, 1 << 20)
+    with pytest.raises(MemoryError):
+        train(data, plan_for(), runner)
+    one.run(limit_memory, 0)
+    assert_same_model(train(data, plan_for(), runner), train(data, plan_for(), LocalRunner("cuda")))
 
 
 SLOW = {"refine": True, "C": 100, "gap": 0}

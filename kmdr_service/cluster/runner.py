@@ -24,6 +24,7 @@ from kmdr_service.svm.tally import Tallies, merge
 
 Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
+_KEPT_MEMORY = 0.05  # of the device's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,16 +177,27 @@ def _sample(dataset: _Opaque, pieces: _Opaque) -> _Opaque:
     return _Opaque(draw_sample(dataset.value, pieces.value))
 
 
+@contextlib.contextmanager
+def _borrowed(device: Device) -> Iterator[Backend]:
+    """The front end predicts on the same GPU, so a large job must not leave its memory in this worker's pool."""
+    backend = get_backend(device)
+    try:
+        yield backend
+    finally:
+        backend.release_memory(beyond=_KEPT_MEMORY)
+
+
 def _solve(sample: _Opaque, packed: _Opaque) -> Tallies:
     drawn: Sample = sample.value
     order: _Order = packed.value
-    backend, monitor = get_backend(order.device), order.link.monitor()
-    variables = max(piece.problem.variables for piece in drawn.pieces)
-    if not (order.must_shard or sharding_pays(backend, drawn.rows.X, order.setting.space, variables, len(order.peers))):
+    monitor, variables = order.link.monitor(), max(piece.problem.variables for piece in drawn.pieces)
+    with _borrowed(order.device) as backend:
+        if order.must_shard or sharding_pays(backend, drawn.rows.X, order.setting.space, variables, len(order.peers)):
+            with contextlib.closing(ShardedBackend(backend, Peers(order.peers, monitor))) as sharded:
+                return solve_sample(sharded, drawn, order.setting, monitor)
         return solve_sample(backend, drawn, order.setting, monitor)
-    with contextlib.closing(ShardedBackend(backend, Peers(order.peers, monitor))) as sharded:
-        return solve_sample(sharded, drawn, order.setting, monitor)
 
 
 def _work(work: Callable[..., Result], device: Device, dataset: _Opaque, job: _Opaque, link: _Opaque) -> Result:
-    return work(get_backend(device), dataset.value, job.value, link.value.monitor())
+    with _borrowed(device) as backend:
+        return work(backend, dataset.value, job.value, link.value.monitor())

@@ -75,8 +75,9 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 
-    def release_memory(self) -> None:
-        self._scratch = threading.local()
+    def release_memory(self, beyond: float = 0.0) -> None:
+        if not beyond:  # a Gram matrix a thread is never much
+            self._scratch = threading.local()
 
     def warm_up(self) -> None:
         probe.exercise(self)

@@ -24,7 +24,8 @@ class CudaBackend:
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         self.description = str(properties["name"].decode())
         self.block_limit = BLOCK_LIMIT if properties["sharedMemPerBlockOptin"] > 25 * BLOCK_LIMIT else BLOCK_LIMIT // 2
-        self._gram_bytes = int(min(_GRAM_BYTES, properties["totalGlobalMem"] // 4))
+        self._total_bytes = int(properties["totalGlobalMem"])
+        self._gram_bytes = min(_GRAM_BYTES, self._total_bytes // 4)
 
     def load(self, X: Any, space: Space, precise: bool) -> CudaRows:
         return CudaRows.load(X, space, precise)
@@ -69,8 +70,10 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return launch.free_bytes()
 
-    def release_memory(self) -> None:
-        cupy.get_default_memory_pool().free_all_blocks()
+    def release_memory(self, beyond: float = 0.0) -> None:
+        pool = cupy.get_default_memory_pool()
+        if pool.free_bytes() > beyond * self._total_bytes:
+            pool.free_all_blocks()
 
     def warm_up(self) -> None:
         probe.exercise(self)
