@@ -14,9 +14,10 @@ def once(work: Callable[[], object]) -> float:
 
 
 def timed(work: Callable[[], object], repeats: int = 5) -> tuple[float, float]:
-    """The median of `repeats` calls after a first one, and the time of that first one, which stands alone if long."""
-    first = once(work)
-    return first if first > LONG_SECONDS else statistics.median(once(work) for _ in range(repeats)), first
+    """The median of `repeats` warm calls, or one if it is long; and the first call, which may have had to compile."""
+    first, warm = once(work), once(work)
+    more = [] if warm > LONG_SECONDS else [once(work) for _ in range(repeats - 1)]
+    return statistics.median([warm, *more]), first
 
 
 def header(*names: str) -> None:
