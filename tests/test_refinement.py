@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 from kmdr_service.backends import get_backend
+from kmdr_service.backends.rounds import BINS, Costs, Status
 from kmdr_service.errors import Cancelled
 from kmdr_service.svm import journal, refine
 from kmdr_service.svm.dataset import Chunk, MemoryDataset
@@ -16,6 +17,7 @@ from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.params import Params, Plan
 from kmdr_service.svm.predictor import Predictor
 from kmdr_service.svm.runner import LocalRunner
+from kmdr_service.svm.schedule import Schedule
 from kmdr_service.svm.training import train
 from tests import oracle
 
@@ -126,6 +128,30 @@ def test_a_run_that_gets_nowhere_ends_and_says_so(small_blocks):
     model = refined(small_blocks, X[:200], Y[:200], gap=0, tol=1e-25)
     assert not model.report["converged"] and model.report["stop_reason"] == "the solver stopped making progress"
     assert oracle.violation(*audit(model, X[:200], Y[:200], 1)) < 1e-9
+
+
+@pytest.fixture
+def one_tiny_block(monkeypatch):
+    """A pass over a few thousand rows takes hundreds of rounds, as one over half a million does on few cores."""
+    backend = get_backend("cpu")
+    costs, shape = backend.costs, {"smallest_block": 8, "block": 8, "largest_block": 8, "lanes": 1, "value": 1e-7}
+    monkeypatch.setattr(backend, "block_limit", 32)
+    monkeypatch.setattr(backend, "costs", lambda rows: costs(rows)._replace(**shape))
+
+
+def test_slow_passes_over_many_rows_are_no_stall(one_tiny_block):
+    rows, labels = oracle.noisy_classes(3000, 4)
+    model = refined("cpu", rows, labels, C=100, gamma=4, gap=0.5)
+    assert model.report["converged"] and model.report["duality_gap"] < 0.5
+
+
+@pytest.mark.parametrize(("free", "reduction"), [(1000, 0.5), (100_000, 0.15)])
+def test_a_block_eases_off_near_the_goal_only_if_it_holds_every_free_variable(free, reduction):
+    ranks = np.zeros((2, BINS), int)
+    ranks[:, BINS // 2 - 1] = 100_000
+    status = Status(**dict.fromkeys(Status._fields, 1.0) | {"free": free, "ranks": ranks})
+    schedule = Schedule(Costs(1e-3, 1e-6, 1e-9, 1, 2048, 2048, 2048), 1e-3, "second_order", 0)
+    assert schedule.plan(status, needed=0.9).stop.reduction == reduction
 
 
 @pytest.mark.parametrize("rounds", [0, 3, 12, 40])

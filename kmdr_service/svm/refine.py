@@ -14,7 +14,9 @@ from kmdr_service.svm.report import GapPoint
 from kmdr_service.svm.schedule import Schedule
 
 MAX_ROUNDS = 50_000
-_PATIENCE = 200  # rounds without a lower gap, a lower violation or a noticeably higher objective
+# A run has stalled after so many rounds, and so many passes over the variables, without a lower gap, a lower
+# violation or a noticeably higher objective. One pass over a large set can take hundreds of rounds.
+_PATIENCE_ROUNDS, _PATIENCE_PASSES = 200, 20
 _FAILED_CERTIFICATES = 4  # in a row, and no closer: rounding in the kernel is then as large as the tolerance
 _WORK_BEFORE_WIDENING = 6  # times what widening costs
 _GAP_BEFORE_WIDENING = 0.05  # of the gap when the state was narrowed
@@ -45,7 +47,8 @@ class Observer(Protocol):
 def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: Goal, observe: Observer) -> Refined:
     state = start(beta)
     schedule = Schedule(costs, goal.tol, goal.selection, goal.seed)
-    watch, clock = _Watch(), _Clock(goal.deadline)
+    watch = _Watch(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
+    clock = _Clock(goal.deadline)
     began, rounds = time.perf_counter(), 0
     status = whole = state.status()  # `whole` is the last status of all the variables
     dual, fresh = status.dual, True
@@ -140,7 +143,8 @@ class _Clock:
 class _Watch:
     """Notices when rounds have stopped getting anywhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
         self._gap = self._violation = self._certified_gap = math.inf
         self._gain, self._last_progress, self._last_seen, self._failures = 0.0, 0, 0, 0
 
@@ -150,7 +154,7 @@ class _Watch:
         if status.gap < 0.95 * self._gap or status.violation < 0.95 * self._violation or self._gain > 0.01 * status.gap:
             self._gap, self._violation = min(self._gap, status.gap), min(self._violation, status.violation)
             self._gain, self._last_progress = 0.0, rounds
-        return rounds - self._last_progress > _PATIENCE or self._failures >= _FAILED_CERTIFICATES
+        return rounds - self._last_progress > self._patience or self._failures >= _FAILED_CERTIFICATES
 
     def restart(self, status: Status, rounds: int, was_certificate: bool) -> None:
         """After a refresh, which may show that things are worse than they seemed."""

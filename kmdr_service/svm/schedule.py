@@ -35,7 +35,9 @@ class Schedule:
         last, sides = self._last, status.ranks.sum(axis=1).tolist()
         # Blocks that gained next to nothing are in each other's way. One block of the worst violators cannot fail.
         cautious = last is not None and status.gain < 1e-6 * self._last_gap
-        blocks, size = self._shape(status, cautious)
+        # Room for the free variables and the strong violators.
+        wanted = min(int(_COVER * (status.free + status.ranks[:, : _STRONG + 1].sum())), status.active)
+        blocks, size = self._shape(wanted, status.active, cautious)
         count = blocks * size
         rising = min(max(count // 2, count - sides[1]), sides[0])  # half from each end, unless one runs out
         cuts = (self._cut(status.ranks[0], rising, cautious), self._cut(status.ranks[1], count - rising, cautious))
@@ -44,19 +46,17 @@ class Schedule:
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
         steps = int((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size) + 100
-        reduction = (
-            _REDUCTION if blocks > 1 else min(max(0.7 * needed, _REDUCTION), 0.5)
-        )  # the last steps are the dearest
+        # The last steps are the dearest, so a block that can end the run by itself goes no further than it must.
+        reduction = min(max(0.7 * needed, _REDUCTION), 0.5) if blocks == 1 and wanted <= size else _REDUCTION
         stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)
         stride = coprime_near(count, self._random.uniform(0.3, 0.7))
         self._last = Round(cuts, blocks, size, by_neighbours, stride, self._random.randrange(count), damping, stop)
         self._last_gap = status.gap
         return self._last
 
-    def _shape(self, status: Status, single: bool) -> tuple[int, int]:
-        """How many blocks, and of what size, have room for the free variables and the strong violators."""
-        costs, active = self._costs, status.active
-        wanted = min(int(_COVER * (status.free + status.ranks[:, : _STRONG + 1].sum())), active)
+    def _shape(self, wanted: int, active: int, single: bool) -> tuple[int, int]:
+        """How many blocks, and of what size, come nearest to holding `wanted` variables."""
+        costs = self._costs
         if single or wanted <= costs.largest_block or costs.lanes == 1:
             return 1, min(max(math.ceil(wanted / 256) * 256, costs.smallest_block), costs.largest_block, active)
         blocks = 2 ** min(math.ceil(math.log2(wanted / costs.block)), int(math.log2(costs.lanes)))
