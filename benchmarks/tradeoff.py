@@ -1,6 +1,7 @@
 """Plot accuracy against training time: python -m benchmarks.tradeoff --data FOLDER -o tradeoff.png"""
 
 import argparse
+import dataclasses
 import functools
 import warnings
 from pathlib import Path
@@ -27,10 +28,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("--problem", default="covtype")
+    parser.add_argument("--rows", type=int, help="use only the first so many training rows")
     parser.add_argument("-o", "--output", type=Path, required=True)
     options = parser.parse_args()
     warnings.simplefilter("ignore", AdviceWarning)
     problem = problems.load(options.problem, options.data)
+    problem = dataclasses.replace(problem, X=problem.X[: options.rows], y=problem.y[: options.rows])
     measure = functools.partial(point, problem, options.device)
     sizes = [1024 * 4**power for power in range(6) if 1024 * 4**power < len(problem.y)]
     curves = {
@@ -41,18 +44,13 @@ def main() -> None:
     figure = Figure(figsize=(8, 4.8), layout="constrained")
     axes = figure.subplots()
     header("Method", "Setting", "Seconds", "Accuracy")
-    for name, points in curves.items():
+    label_places = [((-2, 6), "right"), ((4, -12), "left"), ((0, 9), "center")]  # apart where the curves meet
+    for (name, points), (offset, side) in zip(curves.items(), label_places, strict=True):
         (line,) = axes.plot(*zip(*points.values(), strict=True), marker="o", label=name)
+        style = {"textcoords": "offset points", "fontsize": 7, "color": line.get_color(), "ha": side}
         for setting, (seconds, accuracy) in points.items():
             row(name, setting, seconds, f"{accuracy:.2f}")
-            above = name.startswith("One")
-            style = {
-                "textcoords": "offset points",
-                "fontsize": 8,
-                "color": line.get_color(),
-                "ha": "right" if above else "left",
-            }
-            axes.annotate(setting, (seconds, accuracy), (0, 6) if above else (3, -12), **style)
+            axes.annotate(setting, (seconds, accuracy), offset, **style)
     title = f"{problem.name}, {len(problem.y):,} rows, on {get_backend(options.device).description}"
     axes.set(xscale="log", xlabel="Seconds to train", ylabel="Test accuracy, %", title=title)
     axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
