@@ -39,7 +39,7 @@ def main() -> None:
     curves = {
         "Mean rule, k = 128": {f"m = {m}": measure(subsample_size=m) for m in (256, 1024, 2048, 4096)},
         "One exact SVM on a sub-sample": {f"{rows:,} rows": measure(rows=rows, refine=True) for rows in sizes},
-        "Refinement, all rows": {f"gap {gap:g}": measure(refine=True, gap=gap) for gap in (0.9, 0.1, 1e-3, 0)},
+        "Refinement of all rows, by gap": {f"{gap:g}": measure(refine=True, gap=gap) for gap in (0.9, 0.1, 1e-3, 0)},
     }
     figure = Figure(figsize=(8, 4.8), layout="constrained")
     axes = figure.subplots()
