@@ -98,7 +98,7 @@ def test_a_sample_keeps_rows_with_their_labels_across_chunks():
         (TABLE, {"label": "nothing"}, 422, ["nothing"]),
         (TABLE, {"lable": "kind"}, 422, ["lable", "no such"]),
         (TABLE, {"filename": "n" * 300}, 413, ["255"]),
-        (gzip.compress(b"1 1:1\n" * 4_000_000), {"filename": "a.gz"}, 413, ["limit"]),
+        (gzip.compress(b"1 1:1\n" * 4_000_000, mtime=0), {"filename": "a.gz"}, 413, ["limit"]),
         (b"1 1:1\n" * 1_500_000, {}, 413, ["KMDR_MAX_UPLOAD_BYTES"]),
     ],
     ids=lambda value: str(value)[:30],
