@@ -24,17 +24,17 @@ from tests import oracle
 X, Y = oracle.noisy_classes(1501, 4)
 
 
-@pytest.fixture
-def small_blocks(device, monkeypatch):
-    """Makes a few hundred rows take the path of a few hundred thousand: many blocks, many rounds, narrowing."""
+def shrink_blocks(monkeypatch, device, **shape):
     backend = get_backend(device)
     costs = backend.costs
     monkeypatch.setattr(backend, "block_limit", 32)
-    monkeypatch.setattr(
-        backend,
-        "costs",
-        lambda rows: costs(rows)._replace(smallest_block=32, block=64, largest_block=96, lanes=4, value=1e-7),
-    )
+    monkeypatch.setattr(backend, "costs", lambda rows: costs(rows)._replace(value=1e-7, **shape))
+
+
+@pytest.fixture
+def small_blocks(device, monkeypatch):
+    """Makes a few hundred rows take the path of a few hundred thousand: many blocks, many rounds, narrowing."""
+    shrink_blocks(monkeypatch, device, smallest_block=32, block=64, largest_block=96, lanes=4)
     return device
 
 
@@ -130,16 +130,9 @@ def test_a_run_that_gets_nowhere_ends_and_says_so(small_blocks):
     assert oracle.violation(*audit(model, X[:200], Y[:200], 1)) < 1e-9
 
 
-@pytest.fixture
-def one_tiny_block(monkeypatch):
-    """A pass over a few thousand rows takes hundreds of rounds, as one over half a million does on few cores."""
-    backend = get_backend("cpu")
-    costs, shape = backend.costs, {"smallest_block": 8, "block": 8, "largest_block": 8, "lanes": 1, "value": 1e-7}
-    monkeypatch.setattr(backend, "block_limit", 32)
-    monkeypatch.setattr(backend, "costs", lambda rows: costs(rows)._replace(**shape))
-
-
-def test_slow_passes_over_many_rows_are_no_stall(one_tiny_block):
+def test_slow_passes_over_many_rows_are_no_stall(monkeypatch):
+    """A pass over a few thousand rows takes hundreds of rounds here, as one over half a million does on few cores."""
+    shrink_blocks(monkeypatch, "cpu", smallest_block=8, block=8, largest_block=8, lanes=1)
     rows, labels = oracle.noisy_classes(3000, 4)
     model = refined("cpu", rows, labels, C=100, gamma=4, gap=0.5)
     assert model.report["converged"] and model.report["duality_gap"] < 0.5
