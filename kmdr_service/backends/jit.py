@@ -15,6 +15,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+def borrowing(function: Function) -> Function:
+    """`compiled`, without allocation or reference counts: in a short loop their atomic operations cost most."""
+    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)(function))
+
+
 def inlined(function: Function) -> Function:
     """For helpers of `compiled` functions."""
     return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))

@@ -19,7 +19,7 @@ _WORST_SHARE = 0.25  # of the picks, where there are more violators than room
 _REDUCTION = 0.15  # of its violation, at which a block stops
 _STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
-_UPDATE_SHARE, _KEPT_SHARE = 0.3, 0.6  # narrow if updates take this much of a round, and no more than this would stay
+_UPDATE_SHARE, _KEPT_SHARE = 0.3, 0.8  # narrow if updates take this much of a round, and no more than this would stay
 
 
 class Schedule:

@@ -9,19 +9,22 @@ import psutil
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import probe
-from kmdr_service.backends.cpu.rows import CpuRows, aligned
-from kmdr_service.backends.cpu.smo import INDEX_BITS, solve_programme
+from kmdr_service.backends.cpu.lines import lines_for
+from kmdr_service.backends.cpu.rows import CpuRows
+from kmdr_service.backends.cpu.smo import solve_programme
 from kmdr_service.backends.cpu.state import HostState
-from kmdr_service.backends.cpu.strips import WIDTH
-from kmdr_service.backends.cpu.sums import CpuExpansion, fill_tile, prepare_tiles
+from kmdr_service.backends.cpu.strips import INDEX_BITS
+from kmdr_service.backends.cpu.sums import CpuExpansion
 from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.threads import serial_blas, spread, thread_count
 
+_LARGEST_BLOCK = 3072  # a single block that holds the free variables saves more rounds than its longer lines cost
+
 
 class CpuBackend:
     device = "cpu"
-    block_limit = 1 << (INDEX_BITS - 1)  # larger Gram matrices fall out of the caches, and rounds are quicker
+    block_limit = 1 << (INDEX_BITS - 1)  # larger kernel matrices fall out of the caches, and rounds are quicker
 
     def __init__(self) -> None:
         self.description = f"CPU, {thread_count()} thread{'s' * (thread_count() > 1)}"
@@ -44,24 +47,12 @@ class CpuBackend:
             for i in range(first, last):
                 used = (i, slice(batch.lengths[i]))
                 p, lo, hi, beta, g = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
-                gram = self._gram(rows.take(batch.rows[used]), alone=2 * len(batch) <= thread_count())
-                solution.steps[i], solution.gains[i] = solve_programme(gram, p, lo, hi, beta, g, *settings)
+                lines = lines_for(rows.take(batch.rows[used]), self._scratch, thread_count() // len(batch))
+                solution.steps[i], solution.gains[i] = solve_programme(lines, p, lo, hi, beta, g, *settings)
 
         with serial_blas() if rows.X.shape[1] > 96 else contextlib.nullcontext():
             spread(work, len(batch), batch.p.shape[1] ** 2)
         return solution
-
-    def _gram(self, block: CpuRows, alone: bool) -> Array:
-        """In this thread's own buffer: fresh pages would cost more than the values."""
-        width = -(-len(block) // WIDTH) * WIDTH
-        size = len(block) * width * block.X.itemsize
-        if len(getattr(self._scratch, "bytes", ())) < size:
-            self._scratch.bytes = aligned((size,), np.uint8)
-        gram: Array = self._scratch.bytes[:size].view(block.X.dtype).reshape(len(block), width)
-        prepare_tiles(block, block)
-        line_cost = width * (block.entries_a_row + 12) / 16 if alone else 0
-        spread(lambda first, stop: fill_tile(gram[first:stop], block, first, block, 0), len(block), line_cost)
-        return gram
 
     def start(self, rows: CpuRows, programme: Batch) -> HostState:
         return HostState(_LocalEngine(self, rows), programme)
@@ -70,13 +61,13 @@ class CpuBackend:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
         value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
         # Several blocks move more variables than one for the same gain, which pays only where updates are cheap.
-        return Costs(1e-3, 2e-6, value, max(1, thread_count() // 4), *[self.block_limit] * 3)
+        return Costs(1e-3, 2e-6, value, max(1, thread_count() // 4), self.block_limit, self.block_limit, _LARGEST_BLOCK)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 
     def release_memory(self, beyond: float = 0.0) -> None:
-        if not beyond:  # a Gram matrix a thread is never much
+        if not beyond:  # a kernel matrix a thread is never much
             self._scratch = threading.local()
 
     def warm_up(self) -> None:
@@ -103,3 +94,5 @@ class _LocalEngine:
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
         sums: Floats = CpuExpansion(self._rows, Groups.single(rows, coefficients)).evaluate(self._active)[0, 0]
         return sums
+
+    missed_sums = active_sums

@@ -1,20 +1,34 @@
-"""SMO on one programme whose Gram matrix is at hand, on one thread. `cuda/smo.cu` follows the same steps.
+"""SMO on one programme, on one thread. `cuda/smo.cu` follows the same steps.
 
 beta is float64, so the sum holds to rounding and bounds are met exactly. The working gradient has the precision of
-the Gram matrix and is kept centred on the threshold, where its precision is needed.
+the kernel values and is kept centred on the threshold, where its precision is needed.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.jit import compiled, inlined, intrinsic
+from kmdr_service.backends.cpu.lines import Lines, slot_for
+from kmdr_service.backends.cpu.strips import (
+    INDEX_BITS,
+    WIDTH,
+    add,
+    divide,
+    filled,
+    fma,
+    keys,
+    larger,
+    largest_key,
+    load,
+    multiply,
+    store,
+    subtract,
+    where_above,
+)
+from kmdr_service.backends.jit import borrowing, compiled, inlined
 from kmdr_service.backends.protocol import ADAPTIVE, SECOND_ORDER
 
-INDEX_BITS = 12
 _INDEX_MASK = (1 << INDEX_BITS) - 1
 _BARRED = -1e38  # added to the key of a variable that cannot move that way
 _SMALLEST_GAP = 1 / 64  # of the violation; below it, rounding between near-duplicate rows would pose as a gain
@@ -22,51 +36,39 @@ _TRIAL_STEPS, _TRIAL_PERIOD = 16, 256  # adaptive selection tries each order thi
 _FIRST_ORDER_COST = 0.6  # of a second-order step
 
 
-@intrinsic
-def _key(_: Any, value: Any, index: Any) -> Any:
-    """An int32 that sorts like `value`, with `index` in its low bits, so that an argmax is a vectorised max."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        int32 = ir.IntType(32)
-        bits = builder.bitcast(context.cast(builder, arguments[0], value, types.float32), int32)
-        ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, int32(31)), int32(1)))
-        return builder.or_(builder.and_(ordered, int32(~_INDEX_MASK)), builder.trunc(arguments[1], int32))
-
-    return types.int32(value, types.intp), generate
-
-
 @compiled
-def _recompute(gram: Array, p: Floats, beta: Floats, g: Floats) -> None:
+def _recompute(lines: Lines, p: Floats, beta: Floats, g: Floats) -> None:
     for t in range(len(p)):
         g[t] = p[t]
     for j in range(len(p)):
         if beta[j] != 0:
-            line, multiplier = gram[j], beta[j]
+            line, multiplier = lines.values[slot_for(lines, j)], beta[j]
             for t in range(len(p)):
                 g[t] -= multiplier * line[t]
 
 
-@compiled
+@borrowing
 def _step_and_rank(g: Array, line_i: Array, line_j: Array, step: Any, shift: Any, rise: Array, fall: Array) -> Any:
     """Apply a step to g, and return the variables that most want to rise and to fall."""
-    top = bottom = np.int32(-(2**31))
-    for t in range(len(g)):
-        value = g[t] - (step * (line_i[t] - line_j[t]) + shift)
-        g[t] = value
-        top = max(top, _key(rise[t] + value, t))
-        bottom = max(bottom, _key(fall[t] - value, t))
-    return top & _INDEX_MASK, bottom & _INDEX_MASK
+    top = bottom = keys(filled(g, -np.inf), 0)
+    for t in range(0, len(g), WIDTH):
+        value = subtract(load(g, t), fma(subtract(load(line_i, t), load(line_j, t)), step, shift))
+        store(g, t, value)
+        top = larger(top, keys(add(load(rise, t), value), t))
+        bottom = larger(bottom, keys(subtract(load(fall, t), value), t))
+    return largest_key(top) & _INDEX_MASK, largest_key(bottom) & _INDEX_MASK
 
 
-@compiled
+@borrowing
 def _best_partner(g: Array, line: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
     """The variable whose pair with i gains most; -1 if there is none."""
-    best, top, own, zero = np.int32(0), g[i], diagonal[i], g.dtype.type(0)
-    for t in range(len(g)):
-        gap = top - g[t] + fall[t]
-        gain = gap * gap / max(own + diagonal[t] - line[t] - line[t], floor)
-        best = max(best, _key(gain if gap > least_gap else zero, t))
-    return int(best & _INDEX_MASK) if best > _INDEX_MASK else -1
+    best, top, own = keys(filled(g, 0), 0), g[i], diagonal[i]
+    for t in range(0, len(g), WIDTH):
+        gap = add(subtract(top, load(g, t)), load(fall, t))
+        curvature = larger(fma(load(line, t), -2, add(load(diagonal, t), own)), floor)
+        best = larger(best, keys(where_above(gap, least_gap, divide(multiply(gap, gap), curvature)), t))
+    key = largest_key(best)
+    return int(key & _INDEX_MASK) if key > _INDEX_MASK else -1
 
 
 @inlined
@@ -75,20 +77,22 @@ def _mark(t: int, beta: Floats, lo: Floats, hi: Floats, rise: Array, fall: Array
     fall[t] = 0 if beta[t] > lo[t] else _BARRED
 
 
-@compiled
+@borrowing
 def _descend(
-    gram: Array, lo: Floats, hi: Floats, beta: Floats, g: Array, tol: float, max_steps: int, selection: int
+    lines: Lines, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
 ) -> tuple[int, float]:
-    """Take steps until the working gradient `g` meets `tol`. Returns their number and their gain."""
+    """Take steps until the gradient in `lines.spare[0]` meets `tol`. Returns their number and their gain."""
+    diagonal, g, rise, fall = lines.diagonal, lines.spare[0], lines.spare[1], lines.spare[2]
     real = g.dtype.type
-    diagonal, rise, fall = np.empty_like(g), np.empty_like(g), np.empty_like(g)
     largest = 1e-20
     for t in range(len(g)):
-        diagonal[t] = gram[t, t]
-        largest = max(largest, abs(gram[t, t]))
-        _mark(t, beta, lo, hi, rise, fall)
+        if t < len(beta):
+            largest = max(largest, abs(diagonal[t]))
+            _mark(t, beta, lo, hi, rise, fall)
+        else:
+            g[t], rise[t], fall[t] = 0, _BARRED, _BARRED
     floor = real(8 * np.finfo(g.dtype).eps * largest)
-    i, j = _step_and_rank(g, gram[0], gram[0], real(0), real(0), rise, fall)
+    i, j = _step_and_rank(g, diagonal, diagonal, real(0), real(0), rise, fall)
     gain = first_order_lead = 0.0
     for steps in range(max_steps):
         violation, middle = g[i] - g[j], (g[i] + g[j]) / 2
@@ -98,11 +102,13 @@ def _descend(
         second_order = selection == SECOND_ORDER
         if selection == ADAPTIVE:
             second_order = phase % 2 == 0 if phase < 2 * _TRIAL_STEPS else first_order_lead <= 0
+        line_i = lines.values[slot_for(lines, i)]
         if second_order:
-            partner = _best_partner(g, gram[i], diagonal, fall, i, real(violation * _SMALLEST_GAP), floor)
+            partner = _best_partner(g, line_i, diagonal, fall, i, real(violation * _SMALLEST_GAP), floor)
             j = j if partner < 0 else partner
+        line_j = lines.values[slot_for(lines, j)]
         gap = np.float64(g[i] - g[j])
-        curvature = np.float64((gram[i, i] - gram[j, i]) + (gram[j, j] - gram[i, j]))
+        curvature = np.float64((line_i[i] - line_j[i]) + (line_j[j] - line_i[j]))
         room_i, room_j = hi[i] - beta[i], beta[j] - lo[j]
         step = min(gap / max(curvature, 1e-30), room_i, room_j)
         beta[i] = hi[i] if step == room_i else min(beta[i] + step, hi[i])
@@ -113,13 +119,13 @@ def _descend(
         gain += gained
         if phase < 2 * _TRIAL_STEPS:
             first_order_lead = (first_order_lead if phase else 0) + gained * (-_FIRST_ORDER_COST if second_order else 1)
-        i, j = _step_and_rank(g, gram[i], gram[j], real(step), real(middle), rise, fall)
+        i, j = _step_and_rank(g, line_i, line_j, real(step), real(middle), rise, fall)
     return max_steps, gain
 
 
 @compiled
 def solve_programme(
-    gram: Array,
+    lines: Lines,
     p: Floats,
     lo: Floats,
     hi: Floats,
@@ -130,11 +136,10 @@ def solve_programme(
     max_steps: int,
     selection: int,
 ) -> tuple[int, float]:
-    """Solve in place, as `BlockStop` describes. `gram` is (n, at least n); the others are (n,)."""
-    working = np.empty(len(p), gram.dtype)
+    """Solve in place, as `BlockStop` describes."""
     steps, gain = 0, 0.0
     while True:
-        _recompute(gram, p, beta, g)
+        _recompute(lines, p, beta, g)
         top, bottom = -np.inf, np.inf
         for t in range(len(p)):
             top = max(top, g[t]) if beta[t] < hi[t] else top
@@ -142,10 +147,10 @@ def solve_programme(
         if not top - bottom >= tol or steps >= max_steps:
             return steps, gain
         for t in range(len(p)):
-            working[t] = g[t] - (top + bottom) / 2
+            lines.spare[0, t] = g[t] - (top + bottom) / 2
         # A little under tol, so that the recomputed gradient usually agrees at the first try.
         target = max(0.98 * tol, reduction * (top - bottom))
-        taken, gained = _descend(gram, lo, hi, beta, working, target, max_steps - steps, selection)
+        taken, gained = _descend(lines, lo, hi, beta, target, max_steps - steps, selection)
         steps, gain = steps + max(taken, 1), gain + gained
         if reduction:
             return steps, gain

@@ -17,6 +17,7 @@ from numba.extending import models, register_model
 from kmdr_service.backends.jit import intrinsic
 
 WIDTH = 64
+INDEX_BITS = 12
 _INT32 = ir.IntType(32)
 
 
@@ -109,6 +110,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fadd, a, b)
+
+
+@intrinsic
 def subtract(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(ir.IRBuilder.fsub, a, b)
 
@@ -126,6 +132,53 @@ def divide(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def at_most(_: Any, a: Any, limit: Any) -> Any:
     return _lanewise(lambda builder, x, top: builder.select(builder.fcmp_ordered("<", x, top), x, top), a, limit)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    def generate(builder: Any, x: Any, y: Any) -> Any:
+        compare = builder.icmp_signed if a.dtype == types.int32 else builder.fcmp_ordered
+        return builder.select(compare(">", x, y), x, y)
+
+    return _lanewise(generate, a, b)
+
+
+@intrinsic
+def where_above(_: Any, a: Any, limit: Any, value: Any) -> Any:
+    """`value` in the lanes where `a > limit`, and 0 in the others."""
+
+    def generate(builder: Any, x: Any, least: Any, chosen: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, least), chosen, ir.Constant(chosen.type, None))
+
+    return _lanewise(generate, a, limit, value)
+
+
+@intrinsic
+def keys(_: Any, strip: Any, start: Any) -> Any:
+    """Integers that sort like the strip, with `start + lane` in their low INDEX_BITS: their max is an argmax."""
+    integers = ir.VectorType(_INT32, WIDTH)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def constant(value: int) -> Any:
+            return ir.Constant(integers, [value] * WIDTH)
+
+        singles = ir.VectorType(ir.FloatType(), WIDTH)
+        bits = builder.bitcast(builder.fptrunc(arguments[0], singles), integers)
+        ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, constant(31)), constant(1)))
+        first = _widen(context, builder, arguments[1], types.intp, Strip(types.int32))
+        indices = builder.add(first, ir.Constant(integers, list(range(WIDTH))))
+        return builder.or_(builder.and_(ordered, constant(-1 << INDEX_BITS)), indices)
+
+    return Strip(types.int32)(strip, types.intp), generate
+
+
+@intrinsic
+def largest_key(_: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_INT32, [arguments[0].type]), f"llvm.vector.reduce.smax.v{WIDTH}i32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return types.int32(strip), generate
 
 
 @intrinsic

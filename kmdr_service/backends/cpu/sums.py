@@ -97,6 +97,15 @@ def fill_tile(tile: Array, vectors: CpuRows, first_vector: int, queries: CpuRows
     _finish_products(tile, queries.padded_norms[columns], vectors.norms[lines], vectors.form)
 
 
+def kernel_diagonal(rows: CpuRows) -> Array:
+    """K(x, x) for each row, in whole strips."""
+    if rows.kernel.code == RBF:
+        return np.ones_like(rows.padded_norms)
+    products = 2 * rows.padded_norms[None]
+    _finish_products(products, rows.padded_norms, rows.padded_norms, rows.form)
+    return products.ravel()
+
+
 @inlined
 def _from_products(products: Any, query_norms: Any, vector_norm: float, form: Form) -> Any:
     if form.code == RBF:
@@ -114,7 +123,7 @@ def _from_products(products: Any, query_norms: Any, vector_norm: float, form: Fo
 
 
 @inlined
-def _kernel_strip(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
+def kernel_strip(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
     """K between one vector and the WIDTH queries of a block."""
     panel = block * queries.values.shape[1] * WIDTH
     entries = range(vectors.starts[np.uint64(vector)], vectors.starts[np.uint64(vector + 1)])
@@ -139,7 +148,7 @@ def _sum_blocks(
             for run in range(starts[group], starts[group + 1], _RUN):
                 total = filled(queries.values, 0.0)
                 for vector in range(run, min(run + _RUN, starts[group + 1])):
-                    values = _kernel_strip(queries, block, vectors, vector, form)
+                    values = kernel_strip(queries, block, vectors, vector, form)
                     total = fma(values, coefficients[np.uint64(vector)], total)
                 accumulate(out, group * out.shape[2] + block * WIDTH, total)
 
@@ -153,7 +162,7 @@ def _fill_blocks(
     for run in range(0, lines, 8):
         for block in range(width // WIDTH):
             for line in range(run, min(run + 8, lines)):
-                values = _kernel_strip(queries, first_block + block, vectors, first_vector + line, form)
+                values = kernel_strip(queries, first_block + block, vectors, first_vector + line, form)
                 store(tile, line * width + block * WIDTH, values)
 
 
