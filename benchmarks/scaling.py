@@ -19,6 +19,7 @@ from distributed import Client, LocalCluster
 from benchmarks import problems
 from benchmarks.timing import header, once, row, timed
 from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.cluster.warm_up import WarmUp
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
 from kmdr_service.svm.columns import Columns
 from kmdr_service.svm.dataset import Chunk
@@ -33,6 +34,7 @@ PROBLEM = problems.generated(100_000, 10)
 def runner_with(workers: int) -> Iterator[ClusterRunner]:
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "env": {"KMDR_THREADS": "1"}}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
+        client.register_plugin(WarmUp("cpu"))  # as the service does
         yield ClusterRunner(client, "cpu")
 
 

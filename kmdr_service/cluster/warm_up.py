@@ -11,6 +11,7 @@ from distributed.core import Status
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
 from kmdr_service.backends.threads import thread_count
+from kmdr_service.cluster.heap import reuse_freed_memory
 
 FAILURE_TOPIC = "kmdr-device-failed"
 
@@ -42,6 +43,7 @@ class WarmUp(WorkerPlugin):
             logging.getLogger("distributed.worker").setLevel(logging.CRITICAL)
 
     def _warm(self) -> dict[str, str | int]:
+        reuse_freed_memory()
         backend = get_backend(self.device)
         backend.warm_up()
         threads = thread_count() if backend.device == "cpu" else 1
