@@ -19,7 +19,8 @@ _WORST_SHARE = 0.25  # of the picks, where there are more violators than room
 _REDUCTION = 0.15  # of its violation, at which a block stops
 _STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
-_UPDATE_SHARE, _KEPT_SHARE = 0.3, 0.8  # narrow if updates take this much of a round, and no more than this would stay
+_UPDATE_SHARE = 0.3  # narrow if updates take this much of a round,
+_KEPT_ALONE, _KEPT_TOGETHER = 0.8, 0.6  # and no more than this would stay; several blocks unsettle the rest sooner
 
 
 class Schedule:
@@ -91,4 +92,5 @@ class Schedule:
         if status.moved * status.active * self._costs.value < _UPDATE_SHARE * self.seconds(status):
             return None
         kept = int(status.ranks[:, :_SETTLED].sum())
-        return ((Cut.before(_SETTLED),) * 2, kept) if 2 <= kept < _KEPT_SHARE * status.active else None
+        share = _KEPT_TOGETHER if self._last and self._last.blocks > 1 else _KEPT_ALONE
+        return ((Cut.before(_SETTLED),) * 2, kept) if 2 <= kept < share * status.active else None

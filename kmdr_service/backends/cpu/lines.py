@@ -7,7 +7,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cpu.rows import CpuRows, Form, Panels, Sparse, aligned
-from kmdr_service.backends.cpu.strips import WIDTH, store
+from kmdr_service.backends.cpu.strips import WIDTH, prefetch, store
 from kmdr_service.backends.cpu.sums import fill_tile, kernel_diagonal, kernel_strip, prepare_tiles
 from kmdr_service.backends.jit import borrowing
 from kmdr_service.backends.threads import spread
@@ -52,5 +52,6 @@ def slot_for(lines: Lines, variable: int) -> int:
         slot_of[-1] += 1
         line = lines.values[slot_of[variable]]
         for strip in range(width // WIDTH):
+            prefetch(line, width + strip * WIDTH)  # where the next line will go
             store(line, strip * WIDTH, kernel_strip(lines.panels, strip, lines.sparse, variable, lines.form))
     return int(slot_of[variable])

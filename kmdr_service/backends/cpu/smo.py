@@ -14,7 +14,6 @@ from kmdr_service.backends.cpu.strips import (
     INDEX_BITS,
     WIDTH,
     add,
-    divide,
     filled,
     fma,
     keys,
@@ -22,6 +21,7 @@ from kmdr_service.backends.cpu.strips import (
     largest_key,
     load,
     multiply,
+    rough_inverse,
     store,
     subtract,
     where_above,
@@ -61,12 +61,13 @@ def _step_and_rank(g: Array, line_i: Array, line_j: Array, step: Any, shift: Any
 
 @borrowing
 def _best_partner(g: Array, line: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
-    """The variable whose pair with i gains most; -1 if there is none."""
+    """The variable whose pair with i gains most, or nearly; -1 if there is none."""
     best, top, own = keys(filled(g, 0), 0), g[i], diagonal[i]
     for t in range(0, len(g), WIDTH):
         gap = add(subtract(top, load(g, t)), load(fall, t))
         curvature = larger(fma(load(line, t), -2, add(load(diagonal, t), own)), floor)
-        best = larger(best, keys(where_above(gap, least_gap, divide(multiply(gap, gap), curvature)), t))
+        gain = multiply(multiply(gap, gap), rough_inverse(curvature))
+        best = larger(best, keys(where_above(gap, least_gap, gain), t))
     key = largest_key(best)
     return int(key & _INDEX_MASK) if key > _INDEX_MASK else -1
 

@@ -77,6 +77,20 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start to bring a strip into the second-level cache."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        first = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, WIDTH * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(first, [_INT32(offset)]), _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, start: Any, strip: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
@@ -127,6 +141,18 @@ def multiply(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def divide(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(ir.IRBuilder.fdiv, a, b)
+
+
+@intrinsic
+def rough_inverse(_: Any, strip: Any) -> Any:
+    """1 / x to about 5 % for positive x, by subtracting its bits from about twice those of 1. Division is slow."""
+    integers = ir.VectorType(ir.IntType(strip.dtype.bitwidth), WIDTH)
+    minuend = ir.Constant(integers, [0x7EF311C7 if strip.dtype == types.float32 else 0x7FDE6238 << 32] * WIDTH)
+
+    def generate(builder: Any, x: Any) -> Any:
+        return builder.bitcast(builder.sub(minuend, builder.bitcast(x, integers)), x.type)
+
+    return _lanewise(generate, strip)
 
 
 @intrinsic
