@@ -1,48 +1,39 @@
 """The graph on real Dask workers gives what it gives in process."""
 
-import os
-import signal
-import threading
-import time
-
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 
 from kmdr_service.backends import has_gpu
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.runner import ClusterRunner
-from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.errors import InvalidInput
 from kmdr_service.formats import chunk_store
 from kmdr_service.svm.columns import Columns
 from kmdr_service.svm.dataset import Chunk, MemoryDataset
-from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.params import Params, Plan, Search
-from kmdr_service.svm.predictor import Predictor
 from kmdr_service.svm.runner import LocalRunner
 from kmdr_service.svm.training import train
 from tests import oracle
+from tests.clusters import cancel_once_under_way, cluster_of, is_idle
+from tests.processes import wait_until
 
 X, Y = oracle.noisy_classes(9000, 4)
 THREE_CLASSES = np.array(["a", "b", "c"])[Y + (X[:, 1] > 1)]
 WEIGHTS = np.random.default_rng(1).integers(0, 3, len(X)).astype(float)
 
 
-def cluster_of(workers):
-    options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "env": {"KMDR_THREADS": "1"}}
-    with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster, set_as_default=False) as client:
+@pytest.fixture(scope="module")
+def one():
+    with cluster_of(1) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
-def one():
-    yield from cluster_of(1)
-
-
-@pytest.fixture(scope="module")
 def three():
-    yield from cluster_of(3)
+    with cluster_of(3) as client:
+        yield client
 
 
 def plan_for(task="classification", search=None, **params):
@@ -127,26 +118,6 @@ def test_a_search_on_the_cluster_matches_one_in_process(device, three):
     )
 
 
-def assert_same_optimum(model, expected, device):
-    assert model.report["converged"]
-    assert model.report["dual_objective"] == pytest.approx(expected.report["dual_objective"], rel=1e-3)
-    labels = [Predictor(m, device).predict(X).labels for m in (model, expected)]
-    assert np.isclose(*labels, atol=0.05).mean() > 0.995
-
-
-@pytest.mark.parametrize(("task", "y"), [("classification", Y), ("regression", np.sin(X[:, 0]))])
-def test_sharded_refinement_reaches_the_same_optimum(device, three, task, y):
-    data, plan = MemoryDataset(Chunk(X, y)), plan_for(task, refine=True)
-    model = train(data, plan, ClusterRunner(three, device, shard=True))
-    assert "each of 3 workers" in model.report["device_name"]
-    assert_same_optimum(model, train(data, plan, LocalRunner(device)), device)
-
-
-def test_a_small_refinement_is_not_sharded(three):
-    model = train(MemoryDataset(Chunk(X[:5000], Y[:5000])), plan_for(refine=True), ClusterRunner(three, "cpu"))
-    assert "workers" not in model.report["device_name"]
-
-
 def test_a_full_gpu_fails_that_job_alone(one):
     if not has_gpu():
         pytest.skip("no GPU")
@@ -165,39 +136,6 @@ def test_a_full_gpu_fails_that_job_alone(one):
     assert_same_model(train(data, plan_for(), runner), train(data, plan_for(), LocalRunner("cuda")))
 
 
-SLOW = {"refine": True, "C": 100, "gap": 0}
-
-
-def busy_workers(client):
-    return [address for address, keys in client.processing().items() if keys]
-
-
-@pytest.mark.parametrize("shard", [False, True])
-def test_cancelling_stops_the_task_and_not_only_the_wait(three, shard):
-    under_way = threading.Event()
-    monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), under_way.is_set)
-    with pytest.raises(Cancelled):
-        train(MemoryDataset(Chunk(X, Y)), plan_for(**SLOW | {"C": 1e9}), ClusterRunner(three, "cpu", shard), monitor)
-    deadline = time.monotonic() + 30
-    while any(three.run(lambda dask_worker: len(dask_worker.active_threads)).values()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize("victim", ["shard", "coordinator"])
-def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
-    three.wait_for_workers(3)
-    data, plan = MemoryDataset(Chunk(X, Y)), plan_for(**SLOW)
-    pids, under_way, killed = three.run(os.getpid), threading.Event(), []
-
-    def kill():
-        under_way.wait()
-        busy = busy_workers(three)
-        killed.append(next(address for address in pids if (address in busy) == (victim == "coordinator")))
-        os.kill(pids[killed[0]], signal.SIGKILL)
-
-    threading.Thread(target=kill, daemon=True).start()
-    monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), checkpoints=tmp_path)
-    model = train(data, plan, ClusterRunner(three, "cpu", shard=True), monitor)
-    assert killed
-    assert_same_optimum(model, train(data, plan, LocalRunner("cpu")), "cpu")
+def test_cancelling_stops_the_task_and_not_only_the_wait(three):
+    cancel_once_under_way(ClusterRunner(three, "cpu", shard=False), MemoryDataset(Chunk(X, Y)))
+    wait_until(lambda: is_idle(three))

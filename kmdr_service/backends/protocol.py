@@ -152,9 +152,10 @@ class Backend(Protocol):
     """`rows` arguments are this backend's own `Rows`."""
 
     device: str
-    description: str
     block_limit: int  # the most variables that `solve` takes in one programme
 
+    @property
+    def description(self) -> str: ...
     def load(self, X: Any, space: Space, precise: bool) -> Rows: ...
     def expansion(self, rows: Any, groups: Groups) -> Expansion: ...
     def batch_limit(self, width: int, precise: bool, steps: int) -> int:

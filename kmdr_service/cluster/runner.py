@@ -14,8 +14,8 @@ from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.link import Link, linked, wait_for
+from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
-from kmdr_service.cluster.shards import Peers
 from kmdr_service.svm.dataset import Dataset, MemoryDataset
 from kmdr_service.svm.members import Piece, Sample, Setting, draw_sample, solve_sample
 from kmdr_service.svm.monitor import Monitor

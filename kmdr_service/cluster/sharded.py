@@ -4,7 +4,6 @@ One task keeps beta and g and solves the blocks. The rows are dealt out to the w
 them only the rows that moved, with their steps. A lost worker therefore costs no progress: its rows are dealt again.
 """
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -14,11 +13,14 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.protocol import Backend, Batch, BlockStop, Device, Expansion, Groups, Rows, Solution, Space
 from kmdr_service.backends.rounds import Costs
-from kmdr_service.cluster.shards import Peers, ShardLost
+from kmdr_service.cluster.line import PeerLost
+from kmdr_service.cluster.peers import Peers
+from kmdr_service.cluster.shards import Shard, Terms
 from kmdr_service.svm.chunks import take_rows
 
-ROUND_TRIP_SECONDS = 3e-3
+ROUND_TRIP_SECONDS = 1e-3
 HOST_SECONDS_A_VARIABLE = 2.5e-8  # in a round: ranking it, and receiving its part of the update
+_EAGERNESS = 2  # shards take on work for this many rounds: a backlog is done later, but idle time is lost
 _PIECE_BYTES = 256 << 20
 
 
@@ -27,9 +29,24 @@ def sharding_pays(backend: Backend, X: Array, space: Space, variables: int, work
     if workers < 2 or variables <= backend.block_limit:
         return False
     costs = backend.costs(backend.load(X[:: len(X) // 256 + 1], space, precise=False))
-    saved = variables * min(variables, costs.lanes * costs.block) / 2 * costs.value * (1 - 1 / workers)
-    too_many = 3 * variables * (4 * X.shape[1] + 100) > backend.free_bytes()
-    return bool(too_many or saved > 3 * (ROUND_TRIP_SECONDS + variables * HOST_SECONDS_A_VARIABLE))
+    saved = _update_seconds(costs, variables) * (1 - 1 / workers)
+    return not _fits(backend, X, variables) or saved > 3 * (ROUND_TRIP_SECONDS + variables * HOST_SECONDS_A_VARIABLE)
+
+
+def _keeps_a_shard(backend: Backend, costs: Costs, X: Array, variables: int, workers: int) -> bool:
+    """The solving worker holds no rows if the others get through its part of an update while it solves."""
+    solve_seconds = costs.round + costs.block * costs.step
+    is_hidden = _update_seconds(costs, variables) < solve_seconds * workers * (workers - 1)
+    return not (is_hidden and _fits(backend, X, variables // (workers - 1)))
+
+
+def _update_seconds(costs: Costs, variables: int) -> float:
+    """A round's kernel sums on one worker, if half of its variables move."""
+    return variables * min(variables, costs.lanes * costs.block) / 2 * costs.value
+
+
+def _fits(backend: Backend, X: Array, variables: int) -> bool:
+    return bool(3 * variables * (4 * X.shape[1] + 100) <= backend.free_bytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +85,12 @@ class ShardedBackend:
     def __init__(self, local: Backend, peers: Peers) -> None:
         self.local, self.peers = local, peers
         self.device, self.block_limit = local.device, local.block_limit
-        self.description = f"{local.description}, on each of {len(peers.addresses)} workers"
         self.batch_limit, self.free_bytes = local.batch_limit, local.free_bytes
         self.release_memory, self.warm_up = local.release_memory, local.warm_up
+
+    @property
+    def description(self) -> str:
+        return self.local.description + (f", on each of {len(self.peers) + 1} workers" if len(self.peers) else "")
 
     def load(self, X: Any, space: Space, precise: bool) -> HostRows:
         each = max(1, _PIECE_BYTES // X[:1].nbytes)
@@ -86,66 +106,113 @@ class ShardedBackend:
         return self.local.solve(rows.on(self.local, batch.rows.ravel()), in_order, stop)
 
     def start(self, rows: HostRows, programme: Batch) -> HostState:
-        return HostState(_ShardedEngine(self, rows), programme)
+        return HostState(_ShardedEngine(self, rows, programme.p.size), programme)
 
     def costs(self, rows: HostRows) -> Costs:
+        """One worker's: the sums of a round are waited for and widening mostly is not, so narrowing pays no less."""
         costs = self.local.costs(rows.on(self.local, np.arange(0, len(rows), len(rows) // 256 + 1)))
-        return costs._replace(round=costs.round + ROUND_TRIP_SECONDS, value=costs.value / len(self.peers.addresses))
+        return costs._replace(round=costs.round + ROUND_TRIP_SECONDS)
 
     def close(self) -> None:
-        with contextlib.suppress(ShardLost):
-            self.peers.call("close", [()] * len(self.peers.addresses))
+        self.peers.close()
 
 
 class _ShardedEngine:
-    """Row r is on worker r % workers, which keeps the shards even however the state is narrowed."""
+    """Row r is in shard r % shards, which keeps them even however the state is narrowed.
 
-    def __init__(self, backend: ShardedBackend, rows: HostRows) -> None:
-        self._backend, self._peers, self._rows = backend, backend.peers, rows
-        self._is_dealt = False
-        self._active = np.arange(len(rows))
-        self._places: list[Array] | None = None  # of each shard's rows among the active ones, once it knows them
+    The other workers work ahead only if this one has no shard: otherwise they would have to wait for it all the same.
+    """
+
+    def __init__(self, backend: ShardedBackend, rows: HostRows, variables: int) -> None:
+        self._backend, self._peers, self._rows, self._variables = backend, backend.peers, rows, variables
+        self._costs = backend.costs(rows)
+        self._active = np.arange(0)
+        self._round_seconds = self._costs.round
+        self._deal()
+
+    def _deal(self) -> None:
+        rows, peers = self._rows, self._peers
+        self._own: Shard | None = None
+        peers.connect()
+        keeps_one = _keeps_a_shard(self._backend.local, self._costs, rows.X, self._variables, len(peers) + 1)
+        self._shards, device = len(peers) + keeps_one, cast(Device, self._backend.device)
+        parts = [(device, rows.X[shard :: self._shards], rows.space, rows.precise) for shard in range(self._shards)]
+        peers.make(Shard, parts[: len(peers)])
+        if keeps_one:
+            self._own = Shard(*parts[-1])
+        self._has_all_missed = False
+        self._settled = np.zeros(len(rows))  # the coefficient of each row in the shards' settled sum
 
     def features(self, rows: Array) -> Array:
         features: Array = (take_rows(self._rows.X, rows) - self._rows.space.offset) * self._rows.space.factor
         return features
 
     def solve(self, batch: Batch, stop: BlockStop) -> Solution:
-        return self._backend.solve(self._rows, batch, stop)
+        solution = self._backend.solve(self._rows, batch, stop)
+        self._round_seconds = self._costs.round + float(solution.steps.max()) * self._costs.step
+        return solution
 
     def cross_sums(self, groups: Groups) -> Floats:
         return self._backend.expansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
 
     def activate(self, rows: Array) -> None:
-        self._active, self._places = rows, None
+        if len(rows) < len(self._active) == self._variables and not self._own:
+            self._peers.tell_all("forget_missed")
+            self._has_all_missed = True
+        self._active = rows
+        indices, self._places = _sort_into_shards(rows, self._shards)
+        self._peers.tell("activate", [(own,) for own in indices[: len(self._peers)]])
+        if self._own:
+            self._own.activate(indices[-1])
+
+    def set_aside(self, rows: Array, coefficients: Floats) -> None:
+        # A row is settled once, so that the recomputed gradient has at most two terms for it, and no drift.
+        new = self._settled[rows] == 0
+        if new.any() and not self._own:
+            np.add.at(self._settled, rows[new], coefficients[new])
+            self._peers.tell_all("settle", self._terms(rows[new], coefficients[new]))
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        X = take_rows(self._rows.X, rows)
-        for _ in range(len(self._peers.addresses) + 1):
-            with contextlib.suppress(ShardLost):
-                if (sums := self._ask(X, coefficients)) is not None:
-                    return sums
-            self._is_dealt = False
+        terms = self._terms(rows, coefficients)
+        for _ in range(len(self._peers) + 2):
+            is_missed = self._has_all_missed and len(self._active) < self._variables
+            sums = self._ask("sums", terms, _EAGERNESS * self._round_seconds if is_missed else None)
+            if sums is not None:
+                return sums
         raise ConnectionError("the workers that hold the rows cannot be reached")
 
-    def _ask(self, X: Array, coefficients: Floats) -> Floats | None:
-        """None if a worker has dropped its shard."""
-        rows, count = self._rows, len(self._peers.addresses)
-        if not self._is_dealt:
-            device = cast(Device, self._backend.device)
-            self._peers.call(
-                "open", [(device, rows.X[shard::count], rows.space, rows.precise) for shard in range(count)]
-            )
-            self._is_dealt, self._places = True, None
-        news: list[Array | None] = [None] * count
-        if self._places is None:
-            self._places = [np.flatnonzero(self._active % count == shard) for shard in range(count)]
-            news = [self._active[places] // count for places in self._places]
+    def missed_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        sums = self._ask("missed_sums") if self._has_all_missed else None
+        return self.active_sums(rows, coefficients) if sums is None else sums
+
+    def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        rest = np.bincount(rows, coefficients, len(self._rows)) - self._settled
+        unsettled = np.flatnonzero(rest != 0)
+        sums = self._ask("sums_with_settled", self._terms(unsettled, rest[unsettled]))
+        return self.active_sums(rows, coefficients) if sums is None else sums
+
+    def _terms(self, rows: Array, coefficients: Floats) -> Terms:
+        return Terms(rows, take_rows(self._rows.X, rows), coefficients)
+
+    def _ask(self, question: str, *arguments: object) -> Floats | None:
+        """A value for each active row; or None if a worker was lost, and the rows have been dealt again."""
+        self._peers.tell_all(question, *arguments)
+        own = [getattr(self._own, question)(*arguments)] if self._own else []
+        try:
+            parts = self._peers.answers() + own
+        except PeerLost:
+            self._deal()
+            self.activate(self._active)
+            return None
         sums = np.empty(len(self._active))
-        for places, part in zip(
-            self._places, self._peers.call("sums", [(new, X, coefficients) for new in news]), strict=True
-        ):
-            if part is None:
-                return None
+        for places, part in zip(self._places, parts, strict=True):
             sums[places] = part
         return sums
+
+
+def _sort_into_shards(rows: Array, shards: int) -> tuple[list[Array], list[Array]]:
+    """For each shard: where its rows are in the shard, and where they are in `rows`."""
+    indices = rows // shards
+    owners = (rows - indices * shards).astype(np.uint16)
+    places = [np.flatnonzero(owners == shard) for shard in range(shards)]
+    return [indices.take(own) for own in places], places

@@ -19,7 +19,7 @@ from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Sol
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.threads import serial_blas, spread, thread_count
 
-_LARGEST_BLOCK = 3072  # a single block that holds the free variables saves more rounds than its longer lines cost
+_LARGEST_BLOCK = 2560  # a single block that holds the free variables saves more rounds than its longer lines cost
 
 
 class CpuBackend:
@@ -60,8 +60,8 @@ class CpuBackend:
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
         value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
-        # Several blocks move more variables than one for the same gain, which pays only where updates are cheap.
-        return Costs(1e-3, 2e-6, value, max(1, thread_count() // 4), self.block_limit, self.block_limit, _LARGEST_BLOCK)
+        # One lane: several blocks take more rounds than one large one, and were slower even on 16 threads.
+        return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
@@ -95,4 +95,7 @@ class _LocalEngine:
         sums: Floats = CpuExpansion(self._rows, Groups.single(rows, coefficients)).evaluate(self._active)[0, 0]
         return sums
 
-    missed_sums = active_sums
+    missed_sums = fresh_sums = active_sums
+
+    def set_aside(self, rows: Array, coefficients: Floats) -> None:
+        """There is no idle time in which to use the hint."""

@@ -1,5 +1,6 @@
 """A programme in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -27,6 +28,15 @@ class Engine(Protocol):
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
         """The kernel sum at the rows last given to `activate`."""
 
+    def missed_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        """The same, where the coefficients are the total of those given while only some variables were active."""
+
+    def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        """The same, where the coefficients are the multipliers."""
+
+    def set_aside(self, rows: Array, coefficients: Floats) -> None:
+        """A hint that these multipliers will probably be among those of `fresh_sums`."""
+
 
 class HostState:
     def __init__(self, engine: Engine, programme: Batch) -> None:
@@ -40,10 +50,9 @@ class HostState:
 
     def _activate(self, variables: Array) -> None:
         self._active, whole = variables, self._whole
-        self._rows, self._p, self._lo, self._hi = (
-            part[0][variables] for part in (whole.rows, whole.p, whole.lo, whole.hi)
-        )
-        self._beta = self._whole_beta[variables]
+        which = variables if len(variables) < len(self._whole_beta) else slice(None)
+        self._rows, self._p, self._lo, self._hi = (part[0][which] for part in (whole.rows, whole.p, whole.lo, whole.hi))
+        self._beta = self._whole_beta[which]
         self._places = np.empty(len(variables), np.int16)
         self._engine.activate(self._rows)
 
@@ -52,19 +61,19 @@ class HostState:
         return self._whole_beta.copy()
 
     def widen(self) -> None:
-        self._apply_changes(*self._when_narrowed)
+        self._apply_changes(*self._when_narrowed, self._engine.missed_sums)
 
     def refresh(self) -> None:
-        self._apply_changes(np.zeros_like(self._whole_beta), self._whole.p[0].copy())
+        self._apply_changes(np.zeros_like(self._whole_beta), self._whole.p[0].copy(), self._engine.fresh_sums)
 
-    def _apply_changes(self, beta: Floats, g: Floats) -> None:
+    def _apply_changes(self, beta: Floats, g: Floats, sums: Callable[[Array, Floats], Floats]) -> None:
         """Make all variables active, and go from an earlier beta and its g to the present."""
         changes = self.multipliers() - beta
         if len(self._active) < len(changes):
             self._activate(np.arange(len(changes)))
-        changed, self._g = np.flatnonzero(changes), g
+        changed, self._g = np.flatnonzero(changes != 0), g
         if len(changed):
-            self._g -= self._engine.active_sums(self._rows[changed], changes[changed])
+            self._g -= sums(self._rows[changed], changes[changed])
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
         kept, beta = ranking.select(self._places, np.array(cuts), count), self.multipliers()
@@ -72,6 +81,10 @@ class HostState:
             self._when_narrowed = (beta, self._g)
         self._g = self._g[kept]
         self._activate(self._active[kept])
+        is_aside = beta != 0
+        is_aside[self._active] = False
+        aside = np.flatnonzero(is_aside)
+        self._engine.set_aside(self._whole.rows[0, aside], beta[aside])
 
     def status(self) -> Status:
         vectors = (self._lo, self._hi, self._beta, self._g)

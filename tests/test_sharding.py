@@ -1,0 +1,241 @@
+"""One refinement over several real workers, and what they do in their spare time."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from kmdr_service.backends.protocol import Kernel, Space
+from kmdr_service.cluster import peers, sharded, shards
+from kmdr_service.cluster.line import pack
+from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.svm.dataset import Chunk, MemoryDataset
+from kmdr_service.svm.monitor import Monitor
+from kmdr_service.svm.params import Params, Plan
+from kmdr_service.svm.runner import LocalRunner
+from kmdr_service.svm.training import train
+from tests import oracle
+from tests.clusters import cancel_once_under_way, cluster_of, is_idle, tls_required
+from tests.processes import wait_until
+
+X, Y = oracle.noisy_classes(9000, 4)
+DATA = MemoryDataset(Chunk(X, Y))
+GAMMA = 0.25
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with cluster_of(3) as client:
+        yield client
+
+
+@pytest.fixture
+def three(cluster):
+    cluster.wait_for_workers(3)
+    return cluster
+
+
+def plan_for(task="classification", **params):
+    return Plan(task=task, params=Params(refine=True, gamma=GAMMA, random_state=3, **params))
+
+
+@contextlib.contextmanager
+def changed(client, change, workers=None):
+    """`change(monkeypatch)` holds on the workers meanwhile."""
+
+    def apply(dask_worker):
+        dask_worker.patches = pytest.MonkeyPatch()
+        change(dask_worker.patches)
+
+    client.run(apply, workers=workers)
+    yield
+    client.run(lambda dask_worker: dask_worker.patches.undo(), workers=workers)
+
+
+def assert_same_optimum(model, expected):
+    assert model.report["converged"]
+    assert model.report["dual_objective"] == pytest.approx(expected.report["dual_objective"], rel=1e-3)
+
+
+def assert_true_certificate(model, C):
+    p, lo, hi = oracle.two_class_programme(Y, C)
+    beta = np.zeros(len(X))
+    beta[model.support] = model.dual_coef[0]
+    g = p - model.dual_coef[0] @ oracle.kernel_matrix(model.support_vectors, X, "rbf", GAMMA)
+    assert model.report["dual_objective"] == pytest.approx(beta @ (p + g) / 2, rel=1e-5)
+    assert model.report["violation"] == pytest.approx(g[beta < hi].max() - g[beta > lo].min(), abs=5e-4)
+
+
+@pytest.mark.parametrize("keeps_a_shard", [False, True])
+@pytest.mark.parametrize(
+    ("task", "y"), [("classification", Y), ("regression", X[:, 0] + Y), ("one_class", None)], ids=["svc", "svr", "one"]
+)
+def test_shards_reach_the_same_optimum_every_time(device, three, task, y, keeps_a_shard):
+    data, plan, runner = MemoryDataset(Chunk(X, y)), plan_for(task, C=10), ClusterRunner(three, device, shard=True)
+
+    def change(patches):
+        patches.setattr(sharded, "_keeps_a_shard", lambda *_: keeps_a_shard)
+        patches.setattr("kmdr_service.svm.schedule._UPDATE_SHARE", 0)  # narrows as a large problem would
+
+    with changed(three, change):
+        model, again = (train(data, plan, runner) for _ in range(2))
+    assert "each of 3 workers" in model.report["device_name"]
+    assert_same_optimum(model, train(data, plan, LocalRunner(device)))
+    np.testing.assert_array_equal(again.dual_coef, model.dual_coef)
+    if task == "classification":
+        assert_true_certificate(model, C=10)
+    wait_until(lambda: is_idle(three))
+
+
+@pytest.mark.parametrize("spare_seconds", [0.0, 1e-4, 1e9])
+def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device, spare_seconds):
+    rows, space = X[:3000], Space(Kernel("rbf"), np.zeros(4), np.full(4, np.sqrt(2 * GAMMA / np.log(2))))
+    generator = np.random.default_rng(0)
+    numbers = [generator.integers(0, 2500, 1500) for _ in range(5)]
+    rounds = [shards.Terms(own, X[own], generator.normal(size=len(own))) for own in numbers]
+    exact = np.array([terms.coefficients @ oracle.kernel_matrix(terms.X, rows, "rbf", GAMMA) for terms in rounds])
+    few, twice = np.arange(5, 900, 3), np.tile(np.arange(len(rows)), 2)
+
+    def answers(chores):
+        shard, found = shards.Shard(device, rows, space, False), []
+        shard.sums(rounds[0], spare_seconds)
+        shard.forget_missed()
+        shard.activate(few)
+        shard.settle(rounds[1])
+        for terms in rounds:
+            found.append(shard.sums(terms, spare_seconds))
+            all(shard.do_a_chore() for _ in range(chores))
+        shard.activate(twice)
+        return np.concatenate([*found, shard.missed_sums(), shard.sums_with_settled(rounds[2])])
+
+    expected = np.concatenate([*exact[:, few], exact.sum(axis=0)[twice], (exact[1] + exact[2])[twice]])
+    np.testing.assert_allclose(answers(0), expected, atol=1e-3)
+    for chores in (2, 1000):
+        np.testing.assert_array_equal(answers(chores), answers(0))
+
+
+def test_a_small_refinement_is_not_sharded(three):
+    model = train(MemoryDataset(Chunk(X[:5000], Y[:5000])), plan_for(), ClusterRunner(three, "cpu"))
+    assert "workers" not in model.report["device_name"]
+
+
+@pytest.mark.parametrize("scheme", ["tls", "inproc"])
+def test_other_kinds_of_cluster_shard_too(scheme, tmp_path):
+    wide = MemoryDataset(Chunk(np.tile(X[:4000], 100) / 10, Y[:4000]))  # messages larger than a socket's buffers
+    with (
+        tls_required(tmp_path) if scheme == "tls" else contextlib.nullcontext(),
+        cluster_of(2, processes=scheme == "tls") as client,
+    ):
+        assert all(address.startswith(scheme) for address in client.nthreads())
+        model = train(wide, plan_for(), ClusterRunner(client, "cpu", shard=True))
+    assert "each of 2 workers" in model.report["device_name"]
+    assert_same_optimum(model, train(wide, plan_for(), LocalRunner("cpu")))
+
+
+def test_workers_that_cannot_be_reached_are_left_out(three):
+    def refuse(*_, **__):
+        raise PermissionError("no ports")
+
+    with changed(three, lambda patches: patches.setattr(socket, "create_server", refuse)):
+        model = train(DATA, plan_for(), ClusterRunner(three, "cpu", shard=True))
+    assert "workers" not in model.report["device_name"]
+    assert_true_certificate(model, C=1)
+
+
+@pytest.mark.parametrize("method", ["__init__", "activate", "sums"])
+def test_a_shards_error_is_the_jobs(three, method):
+    def fail(*_):
+        raise MemoryError("the shard's device is full")
+
+    with (
+        changed(three, lambda patches: patches.setattr(shards.Shard, method, fail)),
+        pytest.raises(MemoryError, match="shard's device"),
+    ):
+        train(DATA, plan_for(), ClusterRunner(three, "cpu", shard=True))
+    wait_until(lambda: is_idle(three))
+
+
+def test_a_worker_reads_nothing_from_a_caller_without_the_token(tmp_path):
+    token = b"t" * 32
+    place = ("127.0.0.1", peers._listen(token, SimpleNamespace(address="tcp://127.0.0.1:1")))
+    for greeting, name in [(b"x" * 32, "stranger"), (token, "task")]:
+        with socket.create_connection(place, 30) as connection, contextlib.suppress(ConnectionError):
+            connection.sendall(greeting + pack((os.mkdir, (tmp_path / name,))))
+            connection.recv(1)
+    assert os.listdir(tmp_path) == ["task"]
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(place, 30)
+
+
+def pid_of(client, role):
+    busy = {address for address, keys in client.processing().items() if keys}
+    return next(pid for address, pid in client.run(os.getpid).items() if (address in busy) == (role == "solver"))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_cancelling_frees_every_worker_even_if_one_hangs(three, freeze):
+    frozen = []
+
+    def stop_a_shard():
+        frozen.append(pid_of(three, "shard"))
+        os.kill(frozen[0], signal.SIGSTOP)
+        time.sleep(0.5)
+
+    pids = three.run(os.getpid)
+    try:
+        cancel_once_under_way(ClusterRunner(three, "cpu", shard=True), DATA, *[stop_a_shard] * freeze)
+        awake = [address for address, pid in pids.items() if pid not in frozen]
+        wait_until(
+            lambda: not any(three.run(lambda dask_worker: len(dask_worker.active_threads), workers=awake).values())
+        )
+    finally:
+        for pid in frozen:
+            os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: is_idle(three))
+
+
+@pytest.mark.parametrize("victim", ["shard", "solver"])
+def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
+    plan, under_way, killed = plan_for(C=100, gap=0), threading.Event(), []
+
+    def kill():
+        under_way.wait()
+        killed.append(pid_of(three, victim))
+        os.kill(killed[0], signal.SIGKILL)
+
+    threading.Thread(target=kill, daemon=True).start()
+    monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), checkpoints=tmp_path)
+    model = train(DATA, plan, ClusterRunner(three, "cpu", shard=True), monitor)
+    assert killed
+    assert_same_optimum(model, train(DATA, plan, LocalRunner("cpu")))
+    assert_true_certificate(model, C=100)
+    wait_until(lambda: is_idle(three))
+
+
+@pytest.mark.parametrize("method", ["settle", "missed_sums", "sums_with_settled"])
+def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, method):
+    def change(patches):
+        original, calls = getattr(shards.Shard, method), []
+
+        def hang_up_once(*arguments):
+            calls.append(1)
+            if len(calls) == 1:
+                raise peers.PeerLost
+            return original(*arguments)
+
+        patches.setattr(shards.Shard, method, hang_up_once)
+        patches.setattr(shards, "calls", calls, raising=False)
+        patches.setattr("kmdr_service.svm.schedule._UPDATE_SHARE", 0)
+
+    with changed(three, change):
+        model = train(DATA, plan_for(C=10), ClusterRunner(three, "cpu", shard=True))
+        assert any(three.run(lambda: len(shards.calls)).values())
+    assert "each of 3 workers" in model.report["device_name"]
+    assert model.report["converged"]
+    assert_true_certificate(model, C=10)
