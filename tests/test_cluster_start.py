@@ -77,6 +77,17 @@ def test_local_cluster_restarts_after_its_scheduler_ends():
         assert len(ready_workers(handle)) == 1
 
 
+def test_the_dashboard_gets_the_timings_of_tasks_without_spans():
+    def has_timings(dask_scheduler):
+        return any(key[:2] == ("execute", "abs") for key in dask_scheduler.cumulative_worker_metrics)
+
+    with ClusterHandle(device="cpu", dashboard_port=0) as handle:
+        client = handle.client()
+        assert client.submit(abs, -1).result() == 1
+        wait_until(lambda: client.run_on_scheduler(has_timings), 60)
+        assert len(ready_workers(handle)) == 1
+
+
 def test_workers_end_with_a_killed_server():
     server = (
         "from kmdr_service.cluster.start import ClusterHandle\n"

@@ -9,27 +9,34 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask.config
-from distributed import LocalCluster
+from distributed import LocalCluster, Scheduler
+from distributed.spans import SpansSchedulerExtension
 from distributed.system import MEMORY_LIMIT
 
 from kmdr_service.backends.threads import thread_count
 
 LOOPBACK = "127.0.0.1"
-# Defaults only: the user's own Dask configuration wins.
-DASK_DEFAULTS = {
-    "distributed": {
-        "scheduler": {"worker-ttl": "2 minutes"},
-        # After this long a local cluster stops waiting for a restarting worker, and does not replace it.
-        "deploy": {"lost-worker-timeout": "10 minutes"},
-    }
-}
 
 logger = logging.getLogger(__name__)
 
 
+class _NoSpans(SpansSchedulerExtension):
+    """Dask's spans keep a record of every submission and task group for good, and have no setting to bound that."""
+
+    def observe_tasks(self, *_: Any, **__: Any) -> dict[Any, Any]:
+        return {}
+
+    def heartbeat(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+def dask_setup(scheduler: Scheduler) -> None:
+    """Keep a scheduler from growing with each job. `dask scheduler --preload` looks for this name."""
+    scheduler.extensions["spans"] = _NoSpans(scheduler)
+
+
 def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -> LocalCluster:
     """`device` is "cpu" or "cuda". Workers end with this process, even if it is killed."""
-    dask.config.update_defaults(DASK_DEFAULTS)
     options: dict[str, Any] = {
         "host": LOOPBACK,
         "dashboard_address": f"{LOOPBACK}:{dashboard_port}",  # a bare port would mean every interface

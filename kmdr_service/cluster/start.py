@@ -4,9 +4,10 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from distributed import Client, LocalCluster
+import dask.config
+from distributed import Client, LocalCluster, Scheduler
 from distributed.comm.addressing import get_address_host
 from distributed.core import Status
 from distributed.protocol.pickle import dumps
@@ -14,7 +15,7 @@ from distributed.utils import format_dashboard_link
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
-from kmdr_service.cluster.local import start_local_cluster
+from kmdr_service.cluster.local import dask_setup, start_local_cluster
 from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
 from kmdr_service.errors import DeviceUnavailable
 
@@ -23,6 +24,16 @@ DESCRIBE_SECONDS = 2
 WATCH_SECONDS = 2
 WARM_UP_SECONDS = 600  # the first start on a machine compiles the kernels
 _LOST = "the connection to the scheduler is lost"
+# Defaults only: the user's own Dask configuration wins.
+DASK_DEFAULTS = {
+    "distributed": {
+        # Each connection keeps this many of its last messages for debugging, task graphs and all. Dask's is 1,000.
+        "admin": {"low-level-log-length": 20},
+        "scheduler": {"worker-ttl": "2 minutes"},
+        # After this long a local cluster stops waiting for a restarting worker, and does not replace it.
+        "deploy": {"lost-worker-timeout": "10 minutes"},
+    }
+}
 
 
 class ClusterHandle:
@@ -137,6 +148,7 @@ class ClusterHandle:
         )
 
     def _connect(self) -> Client:
+        dask.config.update_defaults(DASK_DEFAULTS)
         address = self._address or self._start_cluster()
         with ExitStack() as on_failure:
             on_failure.callback(self._disconnect)
@@ -153,6 +165,7 @@ class ClusterHandle:
         # Settled here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
         self._device = "cuda" if get_backend(self._device).device == "cuda" else "cpu"
         self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
+        dask_setup(cast(Scheduler, self._cluster.scheduler))
         return str(self._cluster.scheduler_address)
 
     def _hand_over_plugin(self, client: Client) -> None:

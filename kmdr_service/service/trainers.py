@@ -7,6 +7,7 @@ import time
 from concurrent.futures import CancelledError
 from pathlib import Path
 
+from dask.utils import key_split
 from distributed import Client, span
 from distributed.comm.core import CommClosedError
 
@@ -58,10 +59,11 @@ class Trainers:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _run_jobs(self) -> None:
-        # Left to itself Dask opens a span for each job, and workers keep every span's timings for good.
+        # A scheduler that keeps spans would open one for each job, and workers keep every span's timings for good.
         with span("kmdr"):
             while taken := self._jobs.take():
                 self._run(*taken)
+                key_split.cache_clear()  # Dask remembers 100,000 task keys, and a job's never come again
 
     def _run(self, job: LiveJob, dataset: Dataset) -> None:
         record = job.record
