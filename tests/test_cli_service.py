@@ -1,4 +1,4 @@
-"""`kmdr demo --keep` runs as a real process, and is the server for the commands that need one."""
+"""`kmdr serve` and `kmdr demo --keep` as real processes. The demo is the server for the commands that need one."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from kmdr_service.client import Client
 from kmdr_service.formats.examples import write_examples
 from kmdr_service.formats.model_file import read_model
 from tests.processes import clean_environment, free_ports, started, wait_until
+from tests.servers import blobs, npz, server_in
 
 KEY = "a-key-for-this-test"
 KMDR = [sys.executable, "-m", "kmdr_service"]
@@ -92,3 +93,21 @@ def test_stopping_the_command_cancels_its_job(client):
         process.terminate()
         assert process.wait() == 130
     assert client.wait(job_id)["state"] == "cancelled"
+
+
+def test_sigterm_to_the_whole_group_is_a_clean_stop_and_the_job_resumes(tmp_path):
+    def is_refining(server):
+        return len((server.client.job(job)["progress"] or {}).get("refinement", [])) > 1
+
+    endless = {"refine": True, "gap": 0, "C": 1e9, "tol": 1e-9, "gamma": 2, "n_subsamples": 1}
+    with server_in(tmp_path) as server:
+        job = server.client.submit(server.upload(npz(*blobs(8_000, spread=2)))["id"], params=endless)["id"]
+        wait_until(lambda: is_refining(server))
+        os.killpg(server.process.pid, signal.SIGTERM)  # as systemd does
+        assert server.process.wait() == 0
+    assert [event for event in server.events() if event["level"] != "info"] == []
+    assert "Traceback" not in (tmp_path / "server.log").read_text()
+    with server_in(tmp_path) as server:
+        assert [event["job_id"] for event in server.events() if event["event"] == "job resumed"] == [job]
+        wait_until(lambda: is_refining(server))
+        assert server.client.job(job)["attempts"] == 1

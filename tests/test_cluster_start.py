@@ -77,6 +77,16 @@ def test_local_cluster_restarts_after_its_scheduler_ends():
         assert len(ready_workers(handle)) == 1
 
 
+def test_a_worker_puts_sigterm_off_but_does_not_ignore_it():
+    with ClusterHandle(device="cpu", dashboard_port=0) as handle:
+        client = handle.client()
+        [(address, pid)] = client.run(os.getpid).items()
+        os.kill(pid, signal.SIGTERM)
+        wait_until(lambda: client.run(signal.getitimer, signal.ITIMER_REAL)[address][0])
+        client.run(signal.alarm, 1)  # spares the test the rest of the delay
+        wait_until(lambda: {each["address"] for each in ready_workers(handle)} - {address})
+
+
 def test_the_dashboard_gets_the_timings_of_tasks_without_spans():
     def has_timings(dask_scheduler):
         return any(key[:2] == ("execute", "abs") for key in dask_scheduler.cumulative_worker_metrics)

@@ -14,6 +14,7 @@ from kmdr_service.backends.threads import thread_count
 from kmdr_service.cluster.heap import reuse_freed_memory
 
 FAILURE_TOPIC = "kmdr-device-failed"
+TERM_SECONDS = 15  # longer than a server takes to close its workers
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +32,10 @@ class WarmUp(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         if worker.nanny and threading.current_thread() is threading.main_thread():
-            # Ctrl-C reaches the whole process group; the nanny's process decides how its worker ends.
+            # Ctrl-C and systemd's SIGTERM reach every process; the nanny's process decides how its worker ends.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+            # Put off, not ignored: an exiting Python ends its children with SIGTERM, and waits for them.
+            signal.signal(signal.SIGTERM, lambda *_: signal.alarm(TERM_SECONDS))
         # On the worker's task thread, so that tasks queue behind it while heartbeats go on.
         warming = asyncio.get_running_loop().run_in_executor(worker.executor, self._warm)
         self._announcing = asyncio.create_task(self._announce(worker, warming))
@@ -61,4 +64,5 @@ class WarmUp(WorkerPlugin):
             return
         for name, value in facts.items():
             worker.metrics[name] = lambda _, value=value: value  # type: ignore[misc]
-        await worker.heartbeat()
+        if worker.status not in (Status.closing, Status.closed):
+            await worker.heartbeat()
