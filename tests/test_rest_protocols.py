@@ -106,6 +106,13 @@ def test_metrics_count_by_route_and_not_by_path(server, pet_model):
     assert pet_model not in text and "no-such-route" not in text
 
 
+@pytest.mark.parametrize("path", ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"])
+def test_a_load_balancer_may_probe_with_head(server, path):
+    head, get = server.http.head(path), server.http.get(path)
+    assert (head.status_code, head.content, head.headers["content-length"]) == (200, b"", str(len(get.content)))
+    assert list(ok(server.http.get("/openapi.json"))["paths"][path]) == ["get"]
+
+
 def test_the_reference_lists_every_route_and_fetches_nothing(server):
     page = server.http.get("/docs").text
     assert all(f"<code>{path}</code>" in page for path in ok(server.http.get("/openapi.json"))["paths"])

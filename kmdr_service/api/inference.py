@@ -104,11 +104,13 @@ async def describe_server() -> dict[str, Any]:
     return {"name": "kmdr-service", "version": VERSION, "extensions": ["binary_tensor_data"]}
 
 
+@router.head("/health/live", include_in_schema=False)
 @router.get("/health/live")
 async def is_live() -> dict[str, bool]:
     return {"live": True}
 
 
+@router.head("/health/ready", include_in_schema=False)
 @router.get("/health/ready")
 def is_ready(service: TheService) -> dict[str, bool]:
     check_readiness(service)

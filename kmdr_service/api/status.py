@@ -18,12 +18,14 @@ def describe_cluster(service: TheService) -> dict[str, Any]:
     return service.cluster.describe() | {"serving": serving}
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def check_health(service: TheService) -> dict[str, Any]:
     """The server is alive. Needs no key, and tells whether the other routes do."""
     return {"status": "ok", "version": VERSION, "needs_key": bool(service.settings.api_key)}
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 def check_readiness(service: TheService) -> dict[str, str]:
     """The server can predict, whatever the state of the cluster. Needs no key."""
