@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse, HTMLResponse
 from starlette.types import ASGIApp
 
 from kmdr_service.api import datasets, examples, inference, jobs, models, predictions, status
+from kmdr_service.api.admission import Room
 from kmdr_service.api.express import Express
 from kmdr_service.api.guards import Guard
 from kmdr_service.api.problems import DOCUMENTED, install_handlers
@@ -59,7 +60,8 @@ def create_app(service: Service) -> ASGIApp:
     for file in filter(Path.is_file, WEB_FOLDER.rglob("*")):
         add_page(f"/{file.relative_to(WEB_FOLDER).as_posix()}", _sender(file))
     add_page("/", _sender(WEB_FOLDER / "index.html"))
-    return Guard(Express(app, express), service.settings, service.metrics)
+    room = Room(int(service.settings.max_request_bytes))
+    return Guard(Express(app, express, room), service.settings, service.metrics)
 
 
 def _sender(file: Path) -> Callable[[], Response]:

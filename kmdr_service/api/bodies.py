@@ -15,7 +15,6 @@ from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope
 
 from kmdr_service.errors import InvalidInput, LimitExceeded
@@ -35,10 +34,16 @@ FILE_CONTENT: dict[str, Any] = {
 }
 
 
+def declared_length(scope: Scope) -> int:
+    """0 if the body's length is not known beforehand."""
+    headers = dict(scope["headers"])
+    length = headers.get(b"content-length", b"")
+    return int(length) if length.isdigit() and b"transfer-encoding" not in headers else 0
+
+
 def limited(scope: Scope, receive: Receive) -> Receive:
     """Refuse a long body before its first byte is read or, if its length is not declared, at the limit."""
-    length = Headers(scope=scope).get("content-length", "")
-    declared = int(length) if length.isdecimal() else 0
+    declared = declared_length(scope)
     received = 0
 
     def check(size: int) -> None:

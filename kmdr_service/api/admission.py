@@ -1,0 +1,100 @@
+"""Bounds the memory of large prediction requests: each waits for room before its body is read."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fastapi import HTTPException
+from starlette.types import Message, Receive, Scope
+
+from kmdr_service.api.bodies import declared_length
+from kmdr_service.service.settings import MIB
+
+LARGE_BYTES = MIB
+LARGEST_AT_ONCE = 2  # so that one can arrive while another is answered
+WAIT_SECONDS = 60
+# While others wait, a body may fall this far behind this pace.
+MAX_LAG_SECONDS = 10.0
+PACE = MIB  # bytes a second
+_TICK_SECONDS = 1
+
+
+class Room:
+    """The bytes that large bodies share, handed out in the order of asking. For one event loop."""
+
+    def __init__(self, largest: int) -> None:
+        self.largest = largest
+        self._free = LARGEST_AT_ONCE * largest
+        self._queue = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self._queue.locked()
+
+    async def take(self, size: int) -> None:
+        try:
+            async with asyncio.timeout(WAIT_SECONDS), self._queue:
+                while self._free < size:
+                    self._freed.clear()
+                    await self._freed.wait()
+                self._free -= size
+        except TimeoutError:
+            detail = (
+                f"other large requests have left no room for {WAIT_SECONDS} s; try again later, "
+                f"or send at most {LARGE_BYTES:,} bytes a request, which never wait"
+            )
+            raise HTTPException(503, detail, {"Retry-After": "5"}) from None
+
+    def give_back(self, size: int) -> None:
+        self._free += size
+        self._freed.set()
+
+
+class Admission:
+    """One request's `receive`, which takes room once the body is known to be large. `close` gives it back."""
+
+    def __init__(self, room: Room, scope: Scope, receive: Receive) -> None:
+        self._room = room
+        self._receive = receive
+        self._declared = declared_length(scope)
+        self._received = self._taken = 0
+        self._lag = 0.0
+
+    async def receive(self) -> Message:
+        if self._taken:
+            return await self._receive_at_pace()
+        # A body past the limit is refused without a wait.
+        if LARGE_BYTES < self._declared <= self._room.largest:
+            size = self._declared
+        elif self._received > LARGE_BYTES:
+            size = self._room.largest  # its length is not declared
+        else:
+            message = await self._receive()
+            self._received += len(message.get("body", b""))
+            return message
+        await self._room.take(size)
+        self._taken = size
+        return await self._receive_at_pace()
+
+    def close(self) -> None:
+        if self._taken:
+            self._room.give_back(self._taken)
+
+    async def _receive_at_pace(self) -> Message:
+        while self._lag < MAX_LAG_SECONDS or not self._room.is_wanted:
+            start, message = time.monotonic(), None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    message = await self._receive()
+            # Time beyond a tick was lost by a busy server, not by the sender.
+            waited = min(time.monotonic() - start, _TICK_SECONDS)
+            earned = len(message.get("body", b"")) / PACE if message else 0
+            self._lag = min(max(self._lag + waited - earned, 0), MAX_LAG_SECONDS)
+            if message:
+                return message
+        detail = (
+            f"the body fell {MAX_LAG_SECONDS:g} s behind {PACE:,} bytes a second while other large requests waited; "
+            f"send it faster, or as requests of at most {LARGE_BYTES:,} bytes"
+        )
+        raise HTTPException(408, detail, {"Connection": "close"})
