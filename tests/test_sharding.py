@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from kmdr_service.backends.cpu.state import Purpose
 from kmdr_service.backends.protocol import Kernel, Space
 from kmdr_service.cluster import peers, sharded, shards
 from kmdr_service.cluster.line import pack
@@ -93,29 +94,32 @@ def test_shards_reach_the_same_optimum_every_time(device, three, task, y, keeps_
     wait_until(lambda: is_idle(three))
 
 
-@pytest.mark.parametrize("spare_seconds", [0.0, 1e-4, 1e9])
-def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device, spare_seconds):
+def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device):
     rows, space = X[:3000], Space(Kernel("rbf"), np.zeros(4), np.full(4, np.sqrt(2 * GAMMA / np.log(2))))
     generator = np.random.default_rng(0)
-    numbers = [generator.integers(0, 2500, 1500) for _ in range(5)]
-    rounds = [shards.Terms(own, X[own], generator.normal(size=len(own))) for own in numbers]
-    exact = np.array([terms.coefficients @ oracle.kernel_matrix(terms.X, rows, "rbf", GAMMA) for terms in rounds])
+    a, b, c, none = (shards.Terms(X[-size:][:size], generator.normal(size=size)) for size in (1500, 70, 2100, 0))
+    A, B, C = (terms.coefficients @ oracle.kernel_matrix(terms.X, rows, "rbf", GAMMA) for terms in (a, b, c))
     few, twice = np.arange(5, 900, 3), np.tile(np.arange(len(rows)), 2)
+    widen, refresh = Purpose.WIDEN, Purpose.REFRESH
+    script = [
+        (few, a, [(widen, b), (refresh, c), (widen, none)], None, A),
+        (few[:0], b, [(widen, a)], None, B),
+        (twice, c, [], widen, A + B + C),
+        (few, b, [(widen, c)], None, B),
+        (twice, none, [(refresh, b)], refresh, B + C),
+        (twice, a, [], widen, A),
+        (twice, a, [], refresh, A + B + C),
+    ]
 
     def answers(chores):
         shard, found = shards.Shard(device, rows, space, False), []
-        shard.sums(rounds[0], spare_seconds)
-        shard.forget_missed()
-        shard.activate(few)
-        shard.settle(rounds[1])
-        for terms in rounds:
-            found.append(shard.sums(terms, spare_seconds))
+        for active, *question, exact in script:
+            shard.activate(active)
+            found.append(shard.sums(*question))
+            np.testing.assert_allclose(found[-1], exact[active], atol=1e-3)
             all(shard.do_a_chore() for _ in range(chores))
-        shard.activate(twice)
-        return np.concatenate([*found, shard.missed_sums(), shard.sums_with_settled(rounds[2])])
+        return np.concatenate(found)
 
-    expected = np.concatenate([*exact[:, few], exact.sum(axis=0)[twice], (exact[1] + exact[2])[twice]])
-    np.testing.assert_allclose(answers(0), expected, atol=1e-3)
     for chores in (2, 1000):
         np.testing.assert_array_equal(answers(chores), answers(0))
 
@@ -218,18 +222,19 @@ def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
     wait_until(lambda: is_idle(three))
 
 
-@pytest.mark.parametrize("method", ["settle", "missed_sums", "sums_with_settled"])
-def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, method):
+@pytest.mark.parametrize("purpose", [None, *Purpose])
+def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, purpose):
     def change(patches):
-        original, calls = getattr(shards.Shard, method), []
+        original, calls = shards.Shard.sums, []
 
-        def hang_up_once(*arguments):
-            calls.append(1)
-            if len(calls) == 1:
+        def hang_up_once(shard, terms, expected, asked):
+            shard.is_ahead = getattr(shard, "is_ahead", False) or any(len(more.X) for _, more in expected)
+            if shard.is_ahead and asked is purpose and not calls:
+                calls.append(asked)
                 raise peers.PeerLost
-            return original(*arguments)
+            return original(shard, terms, expected, asked)
 
-        patches.setattr(shards.Shard, method, hang_up_once)
+        patches.setattr(shards.Shard, "sums", hang_up_once)
         patches.setattr(shards, "calls", calls, raising=False)
         patches.setattr("kmdr_service.svm.schedule._UPDATE_SHARE", 0)
 

@@ -4,13 +4,14 @@ One task keeps beta and g and solves the blocks. The rows are dealt out to the w
 them only the rows that moved, with their steps. A lost worker therefore costs no progress: its rows are dealt again.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.state import HostState
+from kmdr_service.backends.cpu.state import HostState, Purpose
 from kmdr_service.backends.protocol import Backend, Batch, BlockStop, Device, Expansion, Groups, Rows, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.cluster.line import PeerLost
@@ -20,7 +21,6 @@ from kmdr_service.svm.chunks import take_rows
 
 ROUND_TRIP_SECONDS = 1e-3
 HOST_SECONDS_A_VARIABLE = 2.5e-8  # in a round: ranking it, and receiving its part of the update
-_EAGERNESS = 2  # shards take on work for this many rounds: a backlog is done later, but idle time is lost
 _PIECE_BYTES = 256 << 20
 
 
@@ -106,7 +106,7 @@ class ShardedBackend:
         return self.local.solve(rows.on(self.local, batch.rows.ravel()), in_order, stop)
 
     def start(self, rows: HostRows, programme: Batch) -> HostState:
-        return HostState(_ShardedEngine(self, rows, programme.p.size), programme)
+        return HostState(_ShardedEngine(self, rows, programme.rows[0]), programme)
 
     def costs(self, rows: HostRows) -> Costs:
         """One worker's: the sums of a round are waited for and widening mostly is not, so narrowing pays no less."""
@@ -123,91 +123,85 @@ class _ShardedEngine:
     The other workers work ahead only if this one has no shard: otherwise they would have to wait for it all the same.
     """
 
-    def __init__(self, backend: ShardedBackend, rows: HostRows, variables: int) -> None:
-        self._backend, self._peers, self._rows, self._variables = backend, backend.peers, rows, variables
-        self._costs = backend.costs(rows)
-        self._active = np.arange(0)
-        self._round_seconds = self._costs.round
+    def __init__(self, backend: ShardedBackend, rows: HostRows, row_of: Array) -> None:
+        self._backend, self._peers, self._rows, self._row_of = backend, backend.peers, rows, row_of
         self._deal()
 
     def _deal(self) -> None:
-        rows, peers = self._rows, self._peers
+        rows, peers, variables = self._rows, self._peers, len(self._row_of)
         self._own: Shard | None = None
         peers.connect()
-        keeps_one = _keeps_a_shard(self._backend.local, self._costs, rows.X, self._variables, len(peers) + 1)
+        keeps_one = _keeps_a_shard(self._backend.local, self._backend.costs(rows), rows.X, variables, len(peers) + 1)
         self._shards, device = len(peers) + keeps_one, cast(Device, self._backend.device)
         parts = [(device, rows.X[shard :: self._shards], rows.space, rows.precise) for shard in range(self._shards)]
         peers.make(Shard, parts[: len(peers)])
         if keeps_one:
             self._own = Shard(*parts[-1])
-        self._has_all_missed = False
-        self._settled = np.zeros(len(rows))  # the coefficient of each row in the shards' settled sum
+        self._told = {purpose: np.zeros(variables) for purpose in Purpose}  # the coefficients that shards expect
+        self._expected: list[tuple[Purpose, Terms]] = []  # the part of that which goes with the next question
 
     def features(self, rows: Array) -> Array:
         features: Array = (take_rows(self._rows.X, rows) - self._rows.space.offset) * self._rows.space.factor
         return features
 
     def solve(self, batch: Batch, stop: BlockStop) -> Solution:
-        solution = self._backend.solve(self._rows, batch, stop)
-        self._round_seconds = self._costs.round + float(solution.steps.max()) * self._costs.step
-        return solution
+        return self._backend.solve(self._rows, batch, stop)
 
     def cross_sums(self, groups: Groups) -> Floats:
         return self._backend.expansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
 
     def activate(self, rows: Array) -> None:
-        if len(rows) < len(self._active) == self._variables and not self._own:
-            self._peers.tell_all("forget_missed")
-            self._has_all_missed = True
         self._active = rows
         indices, self._places = _sort_into_shards(rows, self._shards)
         self._peers.tell("activate", [(own,) for own in indices[: len(self._peers)]])
         if self._own:
             self._own.activate(indices[-1])
 
-    def set_aside(self, rows: Array, coefficients: Floats) -> None:
-        # A row is settled once, so that the recomputed gradient has at most two terms for it, and no drift.
-        new = self._settled[rows] == 0
-        if new.any() and not self._own:
-            np.add.at(self._settled, rows[new], coefficients[new])
-            self._peers.tell_all("settle", self._terms(rows[new], coefficients[new]))
+    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
+        if self._own:
+            return
+        told = self._told[purpose]
+        # For a refresh a variable is told of once, so that it has two terms at most and nothing can drift.
+        is_news = told[variables] == 0 if purpose is Purpose.REFRESH else told[variables] != coefficients
+        variables, coefficients = variables[is_news], coefficients[is_news]
+        self._expected.append((purpose, self._terms(self._row_of[variables], coefficients - told[variables])))
+        told[variables] = coefficients
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        terms = self._terms(rows, coefficients)
-        for _ in range(len(self._peers) + 2):
-            is_missed = self._has_all_missed and len(self._active) < self._variables
-            sums = self._ask("sums", terms, _EAGERNESS * self._round_seconds if is_missed else None)
-            if sums is not None:
-                return sums
-        raise ConnectionError("the workers that hold the rows cannot be reached")
+        return self._ask(lambda: self._terms(rows, coefficients), None)
 
-    def missed_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        sums = self._ask("missed_sums") if self._has_all_missed else None
-        return self.active_sums(rows, coefficients) if sums is None else sums
+    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
+        def unexpected() -> Terms:
+            rest = coefficients - self._told[purpose]
+            used = np.flatnonzero(rest != 0)
+            return self._terms(self._row_of[used], rest[used])
 
-    def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        rest = np.bincount(rows, coefficients, len(self._rows)) - self._settled
-        unsettled = np.flatnonzero(rest != 0)
-        sums = self._ask("sums_with_settled", self._terms(unsettled, rest[unsettled]))
-        return self.active_sums(rows, coefficients) if sums is None else sums
+        if not (coefficients.any() or self._told[Purpose.WIDEN].any()):
+            return np.zeros(len(coefficients))  # as at the start, where the first block need not wait for the shards
+        sums = self._ask(unexpected, purpose)
+        self._told[Purpose.WIDEN][:] = 0
+        return sums
 
     def _terms(self, rows: Array, coefficients: Floats) -> Terms:
-        return Terms(rows, take_rows(self._rows.X, rows), coefficients)
+        return Terms(take_rows(self._rows.X, rows), coefficients)
 
-    def _ask(self, question: str, *arguments: object) -> Floats | None:
-        """A value for each active row; or None if a worker was lost, and the rows have been dealt again."""
-        self._peers.tell_all(question, *arguments)
-        own = [getattr(self._own, question)(*arguments)] if self._own else []
-        try:
-            parts = self._peers.answers() + own
-        except PeerLost:
-            self._deal()
-            self.activate(self._active)
-            return None
-        sums = np.empty(len(self._active))
-        for places, part in zip(self._places, parts, strict=True):
-            sums[places] = part
-        return sums
+    def _ask(self, terms: Callable[[], Terms], purpose: Purpose | None) -> Floats:
+        """`terms` is called again if a worker is lost, and with it what the shards had been told."""
+        for _ in range(len(self._peers) + 2):
+            question, self._expected = (terms(), self._expected, purpose), []
+            self._peers.tell_all("sums", *question)
+            own = [self._own.sums(*question)] if self._own else []
+            try:
+                parts = self._peers.answers() + own
+            except PeerLost:
+                self._deal()
+                self.activate(self._active)
+                continue
+            sums = np.empty(len(self._active))
+            for places, part in zip(self._places, parts, strict=True):
+                sums[places] = part
+            return sums
+        raise ConnectionError("the workers that hold the rows cannot be reached")
 
 
 def _sort_into_shards(rows: Array, shards: int) -> tuple[list[Array], list[Array]]:

@@ -12,14 +12,14 @@ from kmdr_service.backends import probe
 from kmdr_service.backends.cpu.lines import lines_for
 from kmdr_service.backends.cpu.rows import CpuRows
 from kmdr_service.backends.cpu.smo import solve_programme
-from kmdr_service.backends.cpu.state import HostState
+from kmdr_service.backends.cpu.state import HostState, Purpose
 from kmdr_service.backends.cpu.strips import INDEX_BITS
 from kmdr_service.backends.cpu.sums import CpuExpansion
 from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.threads import serial_blas, spread, thread_count
 
-_LARGEST_BLOCK = 2560  # a single block that holds the free variables saves more rounds than its longer lines cost
+_LARGEST_BLOCK = 3072  # a single block that holds the free variables saves more rounds than its longer lines cost
 
 
 class CpuBackend:
@@ -55,7 +55,7 @@ class CpuBackend:
         return solution
 
     def start(self, rows: CpuRows, programme: Batch) -> HostState:
-        return HostState(_LocalEngine(self, rows), programme)
+        return HostState(_LocalEngine(self, rows, programme.rows[0]), programme)
 
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
@@ -75,8 +75,8 @@ class CpuBackend:
 
 
 class _LocalEngine:
-    def __init__(self, backend: CpuBackend, rows: CpuRows) -> None:
-        self._backend, self._rows, self._active = backend, rows, rows
+    def __init__(self, backend: CpuBackend, rows: CpuRows, row_of: Array) -> None:
+        self._backend, self._rows, self._row_of, self._active = backend, rows, row_of, rows
 
     def features(self, rows: Array) -> Array:
         return self._rows.X.take(rows, axis=0)
@@ -95,7 +95,9 @@ class _LocalEngine:
         sums: Floats = CpuExpansion(self._rows, Groups.single(rows, coefficients)).evaluate(self._active)[0, 0]
         return sums
 
-    missed_sums = fresh_sums = active_sums
+    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
+        used = np.flatnonzero(coefficients != 0)
+        return self.active_sums(self._row_of[used], coefficients[used]) if len(used) else np.zeros(len(coefficients))
 
-    def set_aside(self, rows: Array, coefficients: Floats) -> None:
+    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
         """There is no idle time in which to use the hint."""

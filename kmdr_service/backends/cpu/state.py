@@ -1,6 +1,6 @@
 """A programme in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
 
-from collections.abc import Callable
+from enum import Enum, auto
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,11 @@ from kmdr_service.backends.protocol import Batch, BlockStop, Groups, Solution
 from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
 
 _DIRECTION_ROWS = 256
+
+
+class Purpose(Enum):
+    WIDEN = auto()  # the changes since the state was narrowed
+    REFRESH = auto()  # the multipliers themselves
 
 
 class Engine(Protocol):
@@ -28,14 +33,11 @@ class Engine(Protocol):
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
         """The kernel sum at the rows last given to `activate`."""
 
-    def missed_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        """The same, where the coefficients are the total of those given while only some variables were active."""
+    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
+        """The same, when all variables are active, with a coefficient for each of them."""
 
-    def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        """The same, where the coefficients are the multipliers."""
-
-    def set_aside(self, rows: Array, coefficients: Floats) -> None:
-        """A hint that these multipliers will probably be among those of `fresh_sums`."""
+    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
+        """A hint that these variables will have these coefficients in the next `whole_sums` for that purpose."""
 
 
 class HostState:
@@ -61,19 +63,17 @@ class HostState:
         return self._whole_beta.copy()
 
     def widen(self) -> None:
-        self._apply_changes(*self._when_narrowed, self._engine.missed_sums)
+        self._apply_changes(Purpose.WIDEN, *self._when_narrowed)
 
     def refresh(self) -> None:
-        self._apply_changes(np.zeros_like(self._whole_beta), self._whole.p[0].copy(), self._engine.fresh_sums)
+        self._apply_changes(Purpose.REFRESH, np.zeros_like(self._whole_beta), self._whole.p[0])
 
-    def _apply_changes(self, beta: Floats, g: Floats, sums: Callable[[Array, Floats], Floats]) -> None:
+    def _apply_changes(self, purpose: Purpose, beta: Floats, g: Floats) -> None:
         """Make all variables active, and go from an earlier beta and its g to the present."""
         changes = self.multipliers() - beta
         if len(self._active) < len(changes):
             self._activate(np.arange(len(changes)))
-        changed, self._g = np.flatnonzero(changes != 0), g
-        if len(changed):
-            self._g -= sums(self._rows[changed], changes[changed])
+        self._g = g - self._engine.whole_sums(purpose, changes)
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
         kept, beta = ranking.select(self._places, np.array(cuts), count), self.multipliers()
@@ -84,7 +84,7 @@ class HostState:
         is_aside = beta != 0
         is_aside[self._active] = False
         aside = np.flatnonzero(is_aside)
-        self._engine.set_aside(self._whole.rows[0, aside], beta[aside])
+        self._engine.expect(Purpose.REFRESH, aside, beta[aside])
 
     def status(self) -> Status:
         vectors = (self._lo, self._hi, self._beta, self._g)
@@ -114,6 +114,10 @@ class HostState:
         after = _take_steps(lo, hi, beta, solution.beta, weights)
         moved = after != beta
         self._beta[blocks] = after
+        if len(self._active) < len(self._whole_beta):
+            arrived = moved & ((after == lo) | (after == hi))  # and likely to stay, unlike a free variable
+            variables = self._active[blocks[arrived]]
+            self._engine.expect(Purpose.WIDEN, variables, after[arrived] - self._when_narrowed[0][variables])
         if moved.any():
             self._g -= self._engine.active_sums(rows[moved], (after - beta)[moved])
         self._last_round = (gain, float(weights.mean()), float(solution.steps.max()), float(moved.sum()))
