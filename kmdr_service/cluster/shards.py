@@ -17,7 +17,7 @@ from kmdr_service.backends import get_backend
 from kmdr_service.backends.cpu.state import Purpose
 from kmdr_service.backends.protocol import Device, Expansion, Groups, Rows, Space
 
-_CHORE_SECONDS = 6e-4  # the longest that a call should wait for work that is being done ahead
+_CHORE_SECONDS = 4e-4  # the longest that a call should wait for work that is being done ahead
 _CHORE_TERMS = 1024
 
 

@@ -58,8 +58,12 @@ class HostState:
         self._places = np.empty(len(variables), np.int16)
         self._engine.activate(self._rows)
 
+    def _store_beta(self) -> None:
+        if len(self._active) < len(self._whole_beta):  # or else it is a view
+            self._whole_beta[self._active] = self._beta
+
     def multipliers(self) -> Floats:
-        self._whole_beta[self._active] = self._beta
+        self._store_beta()
         return self._whole_beta.copy()
 
     def widen(self) -> None:
@@ -76,15 +80,16 @@ class HostState:
         self._g = g - self._engine.whole_sums(purpose, changes)
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
-        kept, beta = ranking.select(self._places, np.array(cuts), count), self.multipliers()
-        if len(self._active) == len(beta):
-            self._when_narrowed = (beta, self._g)
+        kept = ranking.select(self._places, np.array(cuts), count)
+        if len(self._active) == len(self._whole_beta):
+            self._when_narrowed = (self._beta.copy(), self._g)
+        leaves = self._beta != 0
+        leaves[kept] = False
+        leaving = np.flatnonzero(leaves)
+        self._engine.expect(Purpose.REFRESH, self._active[leaving], self._beta[leaving])
         self._g = self._g[kept]
+        self._store_beta()
         self._activate(self._active[kept])
-        is_aside = beta != 0
-        is_aside[self._active] = False
-        aside = np.flatnonzero(is_aside)
-        self._engine.expect(Purpose.REFRESH, aside, beta[aside])
 
     def status(self) -> Status:
         vectors = (self._lo, self._hi, self._beta, self._g)
