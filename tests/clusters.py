@@ -9,6 +9,7 @@ import dask.config
 import pytest
 from distributed import Client, LocalCluster
 
+from kmdr_service.cluster.start import DASK_DEFAULTS
 from kmdr_service.errors import Cancelled
 from kmdr_service.svm.monitor import Monitor
 from kmdr_service.svm.params import Params, Plan
@@ -17,6 +18,7 @@ from kmdr_service.svm.training import train
 
 @contextlib.contextmanager
 def cluster_of(workers, **more):
+    dask.config.update_defaults(DASK_DEFAULTS)
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     options |= {"host": "127.0.0.1", "env": {"KMDR_THREADS": "1"}} if more.get("processes", True) else {}
     with LocalCluster(n_workers=workers, **options, **more) as cluster, Client(cluster, set_as_default=False) as client:

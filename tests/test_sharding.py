@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kmdr_service.backends.cpu.state import Purpose
+from kmdr_service.backends import has_gpu
 from kmdr_service.backends.protocol import Kernel, Space
 from kmdr_service.cluster import peers, sharded, shards
 from kmdr_service.cluster.line import pack
@@ -64,11 +64,11 @@ def assert_same_optimum(model, expected):
     assert model.report["dual_objective"] == pytest.approx(expected.report["dual_objective"], rel=1e-3)
 
 
-def assert_true_certificate(model, C):
+def assert_true_certificate(model, C, X=X, Y=Y):
     p, lo, hi = oracle.two_class_programme(Y, C)
     beta = np.zeros(len(X))
     beta[model.support] = model.dual_coef[0]
-    g = p - model.dual_coef[0] @ oracle.kernel_matrix(model.support_vectors, X, "rbf", GAMMA)
+    g = p - model.dual_coef[0] @ oracle.kernel_matrix(model.support_vectors, X, "rbf", model.kernel.gamma)
     assert model.report["dual_objective"] == pytest.approx(beta @ (p + g) / 2, rel=1e-5)
     assert model.report["violation"] == pytest.approx(g[beta < hi].max() - g[beta > lo].min(), abs=5e-4)
 
@@ -100,15 +100,14 @@ def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device):
     a, b, c, none = (shards.Terms(X[-size:][:size], generator.normal(size=size)) for size in (1500, 70, 2100, 0))
     A, B, C = (terms.coefficients @ oracle.kernel_matrix(terms.X, rows, "rbf", GAMMA) for terms in (a, b, c))
     few, twice = np.arange(5, 900, 3), np.tile(np.arange(len(rows)), 2)
-    widen, refresh = Purpose.WIDEN, Purpose.REFRESH
     script = [
-        (few, a, [(widen, b), (refresh, c), (widen, none)], None, A),
-        (few[:0], b, [(widen, a)], None, B),
-        (twice, c, [], widen, A + B + C),
-        (few, b, [(widen, c)], None, B),
-        (twice, none, [(refresh, b)], refresh, B + C),
-        (twice, a, [], widen, A),
-        (twice, a, [], refresh, A + B + C),
+        (few, a, [b, none], False, A),
+        (few[:0], b, [a], False, B),
+        (twice, c, [], True, A + B + C),
+        (few, b, [c], False, B),
+        (twice, a, [], False, A),
+        (twice, none, [b], True, B + C),
+        (twice, a, [], True, A),
     ]
 
     def answers(chores):
@@ -122,6 +121,15 @@ def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device):
 
     for chores in (2, 1000):
         np.testing.assert_array_equal(answers(chores), answers(0))
+
+
+def test_the_certificate_is_true_where_float32_only_just_suffices(device, three):
+    """Many large multipliers under a flat kernel: summed in parts of one sign, they round several times worse."""
+    rows, y = oracle.noisy_classes(16000, 4, noise=1.5)
+    plan = Plan(params=Params(refine=True, C=40, gamma=0.02, gap=0, random_state=3))
+    model = train(MemoryDataset(Chunk(rows, y)), plan, ClusterRunner(three, device, shard=True))
+    assert model.report["converged"]
+    assert_true_certificate(model, 40, rows, y)
 
 
 def test_a_small_refinement_is_not_sharded(three):
@@ -142,11 +150,19 @@ def test_other_kinds_of_cluster_shard_too(scheme, tmp_path):
     assert_same_optimum(model, train(wide, plan_for(), LocalRunner("cpu")))
 
 
-def test_workers_that_cannot_be_reached_are_left_out(three):
+@pytest.mark.parametrize("fault", ["no port", "wrong reply"])
+def test_workers_that_cannot_be_reached_or_trusted_are_left_out(three, fault):
     def refuse(*_, **__):
         raise PermissionError("no ports")
 
-    with changed(three, lambda patches: patches.setattr(socket, "create_server", refuse)):
+    def change(patches):
+        admit = peers._admit
+        if fault == "no port":
+            patches.setattr(socket, "create_server", refuse)
+        else:
+            patches.setattr(peers, "_admit", lambda *arguments: admit(*arguments[:-1], b"x" * 32))
+
+    with changed(three, change):
         model = train(DATA, plan_for(), ClusterRunner(three, "cpu", shard=True))
     assert "workers" not in model.report["device_name"]
     assert_true_certificate(model, C=1)
@@ -165,16 +181,38 @@ def test_a_shards_error_is_the_jobs(three, method):
     wait_until(lambda: is_idle(three))
 
 
-def test_a_worker_reads_nothing_from_a_caller_without_the_token(tmp_path):
-    token = b"t" * 32
-    place = ("127.0.0.1", peers._listen(token, SimpleNamespace(address="tcp://127.0.0.1:1")))
-    for greeting, name in [(b"x" * 32, "stranger"), (token, "task")]:
-        with socket.create_connection(place, 30) as connection, contextlib.suppress(ConnectionError):
-            connection.sendall(greeting + pack((os.mkdir, (tmp_path / name,))))
+def test_a_worker_reads_nothing_from_a_caller_without_the_password(tmp_path):
+    port, password, reply = peers._listen(SimpleNamespace(address="tcp://127.0.0.1:1"))
+    for greeting, name in [(reply, "stranger"), (password, "task")]:
+        with socket.create_connection(("127.0.0.1", port), 30) as connection, contextlib.suppress(ConnectionError):
+            connection.sendall(greeting)
+            assert peers._hears(connection, reply) == (name == "task")
+            connection.sendall(pack((os.mkdir, (tmp_path / name,))))
             connection.recv(1)
     assert os.listdir(tmp_path) == ["task"]
     with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(place, 30)
+        socket.create_connection(("127.0.0.1", port), 30)
+
+
+def test_a_shard_gives_its_gpu_memory_back(three):
+    if not has_gpu():
+        pytest.skip("no GPU")
+
+    def pooled_bytes():
+        import cupy
+
+        return cupy.get_default_memory_pool().total_bytes()
+
+    def keep_nothing(patches):
+        for module in ("runner", "shards"):
+            patches.setattr(f"kmdr_service.cluster.{module}.KEPT_DEVICE_MEMORY", 0.0)
+
+    wide = MemoryDataset(Chunk(np.tile(X, 250) / 16, Y))
+    with changed(three, keep_nothing):
+        model = train(wide, plan_for(), ClusterRunner(three, "cuda", shard=True))
+        wait_until(lambda: is_idle(three))
+    assert "each of 3 workers" in model.report["device_name"]
+    assert sorted(three.run(pooled_bytes).values())[1] < 2**21
 
 
 def pid_of(client, role):
@@ -222,14 +260,14 @@ def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
     wait_until(lambda: is_idle(three))
 
 
-@pytest.mark.parametrize("purpose", [None, *Purpose])
-def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, purpose):
+@pytest.mark.parametrize("when_widening", [False, True])
+def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, when_widening):
     def change(patches):
         original, calls = shards.Shard.sums, []
 
         def hang_up_once(shard, terms, expected, asked):
-            shard.is_ahead = getattr(shard, "is_ahead", False) or any(len(more.X) for _, more in expected)
-            if shard.is_ahead and asked is purpose and not calls:
+            shard.is_ahead = getattr(shard, "is_ahead", False) or any(len(more.X) for more in expected)
+            if shard.is_ahead and asked == when_widening and not calls:
                 calls.append(asked)
                 raise peers.PeerLost
             return original(shard, terms, expected, asked)

@@ -152,7 +152,7 @@ class Backend(Protocol):
     """`rows` arguments are this backend's own `Rows`."""
 
     device: str
-    block_limit: int  # the most variables that `solve` takes in one programme
+    block_limit: int  # a programme of more variables is solved in rounds
 
     @property
     def description(self) -> str: ...

@@ -1,17 +1,15 @@
-"""Lets a worker reuse the memory of freed arrays.
-
-Dask starts workers so that glibc returns every freed block over 128 kB to the system. Each round of refinement would
-then fault all its arrays in again.
-"""
+"""How much freed memory a worker keeps for reuse."""
 
 import ctypes
 import platform
 
+KEPT_DEVICE_MEMORY = 0.05  # of the whole: the front end predicts on the same GPU
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_REUSED, _MOST_KEPT = 16 << 20, 32 << 20
 
 
 def reuse_freed_memory() -> None:
+    """Under Dask's setting, glibc returns every block over 128 kB, and each round faults its arrays in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)

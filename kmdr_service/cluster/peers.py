@@ -27,7 +27,7 @@ _CONNECT_SECONDS = 2.0
 _GREETING_SECONDS = 30.0
 _SILENT_SECONDS = 600.0  # then the other end is taken to have vanished; a task that has not simply connects again
 _ROLL_CALL_SECONDS = 1.0
-_TOKEN_BYTES = 32
+_SECRET_BYTES = 32
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 class Peer(Protocol):
     def do_a_chore(self) -> bool:
         """Called between calls, again and again until it returns False."""
+
+    def close(self) -> None: ...
 
 
 class Peers:
@@ -51,28 +53,22 @@ class Peers:
     def connect(self) -> None:
         """Start afresh with each worker. One that cannot be reached is left out from now on."""
         self.close()
-        token, encrypted = secrets.token_bytes(_TOKEN_BYTES), _is_encrypted(self._worker)
-        for address, port in zip(self._addresses, self._on_loop(self._introduce(token)), strict=True):
+        for address, invitation in zip(self._addresses, self._on_loop(self._introduce()), strict=True):
             self._monitor.check()
             try:
-                if isinstance(port, BaseException):
-                    raise port
-                connection = socket.create_connection((_host_of(address), port), _CONNECT_SECONDS)
-                connection.settimeout(_GREETING_SECONDS)
-                if encrypted:
-                    connection = self._worker.connection_args["ssl_context"].wrap_socket(connection)
-                connection.sendall(token)
+                if isinstance(invitation, BaseException):
+                    raise invitation
+                connection = self._call(address, *invitation)
                 self._lines[address] = Line(connection, functools.partial(self._while_waiting, address))
             except OSError as error:
                 logger.warning("refinement goes on without worker %s, which cannot be reached: %s", address, error)
         self._addresses = list(self._lines)
 
-    def make(self, kind: type[Peer], arguments: Sequence[tuple[Any, ...]]) -> None:
-        """Once after `connect`: create each worker's object."""
-        self.tell(kind, arguments)
-
     def tell(self, method: str | type[Peer], arguments: Sequence[tuple[Any, ...]]) -> None:
-        """Start a call on each worker. Those that do not return None are answered, in order; so are all errors."""
+        """Start a call on each worker; the first after `connect` is to a class, and creates the worker's object.
+
+        Calls that do not return None are answered, in order; so are all errors.
+        """
         for line, own in zip(self._lines.values(), arguments, strict=True):
             line.send(pack((method, own)))
 
@@ -94,6 +90,20 @@ class Peers:
         while self._lines:
             self._lines.popitem()[1].close()
 
+    def _call(self, address: str, port: int, password: bytes, reply: bytes) -> socket.socket:
+        with contextlib.ExitStack() as on_failure:
+            connection = on_failure.enter_context(socket.create_connection((_host_of(address), port), _CONNECT_SECONDS))
+            connection.settimeout(_GREETING_SECONDS)
+            if _is_encrypted(self._worker):
+                connection = on_failure.enter_context(
+                    self._worker.connection_args["ssl_context"].wrap_socket(connection)
+                )
+            connection.sendall(password)
+            if not _hears(connection, reply):
+                raise ConnectionError("something else answers on its port")
+            on_failure.pop_all()
+        return connection
+
     def _while_waiting(self, address: str, _: float) -> None:
         self._monitor.check()
         if time.monotonic() > self._next_roll_call:  # a host that vanishes closes no sockets
@@ -112,9 +122,9 @@ class Peers:
     async def _present(self) -> Any:
         return await self._worker.scheduler.ncores()
 
-    async def _introduce(self, token: bytes) -> list[Any]:
-        """The port on which each worker waits, or why it does not."""
-        call = {"function": pickle.dumps(_listen), "args": pickle.dumps((token,)), "kwargs": pickle.dumps({})}
+    async def _introduce(self) -> list[Any]:
+        """What each worker's `_listen` returns, or why it does not."""
+        call = {"function": pickle.dumps(_listen), "args": pickle.dumps(()), "kwargs": pickle.dumps({})}
 
         async def ask(address: str) -> Any:
             request = asyncio.ensure_future(self._worker.rpc(address).run(**call))
@@ -144,23 +154,32 @@ def _is_encrypted(worker: Any) -> bool:
     return bool(worker.address.startswith(("tls://", "wss://")))
 
 
-def _listen(token: bytes, dask_worker: Any) -> int:
-    """Runs on the other worker. Its port is open only until the task has connected."""
+def _hears(connection: socket.socket, secret: bytes) -> bool:
+    with connection.makefile("rb") as reader:
+        return hmac.compare_digest(reader.read(len(secret)), secret)
+
+
+def _listen(dask_worker: Any) -> tuple[int, bytes, bytes]:
+    """Runs on the other worker. Returns a port, open until the task has connected, and a secret for each to say."""
+    password, reply = secrets.token_bytes(_SECRET_BYTES), secrets.token_bytes(_SECRET_BYTES)
     host = _host_of(dask_worker.address)
     server = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
     context = dask_worker.security.get_listen_args("worker")["ssl_context"] if _is_encrypted(dask_worker) else None
     port: int = server.getsockname()[1]
 
     def run() -> None:
-        with contextlib.suppress(OSError, PeerLost), contextlib.closing(_admit(server, context, token)) as line:
+        with (
+            contextlib.suppress(OSError, PeerLost),
+            contextlib.closing(_admit(server, context, password, reply)) as line,
+        ):
             _serve(line)
 
     threading.Thread(target=run, name="kmdr-peer", daemon=True).start()
-    return port
+    return port, password, reply
 
 
-def _admit(server: socket.socket, context: Any, token: bytes) -> Line:
-    """The first caller that knows the token. Nothing else that a stranger sends is read."""
+def _admit(server: socket.socket, context: Any, password: bytes, reply: bytes) -> Line:
+    """The first caller that knows the password. Nothing else that a stranger sends is read."""
     deadline = time.monotonic() + _GREETING_SECONDS
     with server:
         while (left := deadline - time.monotonic()) > 0:
@@ -170,7 +189,8 @@ def _admit(server: socket.socket, context: Any, token: bytes) -> Line:
                 connection.settimeout(min(left, 5 * _CONNECT_SECONDS))
                 if context:
                     connection = context.wrap_socket(connection, server_side=True)
-                if hmac.compare_digest(connection.recv(len(token)), token):
+                if _hears(connection, password):
+                    connection.sendall(reply)
                     return Line(connection, _give_up_in_the_end)
             connection.close()
     raise TimeoutError
@@ -180,13 +200,13 @@ def _serve(line: Line) -> None:
     """Until the task closes the connection, or dies."""
     try:
         kind, arguments = line.receive()
-        peer: Peer = kind(*arguments)
-        while True:
-            while not line.has_news() and peer.do_a_chore():
-                pass
-            method, arguments = line.receive()
-            if (answer := getattr(peer, method)(*arguments)) is not None:
-                line.send(pack(answer))
+        with contextlib.closing(kind(*arguments)) as peer:
+            while True:
+                while not line.has_news() and peer.do_a_chore():
+                    pass
+                method, arguments = line.receive()
+                if (answer := getattr(peer, method)(*arguments)) is not None:
+                    line.send(pack(answer))
     except PeerLost:
         return
     except Exception as error:

@@ -13,6 +13,7 @@ from distributed import Client
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.cluster.dask_data import DaskDataset
+from kmdr_service.cluster.heap import KEPT_DEVICE_MEMORY
 from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
@@ -24,7 +25,6 @@ from kmdr_service.svm.tally import Tallies, merge
 
 Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
-_KEPT_MEMORY = 0.05  # of the device's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,12 +179,12 @@ def _sample(dataset: _Opaque, pieces: _Opaque) -> _Opaque:
 
 @contextlib.contextmanager
 def _borrowed(device: Device) -> Iterator[Backend]:
-    """The front end predicts on the same GPU, so a large job must not leave its memory in this worker's pool."""
+    """A large job must not leave its memory in this worker's pool."""
     backend = get_backend(device)
     try:
         yield backend
     finally:
-        backend.release_memory(beyond=_KEPT_MEMORY)
+        backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 
 
 def _solve(sample: _Opaque, packed: _Opaque) -> Tallies:

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.state import HostState, Purpose
+from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.protocol import Backend, Batch, BlockStop, Device, Expansion, Groups, Rows, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.cluster.line import PeerLost
@@ -37,7 +37,7 @@ def _keeps_a_shard(backend: Backend, costs: Costs, X: Array, variables: int, wor
     """The solving worker holds no rows if the others get through its part of an update while it solves."""
     solve_seconds = costs.round + costs.block * costs.step
     is_hidden = _update_seconds(costs, variables) < solve_seconds * workers * (workers - 1)
-    return not (is_hidden and _fits(backend, X, variables // (workers - 1)))
+    return not (is_hidden and _fits(backend, X, 2 * variables // (workers - 1)))  # working ahead copies a shard
 
 
 def _update_seconds(costs: Costs, variables: int) -> float:
@@ -134,11 +134,11 @@ class _ShardedEngine:
         keeps_one = _keeps_a_shard(self._backend.local, self._backend.costs(rows), rows.X, variables, len(peers) + 1)
         self._shards, device = len(peers) + keeps_one, cast(Device, self._backend.device)
         parts = [(device, rows.X[shard :: self._shards], rows.space, rows.precise) for shard in range(self._shards)]
-        peers.make(Shard, parts[: len(peers)])
+        peers.tell(Shard, parts[: len(peers)])
         if keeps_one:
             self._own = Shard(*parts[-1])
-        self._told = {purpose: np.zeros(variables) for purpose in Purpose}  # the coefficients that shards expect
-        self._expected: list[tuple[Purpose, Terms]] = []  # the part of that which goes with the next question
+        self._told = np.zeros(variables)  # the changes that shards expect
+        self._expected: list[Terms] = []  # the part of that which goes with the next question
 
     def features(self, rows: Array) -> Array:
         features: Array = (take_rows(self._rows.X, rows) - self._rows.space.offset) * self._rows.space.factor
@@ -157,38 +157,32 @@ class _ShardedEngine:
         if self._own:
             self._own.activate(indices[-1])
 
-    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
-        if self._own:
-            return
-        told = self._told[purpose]
-        # For a refresh a variable is told of once, so that it has two terms at most and nothing can drift.
-        is_news = told[variables] == 0 if purpose is Purpose.REFRESH else told[variables] != coefficients
-        variables, coefficients = variables[is_news], coefficients[is_news]
-        self._expected.append((purpose, self._terms(self._row_of[variables], coefficients - told[variables])))
-        told[variables] = coefficients
+    def expect(self, variables: Array, changes: Floats) -> None:
+        if not self._own:
+            news = changes - self._told[variables]
+            self._expected.append(self._terms(self._row_of[variables[news != 0]], news[news != 0]))
+            self._told[variables] = changes
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        return self._ask(lambda: self._terms(rows, coefficients), None)
+        return self._ask(lambda: self._terms(rows, coefficients), with_expected=False)
 
-    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
+    def missed_sums(self, changes: Floats) -> Floats:
         def unexpected() -> Terms:
-            rest = coefficients - self._told[purpose]
-            used = np.flatnonzero(rest != 0)
-            return self._terms(self._row_of[used], rest[used])
+            rest = changes - self._told
+            changed = np.flatnonzero(rest != 0)
+            return self._terms(self._row_of[changed], rest[changed])
 
-        if not (coefficients.any() or self._told[Purpose.WIDEN].any()):
-            return np.zeros(len(coefficients))  # as at the start, where the first block need not wait for the shards
-        sums = self._ask(unexpected, purpose)
-        self._told[Purpose.WIDEN][:] = 0
+        sums = self._ask(unexpected, with_expected=True)
+        self._told[:] = 0
         return sums
 
     def _terms(self, rows: Array, coefficients: Floats) -> Terms:
         return Terms(take_rows(self._rows.X, rows), coefficients)
 
-    def _ask(self, terms: Callable[[], Terms], purpose: Purpose | None) -> Floats:
+    def _ask(self, terms: Callable[[], Terms], with_expected: bool) -> Floats:
         """`terms` is called again if a worker is lost, and with it what the shards had been told."""
         for _ in range(len(self._peers) + 2):
-            question, self._expected = (terms(), self._expected, purpose), []
+            question, self._expected = (terms(), self._expected, with_expected), []
             self._peers.tell_all("sums", *question)
             own = [self._own.sums(*question)] if self._own else []
             try:

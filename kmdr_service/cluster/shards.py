@@ -1,7 +1,7 @@
 """One worker's part of the rows of a refinement, on its device.
 
-A shard would be idle while the next block is solved elsewhere. It spends that time on terms that are expected in a
-later sum at all the rows. Which terms are added together follows from the calls alone, so timing changes no result.
+A shard would be idle while the next block is solved elsewhere. It spends that time on changes that the rows which are
+set aside will have to catch up with. What is added together follows from the calls alone, so timing changes no result.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import get_backend
-from kmdr_service.backends.cpu.state import Purpose
 from kmdr_service.backends.protocol import Device, Expansion, Groups, Rows, Space
+from kmdr_service.cluster.heap import KEPT_DEVICE_MEMORY
 
 _CHORE_SECONDS = 4e-4  # the longest that a call should wait for work that is being done ahead
 _CHORE_TERMS = 1024
@@ -30,43 +30,48 @@ class Shard:
     def __init__(self, device: Device, X: Array, space: Space, precise: bool) -> None:
         self._resident = _Resident(device, X, space, precise)
         self._indices, self._active = np.arange(len(X)), self._resident.rows
-        self._ahead = {purpose: _SlowSum(self._resident) for purpose in Purpose}
+        self._ahead = _SlowSum(self._resident)
 
     def activate(self, indices: Array) -> None:
         self._indices, self._active = indices, self._resident.rows
         if not np.array_equal(indices, np.arange(len(self._active))):
             self._active = self._active.take(indices)
 
-    def sums(self, terms: Terms, expected: Sequence[tuple[Purpose, Terms]], purpose: Purpose | None) -> Floats:
-        """At the active rows. With a `purpose`, the terms that were expected for it are added."""
-        for later, more in expected:
-            self._ahead[later].add(more)
+    def sums(self, terms: Terms, expected: Sequence[Terms], with_expected: bool) -> Floats:
+        """At the active rows; `with_expected` adds all that was expected since it was last set."""
+        for more in expected:
+            self._ahead.add(more)
         sums = np.zeros(len(self._active))
         if len(terms.X) and len(sums):
             sums = self._resident.expansion(terms).evaluate(self._active)[0, 0]
-        if purpose is not None:
-            sums += self._ahead[purpose].finish()[self._indices]
-            self._ahead[Purpose.WIDEN] = _SlowSum(self._resident)  # no row has missed anything now
+        if with_expected:
+            sums += self._ahead.finish()[self._indices]
+            self._ahead = _SlowSum(self._resident)
         return sums
 
     def do_a_chore(self) -> bool:
-        return self._ahead[Purpose.WIDEN].advance() or self._ahead[Purpose.REFRESH].advance()
+        return self._ahead.advance()
+
+    def close(self) -> None:
+        backend = self._resident.backend
+        del self._resident, self._active, self._ahead
+        backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 
 
 class _Resident:
     def __init__(self, device: Device, X: Array, space: Space, precise: bool) -> None:
-        self._backend, self._space = get_backend(device), space
-        self.rows = self._backend.load(X, space, precise)
+        self.backend, self._space = get_backend(device), space
+        self.rows = self.backend.load(X, space, precise)
 
     def expansion(self, terms: Terms) -> Expansion:
-        vectors = self._backend.load(terms.X, self._space, self.rows.precise)
-        return self._backend.expansion(vectors, Groups.single(np.arange(len(vectors)), terms.coefficients))
+        vectors = self.backend.load(terms.X, self._space, self.rows.precise)
+        return self.backend.expansion(vectors, Groups.single(np.arange(len(vectors)), terms.coefficients))
 
     @cached_property
     def pieces(self) -> list[tuple[slice, Rows]]:
         """All the rows, cut so that a chore is short."""
         numbers = np.arange(len(self.rows))
-        each = 256 * math.ceil(_CHORE_SECONDS / (self._backend.costs(self.rows).value * _CHORE_TERMS) / 256)
+        each = 256 * math.ceil(_CHORE_SECONDS / (self.backend.costs(self.rows).value * _CHORE_TERMS) / 256)
         spans = [slice(first, first + each) for first in range(0, len(numbers), each)]
         return [(span, self.rows.take(numbers[span])) for span in spans]
 

@@ -12,14 +12,15 @@ from kmdr_service.backends import probe
 from kmdr_service.backends.cpu.lines import lines_for
 from kmdr_service.backends.cpu.rows import CpuRows
 from kmdr_service.backends.cpu.smo import solve_programme
-from kmdr_service.backends.cpu.state import HostState, Purpose
+from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.cpu.strips import INDEX_BITS
 from kmdr_service.backends.cpu.sums import CpuExpansion
 from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.threads import serial_blas, spread, thread_count
 
-_LARGEST_BLOCK = 3072  # a single block that holds the free variables saves more rounds than its longer lines cost
+# A single block that holds the free variables saves more rounds than its longer lines cost.
+_LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
 
 
 class CpuBackend:
@@ -95,9 +96,9 @@ class _LocalEngine:
         sums: Floats = CpuExpansion(self._rows, Groups.single(rows, coefficients)).evaluate(self._active)[0, 0]
         return sums
 
-    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
-        used = np.flatnonzero(coefficients != 0)
-        return self.active_sums(self._row_of[used], coefficients[used]) if len(used) else np.zeros(len(coefficients))
+    def missed_sums(self, changes: Floats) -> Floats:
+        changed = np.flatnonzero(changes != 0)
+        return self.active_sums(self._row_of[changed], changes[changed]) if len(changed) else np.zeros(len(changes))
 
-    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
+    def expect(self, variables: Array, changes: Floats) -> None:
         """There is no idle time in which to use the hint."""

@@ -1,6 +1,5 @@
 """A programme in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
 
-from enum import Enum, auto
 from typing import Protocol
 
 import numpy as np
@@ -12,11 +11,6 @@ from kmdr_service.backends.protocol import Batch, BlockStop, Groups, Solution
 from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
 
 _DIRECTION_ROWS = 256
-
-
-class Purpose(Enum):
-    WIDEN = auto()  # the changes since the state was narrowed
-    REFRESH = auto()  # the multipliers themselves
 
 
 class Engine(Protocol):
@@ -33,11 +27,11 @@ class Engine(Protocol):
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
         """The kernel sum at the rows last given to `activate`."""
 
-    def whole_sums(self, purpose: Purpose, coefficients: Floats) -> Floats:
-        """The same, when all variables are active, with a coefficient for each of them."""
+    def missed_sums(self, changes: Floats) -> Floats:
+        """The same when the state is widened, for the change of every variable since it was narrowed."""
 
-    def expect(self, purpose: Purpose, variables: Array, coefficients: Floats) -> None:
-        """A hint that these variables will have these coefficients in the next `whole_sums` for that purpose."""
+    def expect(self, variables: Array, changes: Floats) -> None:
+        """A hint that the next `missed_sums` will be given these changes."""
 
 
 class HostState:
@@ -47,19 +41,26 @@ class HostState:
         self._whole_beta: Floats = programme.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
         self._threshold = 0.0
+        self._when_narrowed: tuple[Floats, Floats]  # beta and g
         self._activate(np.arange(len(self._whole_beta)))
         self.refresh()
 
     def _activate(self, variables: Array) -> None:
         self._active, whole = variables, self._whole
-        which = variables if len(variables) < len(self._whole_beta) else slice(None)
+        self._is_narrowed = len(variables) < len(self._whole_beta)
+        which = variables if self._is_narrowed else slice(None)
         self._rows, self._p, self._lo, self._hi = (part[0][which] for part in (whole.rows, whole.p, whole.lo, whole.hi))
         self._beta = self._whole_beta[which]
         self._places = np.empty(len(variables), np.int16)
         self._engine.activate(self._rows)
 
+    def _activate_all(self) -> None:
+        if self._is_narrowed:
+            self._store_beta()
+            self._activate(np.arange(len(self._whole_beta)))
+
     def _store_beta(self) -> None:
-        if len(self._active) < len(self._whole_beta):  # or else it is a view
+        if self._is_narrowed:  # or else it is a view
             self._whole_beta[self._active] = self._beta
 
     def multipliers(self) -> Floats:
@@ -67,26 +68,21 @@ class HostState:
         return self._whole_beta.copy()
 
     def widen(self) -> None:
-        self._apply_changes(Purpose.WIDEN, *self._when_narrowed)
+        beta, g = self._when_narrowed
+        self._activate_all()
+        self._g = g - self._engine.missed_sums(self._beta - beta)
 
     def refresh(self) -> None:
-        self._apply_changes(Purpose.REFRESH, np.zeros_like(self._whole_beta), self._whole.p[0])
-
-    def _apply_changes(self, purpose: Purpose, beta: Floats, g: Floats) -> None:
-        """Make all variables active, and go from an earlier beta and its g to the present."""
-        changes = self.multipliers() - beta
-        if len(self._active) < len(changes):
-            self._activate(np.arange(len(changes)))
-        self._g = g - self._engine.whole_sums(purpose, changes)
+        # In one sum, as `Workspace.error_is_under` checks it. Parts worked out ahead would round several times worse.
+        self._activate_all()
+        support, self._g = np.flatnonzero(self._beta != 0), self._p.copy()
+        if len(support):
+            self._g -= self._engine.active_sums(self._rows[support], self._beta[support])
 
     def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
         kept = ranking.select(self._places, np.array(cuts), count)
-        if len(self._active) == len(self._whole_beta):
+        if not self._is_narrowed:
             self._when_narrowed = (self._beta.copy(), self._g)
-        leaves = self._beta != 0
-        leaves[kept] = False
-        leaving = np.flatnonzero(leaves)
-        self._engine.expect(Purpose.REFRESH, self._active[leaving], self._beta[leaving])
         self._g = self._g[kept]
         self._store_beta()
         self._activate(self._active[kept])
@@ -119,10 +115,10 @@ class HostState:
         after = _take_steps(lo, hi, beta, solution.beta, weights)
         moved = after != beta
         self._beta[blocks] = after
-        if len(self._active) < len(self._whole_beta):
+        if self._is_narrowed:
             arrived = moved & ((after == lo) | (after == hi))  # and likely to stay, unlike a free variable
             variables = self._active[blocks[arrived]]
-            self._engine.expect(Purpose.WIDEN, variables, after[arrived] - self._when_narrowed[0][variables])
+            self._engine.expect(variables, after[arrived] - self._when_narrowed[0][variables])
         if moved.any():
             self._g -= self._engine.active_sums(rows[moved], (after - beta)[moved])
         self._last_round = (gain, float(weights.mean()), float(solution.steps.max()), float(moved.sum()))
