@@ -34,6 +34,7 @@ services:
     command:
       - dask
       - scheduler
+      - --preload=kmdr_service.cluster.local # or it grows with each job
       - --host=${INTERNAL_BIND:-0.0.0.0}
       - --port=${INTERNAL_SCHEDULER_PORT:-8786}
       - --dashboard-address=${INTERNAL_BIND:-0.0.0.0}:${KMDR_DASHBOARD_PORT:-8787}

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
+from distributed import Client as DaskClient
 
 from kmdr_service.client import Client
 from kmdr_service.formats.examples import write_examples
@@ -110,6 +111,8 @@ def test_a_job_runs_through_the_files_own_commands(compose, device, tmp_path):
         job = client.wait(client.submit(dataset["id"], params={"n_subsamples": 8, "subsample_size": 200})["id"])
         assert (job["state"], job["report"]["device"]) == ("succeeded", device)
         assert client.predict(job["model_id"], [[0, 1], [2, 0]])["predictions"] == ["inner", "outer"]
+        with DaskClient(f"tcp://127.0.0.1:{scheduler_port}", set_as_default=False) as dask:
+            assert dask.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.extensions["spans"].spans)) == 0
 
         wait_until(lambda: {worker["device"] for worker in client.cluster()["workers"]} == {device})
         assert client.cluster()["dashboard"] == f"http://127.0.0.1:{dashboard_port}/status"
