@@ -1,13 +1,11 @@
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import closing
 
-import dask.config
 import httpx
 import psutil
 import pytest
@@ -16,6 +14,7 @@ from distributed import LocalCluster
 from kmdr_service.backends import has_gpu
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.errors import DeviceUnavailable
+from tests.clusters import tls_required
 from tests.processes import clean_environment, free_ports, started, wait_until
 
 
@@ -171,16 +170,7 @@ def test_local_cluster_refuses_a_missing_gpu():
         ClusterHandle(device="cuda", dashboard_port=0).start()
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_tls_comes_from_dasks_configuration(tmp_path):
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=kmdr -keyout dask.key -out dask.pem"
-    subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True)
-    pair = {"cert": str(tmp_path / "dask.pem"), "key": str(tmp_path / "dask.key")}
-    tls = {"require-encryption": True, "tls.ca-file": pair["cert"]}
-    tls |= {f"tls.{role}.{part}": path for role in ("scheduler", "worker", "client") for part, path in pair.items()}
-    with (
-        dask.config.set({f"distributed.comm.{name}": value for name, value in tls.items()}),
-        ClusterHandle(device="cpu", dashboard_port=0) as handle,
-    ):
+    with tls_required(tmp_path), ClusterHandle(device="cpu", dashboard_port=0) as handle:
         assert ready_workers(handle)[0]["address"].startswith("tls://")
         assert handle.client().submit(sum, [1, 2]).result() == 3

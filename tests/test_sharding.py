@@ -1,6 +1,7 @@
 """One refinement over several real workers, and what they do in their spare time."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -64,13 +65,13 @@ def assert_same_optimum(model, expected):
     assert model.report["dual_objective"] == pytest.approx(expected.report["dual_objective"], rel=1e-3)
 
 
-def assert_true_certificate(model, C, X=X, Y=Y):
+def assert_true_certificate(model, C, X=X, Y=Y, rounding=5e-4):
     p, lo, hi = oracle.two_class_programme(Y, C)
     beta = np.zeros(len(X))
     beta[model.support] = model.dual_coef[0]
     g = p - model.dual_coef[0] @ oracle.kernel_matrix(model.support_vectors, X, "rbf", model.kernel.gamma)
     assert model.report["dual_objective"] == pytest.approx(beta @ (p + g) / 2, rel=1e-5)
-    assert model.report["violation"] == pytest.approx(g[beta < hi].max() - g[beta > lo].min(), abs=5e-4)
+    assert model.report["violation"] == pytest.approx(g[beta < hi].max() - g[beta > lo].min(), abs=rounding)
 
 
 @pytest.mark.parametrize("keeps_a_shard", [False, True])
@@ -130,6 +131,31 @@ def test_the_certificate_is_true_where_float32_only_just_suffices(device, three)
     model = train(MemoryDataset(Chunk(rows, y)), plan, ClusterRunner(three, device, shard=True))
     assert model.report["converged"]
     assert_true_certificate(model, 40, rows, y)
+
+
+def test_shards_follow_a_move_to_float64(device, three):
+    def change(patches):
+        patches.setattr("kmdr_service.svm.solver._may_be_rounding", lambda *_: True)
+
+    with changed(three, change):
+        model = train(DATA, plan_for(C=10), ClusterRunner(three, device, shard=True))
+    assert "each of 3 workers" in model.report["device_name"]
+    assert model.report["converged"]
+    assert_true_certificate(model, C=10, rounding=1e-9)
+    wait_until(lambda: is_idle(three))
+
+
+def test_a_sharded_run_that_is_cut_short_reports_the_point_it_returns(device, three):
+    def change(patches):
+        rounds = itertools.count()
+        patches.setattr("kmdr_service.svm.refine._Clock.is_up", lambda *_: next(rounds) >= 3)
+
+    plan = plan_for(C=100, gap=0, tol=1e-4, max_time=1000, n_subsamples=1, subsample_size=4)
+    with changed(three, change):
+        model = train(DATA, plan, ClusterRunner(three, device, shard=True))
+    assert (model.report["stop_reason"], model.report["method"]) == ("max_time ran out", "exact")
+    assert_true_certificate(model, C=100, rounding=5e-3)
+    wait_until(lambda: is_idle(three))
 
 
 def test_a_small_refinement_is_not_sharded(three):
