@@ -23,6 +23,23 @@ def point(problem: problems.Problem, device: str, rows: int | None = None, **par
     return seconds, 100 * model.score(problem.X_test, problem.y_test)
 
 
+def plot(curves: dict[str, dict[str, tuple[float, float]]], title: str) -> Figure:
+    figure = Figure(figsize=(8, 4.8), layout="constrained")
+    axes = figure.subplots()
+    label_places = [((4, -12), "left"), ((-4, 5), "right"), ((4, -13), "left")]  # apart where the curves meet
+    for (name, points), (offset, side) in zip(curves.items(), label_places, strict=True):
+        (line,) = axes.plot(*zip(*points.values(), strict=True), marker="o", label=name)
+        style = {"textcoords": "offset points", "fontsize": 7, "color": line.get_color(), "ha": side}
+        for setting, place in points.items():
+            axes.annotate(setting, place, offset, **style)
+    axes.set(xscale="log", xlabel="Seconds to train", ylabel="Test accuracy, %", title=title)
+    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.margins(0.13)
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
@@ -41,23 +58,12 @@ def main() -> None:
         "One exact SVM on a sub-sample": {f"{rows:,} rows": measure(rows=rows, refine=True) for rows in sizes},
         "Refinement of all rows, by gap": {f"{gap:g}": measure(refine=True, gap=gap) for gap in (0.9, 0.1, 1e-3, 0)},
     }
-    figure = Figure(figsize=(8, 4.8), layout="constrained")
-    axes = figure.subplots()
     header("Method", "Setting", "Seconds", "Accuracy")
-    label_places = [((-2, 6), "right"), ((4, -12), "left"), ((0, 9), "center")]  # apart where the curves meet
-    for (name, points), (offset, side) in zip(curves.items(), label_places, strict=True):
-        (line,) = axes.plot(*zip(*points.values(), strict=True), marker="o", label=name)
-        style = {"textcoords": "offset points", "fontsize": 7, "color": line.get_color(), "ha": side}
+    for name, points in curves.items():
         for setting, (seconds, accuracy) in points.items():
             row(name, setting, seconds, f"{accuracy:.2f}")
-            axes.annotate(setting, (seconds, accuracy), offset, **style)
     title = f"{problem.name}, {len(problem.y):,} rows, on {get_backend(options.device).description}"
-    axes.set(xscale="log", xlabel="Seconds to train", ylabel="Test accuracy, %", title=title)
-    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    axes.margins(0.13)
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
-    figure.savefig(options.output, dpi=110)
+    plot(curves, title).savefig(options.output, dpi=110)
 
 
 if __name__ == "__main__":
