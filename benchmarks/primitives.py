@@ -10,12 +10,16 @@ from benchmarks import problems
 from benchmarks.timing import header, row, timed
 from kmdr_service import KMDRClassifier
 from kmdr_service.backends import get_backend
-from kmdr_service.backends.protocol import Backend, Batch, BlockStop, Groups, Kernel, Rows, Space
+from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
+from kmdr_service.backends.qp import BlockStop, QPBatch
 
 
-def gaussian_rows(backend: Backend, count: int, features: int, precise: bool = False) -> tuple[np.ndarray, Rows]:
+def gaussian_rows(backend: Backend, count: int, features: int, precise: bool = False) -> tuple[np.ndarray, DeviceRows]:
     X = np.random.default_rng(0).standard_normal((count, features), np.float32)
-    return X, backend.load(X, Space(Kernel("rbf"), np.zeros(features), np.full(features, features**-0.5)), precise)
+    return X, backend.load(
+        X, InputTransform(Kernel("rbf"), np.zeros(features), np.full(features, features**-0.5)), precise
+    )
 
 
 def kernel_sums(backend: Backend) -> None:
@@ -41,12 +45,12 @@ def kernel_sums(backend: Backend) -> None:
 
 
 def smo_steps(backend: Backend) -> None:
-    header("Blocks", "Rows in each", "Microseconds a step")
+    header("Blocks", "DeviceRows in each", "Microseconds a step")
     for blocks, size in (
         [(1, 1024), (1, 2048), (32, 2048), (128, 1024)] if backend.device == "cuda" else [(1, 1024), (1, 2048)]
     ):
         X, rows = gaussian_rows(backend, blocks * size, 10)
-        batch = Batch.zeros(blocks, size)
+        batch = QPBatch.zeros(blocks, size)
         batch.rows[:], batch.lengths[:] = np.arange(len(X)).reshape(blocks, size), size
         batch.p[:] = np.sign(X[:, 0] + np.random.default_rng(1).normal(size=len(X))).reshape(blocks, size)
         batch.lo[:], batch.hi[:] = 1000 * np.minimum(batch.p, 0), 1000 * np.maximum(batch.p, 0)

@@ -18,7 +18,8 @@ import numpy as np
 
 from kmdr_service.errors import LimitExceeded
 from kmdr_service.formats.chunk_store import write_dataset
-from kmdr_service.formats.data import open_data, read_dataset
+from kmdr_service.formats.loading import read_dataset
+from kmdr_service.formats.opening import open_data
 
 
 def load_rows(folder):

@@ -20,12 +20,12 @@ from benchmarks import problems
 from benchmarks.timing import header, once, row, timed
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.cluster.warm_up import WarmUp
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Chunk
-from kmdr_service.svm.params import Params, Plan
-from kmdr_service.svm.predictor import Predictor
-from kmdr_service.svm.training import train
+from kmdr_service.model.predictor import Predictor
+from kmdr_service.training.params import Params, Plan
+from kmdr_service.training.train import train
 
 PROBLEM = problems.generated(100_000, 10)
 

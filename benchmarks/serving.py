@@ -25,10 +25,10 @@ import numpy as np
 import psutil
 
 from kmdr_service.arrays import Array
-from kmdr_service.backends.protocol import Kernel
+from kmdr_service.backends.kernels import Kernel
 from kmdr_service.client import Client
-from kmdr_service.formats.model_file import save_model
-from kmdr_service.svm.model import Model
+from kmdr_service.formats.models.files import save_model
+from kmdr_service.model.model import Model
 
 START_SECONDS = 500
 SERVED_VECTORS = 10_000

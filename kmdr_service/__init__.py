@@ -3,15 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kmdr_service import moved
 from kmdr_service.errors import DeviceUnavailable, InvalidInput, LimitExceeded
 from kmdr_service.version import VERSION
 
 if TYPE_CHECKING:
-    from kmdr_service.client import Client
+    from kmdr_service.client import Client, ServiceError
     from kmdr_service.estimators import AdviceWarning, KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
-    from kmdr_service.formats.data import read_dataset
+    from kmdr_service.formats.loading import read_dataset
 
 __version__ = VERSION
+moved.install()
 __all__ = [
     "AdviceWarning",
     "Client",
@@ -21,6 +23,7 @@ __all__ = [
     "KMDROneClass",
     "KMDRRegressor",
     "LimitExceeded",
+    "ServiceError",
     "load_model",
     "read_dataset",
 ]
@@ -32,8 +35,9 @@ _HOMES = {
     "KMDRClassifier": "estimators",
     "KMDROneClass": "estimators",
     "KMDRRegressor": "estimators",
+    "ServiceError": "client",
     "load_model": "estimators",
-    "read_dataset": "formats.data",
+    "read_dataset": "formats.loading",
 }
 
 

@@ -8,12 +8,13 @@ from fastapi import FastAPI, Response
 from fastapi.responses import FileResponse, HTMLResponse
 from starlette.types import ASGIApp
 
-from kmdr_service.api import datasets, examples, inference, jobs, models, predictions, status
-from kmdr_service.api.admission import Room
 from kmdr_service.api.express import Express
-from kmdr_service.api.guards import Guard
+from kmdr_service.api.middleware.admission import Room
+from kmdr_service.api.middleware.guards import Guard
+from kmdr_service.api.oip import inference
 from kmdr_service.api.problems import DOCUMENTED, install_handlers
 from kmdr_service.api.reference import render_reference
+from kmdr_service.api.routes import datasets, examples, jobs, models, predictions, status
 from kmdr_service.service.core import Service
 from kmdr_service.version import VERSION
 

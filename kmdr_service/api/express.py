@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
-from kmdr_service.api.admission import Admission, Room
+from kmdr_service.api.middleware.admission import Admission, Room
 from kmdr_service.api.problems import answer_error
 
 

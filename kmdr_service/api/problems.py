@@ -32,7 +32,7 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-class Problem(BaseModel):
+class ProblemDetail(BaseModel):
     type: str = "about:blank"
     title: str
     status: int
@@ -40,7 +40,7 @@ class Problem(BaseModel):
 
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"description": "A problem detail", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    "4XX": {"description": "A problem detail", "content": {MEDIA_TYPE: {"schema": ProblemDetail.model_json_schema()}}}
 }
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import uvicorn
 
 from kmdr_service.api.app import create_app
-from kmdr_service.api.guards import check_exposure
+from kmdr_service.api.middleware.guards import check_exposure
 from kmdr_service.errors import InvalidInput
 from kmdr_service.service.core import Service, open_service
 from kmdr_service.service.logs import log, log_to_stderr

@@ -1,4 +1,4 @@
-"""The state of a programme that is solved in rounds, and what its driver tells it.
+"""The state of a QP that is solved in rounds, and what its driver tells it.
 
 To pick variables, a state ranks them. A variable is on side 0 if it may only rise, on side 1 if it may only fall,
 and, if free, on the side where it violates the threshold b. Its urge, `g - b` on side 0 and `b - g` on side 1, in
@@ -8,14 +8,12 @@ units of the violation, falls into one of `BINS` logarithmic bins; bin 0 is the 
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-
-if TYPE_CHECKING:
-    from kmdr_service.backends.protocol import BlockStop
+from kmdr_service.backends.qp import BlockStop
 
 BINS = 512
 THRESHOLD_BINS = 1024  # b is found to this fraction of the violation
@@ -86,7 +84,7 @@ class Round:
     stride: int  # coprime with blocks * size; the picks are shuffled by `(i * stride + seed) % (blocks * size)`
     seed: int
     damping: float  # blocks see g / damping, which shortens their steps along the directions that they share
-    stop: "BlockStop"
+    stop: BlockStop
 
 
 class Costs(NamedTuple):
@@ -110,11 +108,11 @@ class State(Protocol):
     def advance(self, plan: Round) -> None:
         """Pick by the last ranking, split, solve, join, and update g."""
 
-    def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+    def shrink(self, cuts: tuple[Cut, Cut], count: int) -> None:
         """Keep only the `count` variables that the cuts select active; the others keep their beta."""
 
-    def widen(self) -> None:
-        """After `narrow`: make every variable active, and bring g up to date with the multipliers that have changed."""
+    def unshrink(self) -> None:
+        """After `shrink`: make every variable active, and bring g up to date with the multipliers that have changed."""
 
     def refresh(self) -> None:
         """Make every variable active, and recompute g from beta."""

@@ -11,7 +11,7 @@ from kmdr_service.cli.parser import Parser
 from kmdr_service.errors import Cancelled
 from kmdr_service.version import VERSION
 
-# Each is a module here, with `add_arguments(parser)` and `run(arguments)`. Only the chosen one is imported.
+# Each is a module in `commands`, with `add_arguments(parser)` and `run(arguments)`. Only the chosen one is imported.
 COMMANDS = {
     "demo": "Start the whole service on this machine, run one job and show its result.",
     "serve": "Run the REST API, the web page and a Dask cluster.",
@@ -58,7 +58,7 @@ def _build_parser(chosen: str | None) -> Parser:
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if name == chosen:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.commands.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
     return parser

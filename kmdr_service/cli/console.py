@@ -9,9 +9,10 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from kmdr_service.cli.options import flag
-from kmdr_service.formats.data import ColumnOptions, DataFile
-from kmdr_service.svm.dataset import Chunk
-from kmdr_service.svm.params import Params
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.formats.data_file import DataFile
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.training.params import Params
 
 QUIET_SECONDS = 0.5  # quicker work shows no bar
 REDRAW_SECONDS = 0.1

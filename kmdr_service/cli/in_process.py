@@ -8,13 +8,14 @@ from kmdr_service.backends.protocol import Device
 from kmdr_service.cli.console import ProgressBar, say
 from kmdr_service.cli.summary import describe_data
 from kmdr_service.cli.training import Outcome, Request
+from kmdr_service.data.dataset import Dataset
 from kmdr_service.formats.chunk_store import write_dataset
-from kmdr_service.formats.data import open_data
-from kmdr_service.formats.model_file import save_model
-from kmdr_service.svm.dataset import Dataset
-from kmdr_service.svm.monitor import Monitor
-from kmdr_service.svm.runner import LocalRunner
-from kmdr_service.svm.training import check, train
+from kmdr_service.formats.models.files import save_model
+from kmdr_service.formats.opening import open_data
+from kmdr_service.training.input_checks import check
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.train import train
 
 
 def train_in_process(request: Request, device: Device) -> Outcome:

@@ -13,8 +13,9 @@ from kmdr_service.cli.options import add_options, given_values
 from kmdr_service.cli.output_file import check_output
 from kmdr_service.cli.summary import describe_report
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data import ColumnOptions
-from kmdr_service.svm.params import Params, Plan, Task, parse
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.model.model import Task
+from kmdr_service.training.params import Params, Plan, parse
 
 DATA_HELP = "LIBSVM text, CSV, TSV, Parquet, .xlsx, .npz or .npy."
 

@@ -8,10 +8,10 @@ import dask.array as da
 import numpy as np
 from distributed import Client
 
+from kmdr_service.data.chunks import Chunk, Summary
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import Argument, Dataset, Result
 from kmdr_service.errors import InvalidInput
-from kmdr_service.svm.chunks import Chunk, Summary
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Dataset, Job, Result
 
 
 class DaskDataset(Dataset):
@@ -32,10 +32,12 @@ class DaskDataset(Dataset):
         chunk: Chunk = self._chunks[index].compute(scheduler=self._scheduler)
         return chunk
 
-    def visit(self, work: Callable[[Chunk, Job], Result], jobs: Mapping[int, Job]) -> list[Result]:
+    def visit(self, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]) -> list[Result]:
         return self._compute("sample", work, jobs)
 
-    def _compute(self, name: str, work: Callable[[Chunk, Job], Result], jobs: Mapping[int, Job]) -> list[Result]:
+    def _compute(
+        self, name: str, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]
+    ) -> list[Result]:
         node = dask.delayed(work, name=name)  # type: ignore[attr-defined]
         tasks = [node(self._chunks[index], job) for index, job in jobs.items()]
         return list(dask.compute(*tasks, scheduler=self._scheduler))  # type: ignore[attr-defined,no-untyped-call]

@@ -11,8 +11,8 @@ from typing import Any
 
 import distributed
 
-from kmdr_service.svm.monitor import Monitor
-from kmdr_service.svm.report import Progress
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.report import Progress
 
 _TOPIC = "kmdr-progress"
 _POLL_SECONDS = 0.1

@@ -13,7 +13,7 @@ from distributed import LocalCluster, Scheduler
 from distributed.spans import SpansSchedulerExtension
 from distributed.system import MEMORY_LIMIT
 
-from kmdr_service.backends.threads import thread_count
+from kmdr_service.runtime.threads import thread_count
 
 LOOPBACK = "127.0.0.1"
 

@@ -21,7 +21,7 @@ import distributed
 from distributed.comm.addressing import get_address_host
 
 from kmdr_service.cluster.line import POLL_SECONDS, Line, PeerLost, pack
-from kmdr_service.svm.monitor import Monitor
+from kmdr_service.training.monitor import Monitor
 
 _CONNECT_SECONDS = 2.0
 _GREETING_SECONDS = 30.0

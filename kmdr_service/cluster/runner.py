@@ -13,15 +13,15 @@ from distributed import Client
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.cluster.dask_data import DaskDataset
-from kmdr_service.cluster.heap import KEPT_DEVICE_MEMORY
 from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
-from kmdr_service.svm.dataset import Dataset, MemoryDataset
-from kmdr_service.svm.members import Piece, Sample, Setting, draw_sample, solve_sample
-from kmdr_service.svm.monitor import Monitor
-from kmdr_service.svm.runner import MEAN_FAN_IN, Job, Result
-from kmdr_service.svm.tally import Tallies, merge
+from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
+from kmdr_service.training.mean_rule.members import Piece, Sample, Setting, draw_sample, solve_sample
+from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.runner import MEAN_FAN_IN, Job, Result
 
 Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
@@ -93,9 +93,9 @@ class ClusterRunner:
         tasks: Sequence[list[Piece]],
         setting: Setting,
         monitor: Monitor,
-        on_done: Callable[[Callable[[], Tallies]], None],
-    ) -> Tallies:
-        def run(graph: _Graph) -> Tallies:
+        on_done: Callable[[Callable[[], PartialSums]], None],
+    ) -> PartialSums:
+        def run(graph: _Graph) -> PartialSums:
             source = None if isinstance(dataset, DaskDataset) else graph.reach(dataset)
             addresses = list(self._client.nthreads())
             name = "refine" if tasks[0][0].problem.params.refine else "solve"
@@ -128,7 +128,7 @@ class ClusterRunner:
             while running:
                 finish_one()
             wait_for(root, monitor)
-            result: Tallies = root.result()
+            result: PartialSums = root.result()
             return result
 
         return self._attempt(run, monitor)
@@ -187,12 +187,14 @@ def _borrowed(device: Device) -> Iterator[Backend]:
         backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 
 
-def _solve(sample: _Opaque, packed: _Opaque) -> Tallies:
+def _solve(sample: _Opaque, packed: _Opaque) -> PartialSums:
     drawn: Sample = sample.value
     order: _Order = packed.value
     monitor, variables = order.link.monitor(), max(piece.problem.variables for piece in drawn.pieces)
     with _borrowed(order.device) as backend:
-        if order.must_shard or sharding_pays(backend, drawn.rows.X, order.setting.space, variables, len(order.peers)):
+        if order.must_shard or sharding_pays(
+            backend, drawn.rows.X, order.setting.transform, variables, len(order.peers)
+        ):
             with contextlib.closing(ShardedBackend(backend, Peers(order.peers, monitor))) as sharded:
                 return solve_sample(sharded, drawn, order.setting, monitor)
         return solve_sample(backend, drawn, order.setting, monitor)

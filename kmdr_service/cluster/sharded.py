@@ -12,23 +12,25 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.state import HostState
-from kmdr_service.backends.protocol import Backend, Batch, BlockStop, Device, Expansion, Groups, Rows, Solution, Space
+from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.protocol import Backend, Device, DeviceRows, Expansion, Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.cluster.line import PeerLost
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.shards import Shard, Terms
-from kmdr_service.svm.chunks import take_rows
+from kmdr_service.data.chunks import take_rows
 
 ROUND_TRIP_SECONDS = 1e-3
 HOST_SECONDS_A_VARIABLE = 2.5e-8  # in a round: ranking it, and receiving its part of the update
 _PIECE_BYTES = 256 << 20
 
 
-def sharding_pays(backend: Backend, X: Array, space: Space, variables: int, workers: int) -> bool:
+def sharding_pays(backend: Backend, X: Array, transform: InputTransform, variables: int, workers: int) -> bool:
     """Whether a round's arithmetic outweighs its messages, or the rows are too many for one device."""
     if workers < 2 or variables <= backend.block_limit:
         return False
-    costs = backend.costs(backend.load(X[:: len(X) // 256 + 1], space, precise=False))
+    costs = backend.costs(backend.load(X[:: len(X) // 256 + 1], transform, precise=False))
     saved = _update_seconds(costs, variables) * (1 - 1 / workers)
     return not _fits(backend, X, variables) or saved > 3 * (ROUND_TRIP_SECONDS + variables * HOST_SECONDS_A_VARIABLE)
 
@@ -54,18 +56,22 @@ class HostRows:
     """Rows that go to a device only in parts."""
 
     X: Array
-    space: Space
+    transform: InputTransform
     precise: bool
     largest_square: float
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.transform.kernel
 
     def __len__(self) -> int:
         return len(self.X)
 
     def take(self, indices: Array) -> "HostRows":
-        return HostRows(take_rows(self.X, indices), self.space, self.precise, self.largest_square)
+        return HostRows(take_rows(self.X, indices), self.transform, self.precise, self.largest_square)
 
-    def on(self, backend: Backend, indices: Array) -> Rows:
-        return backend.load(take_rows(self.X, indices), self.space, self.precise)
+    def on(self, backend: Backend, indices: Array) -> DeviceRows:
+        return backend.load(take_rows(self.X, indices), self.transform, self.precise)
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ class _HostExpansion:
         return self.resident.nbytes
 
     def evaluate(self, queries: HostRows) -> Floats:
-        return self.resident.evaluate(self.backend.load(queries.X, queries.space, queries.precise))
+        return self.resident.evaluate(self.backend.load(queries.X, queries.transform, queries.precise))
 
 
 class ShardedBackend:
@@ -92,24 +98,24 @@ class ShardedBackend:
     def description(self) -> str:
         return self.local.description + (f", on each of {len(self.peers) + 1} workers" if len(self.peers) else "")
 
-    def load(self, X: Any, space: Space, precise: bool) -> HostRows:
+    def load(self, X: Any, transform: InputTransform, precise: bool) -> HostRows:
         each = max(1, _PIECE_BYTES // X[:1].nbytes)
-        squares = [self.local.load(X[i : i + each], space, precise).largest_square for i in range(0, len(X), each)]
-        return HostRows(X, space, precise, float(np.max(squares)))
+        squares = [self.local.load(X[i : i + each], transform, precise).largest_square for i in range(0, len(X), each)]
+        return HostRows(X, transform, precise, float(np.max(squares)))
 
     def expansion(self, rows: HostRows, groups: Groups) -> Expansion:
         return _HostExpansion(self.local, self.local.expansion(rows.on(self.local, groups.indices), groups.in_order()))
 
-    def solve(self, rows: HostRows, batch: Batch, stop: BlockStop) -> Solution:
+    def solve(self, rows: HostRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         places = np.arange(batch.rows.size, dtype=np.int32).reshape(batch.rows.shape)
-        in_order = Batch(places, batch.p, batch.lo, batch.hi, batch.beta, batch.lengths)
+        in_order = QPBatch(places, batch.p, batch.lo, batch.hi, batch.beta, batch.lengths)
         return self.local.solve(rows.on(self.local, batch.rows.ravel()), in_order, stop)
 
-    def start(self, rows: HostRows, programme: Batch) -> HostState:
-        return HostState(_ShardedEngine(self, rows, programme.rows[0]), programme)
+    def start(self, rows: HostRows, qp: QPBatch) -> HostState:
+        return HostState(_ShardedEngine(self, rows, qp.rows[0]), qp)
 
     def costs(self, rows: HostRows) -> Costs:
-        """One worker's: the sums of a round are waited for and widening mostly is not, so narrowing pays no less."""
+        """One worker's: the sums of a round are waited for and unshrinking mostly is not, so shrinking pays no less."""
         costs = self.local.costs(rows.on(self.local, np.arange(0, len(rows), len(rows) // 256 + 1)))
         return costs._replace(round=costs.round + ROUND_TRIP_SECONDS)
 
@@ -118,7 +124,7 @@ class ShardedBackend:
 
 
 class _ShardedEngine:
-    """Row r is in shard r % shards, which keeps them even however the state is narrowed.
+    """Row r is in shard r % shards, which keeps them even however the state is shrunk.
 
     The other workers work ahead only if this one has no shard: otherwise they would have to wait for it all the same.
     """
@@ -133,7 +139,7 @@ class _ShardedEngine:
         peers.connect()
         keeps_one = _keeps_a_shard(self._backend.local, self._backend.costs(rows), rows.X, variables, len(peers) + 1)
         self._shards, device = len(peers) + keeps_one, cast(Device, self._backend.device)
-        parts = [(device, rows.X[shard :: self._shards], rows.space, rows.precise) for shard in range(self._shards)]
+        parts = [(device, rows.X[shard :: self._shards], rows.transform, rows.precise) for shard in range(self._shards)]
         peers.tell(Shard, parts[: len(peers)])
         if keeps_one:
             self._own = Shard(*parts[-1])
@@ -141,10 +147,10 @@ class _ShardedEngine:
         self._expected: list[Terms] = []  # the part of that which goes with the next question
 
     def features(self, rows: Array) -> Array:
-        features: Array = (take_rows(self._rows.X, rows) - self._rows.space.offset) * self._rows.space.factor
+        features: Array = (take_rows(self._rows.X, rows) - self._rows.transform.offset) * self._rows.transform.factor
         return features
 
-    def solve(self, batch: Batch, stop: BlockStop) -> Solution:
+    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         return self._backend.solve(self._rows, batch, stop)
 
     def cross_sums(self, groups: Groups) -> Floats:

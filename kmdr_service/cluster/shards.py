@@ -14,8 +14,9 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import get_backend
-from kmdr_service.backends.protocol import Device, Expansion, Groups, Rows, Space
-from kmdr_service.cluster.heap import KEPT_DEVICE_MEMORY
+from kmdr_service.backends.kernels import InputTransform
+from kmdr_service.backends.protocol import Device, DeviceRows, Expansion, Groups
+from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
 
 _CHORE_SECONDS = 4e-4  # the longest that a call should wait for work that is being done ahead
 _CHORE_TERMS = 1024
@@ -27,8 +28,8 @@ class Terms(NamedTuple):
 
 
 class Shard:
-    def __init__(self, device: Device, X: Array, space: Space, precise: bool) -> None:
-        self._resident = _Resident(device, X, space, precise)
+    def __init__(self, device: Device, X: Array, transform: InputTransform, precise: bool) -> None:
+        self._resident = _Resident(device, X, transform, precise)
         self._indices, self._active = np.arange(len(X)), self._resident.rows
         self._ahead = _SlowSum(self._resident)
 
@@ -59,16 +60,16 @@ class Shard:
 
 
 class _Resident:
-    def __init__(self, device: Device, X: Array, space: Space, precise: bool) -> None:
-        self.backend, self._space = get_backend(device), space
-        self.rows = self.backend.load(X, space, precise)
+    def __init__(self, device: Device, X: Array, transform: InputTransform, precise: bool) -> None:
+        self.backend, self._transform = get_backend(device), transform
+        self.rows = self.backend.load(X, transform, precise)
 
     def expansion(self, terms: Terms) -> Expansion:
-        vectors = self.backend.load(terms.X, self._space, self.rows.precise)
+        vectors = self.backend.load(terms.X, self._transform, self.rows.precise)
         return self.backend.expansion(vectors, Groups.single(np.arange(len(vectors)), terms.coefficients))
 
     @cached_property
-    def pieces(self) -> list[tuple[slice, Rows]]:
+    def pieces(self) -> list[tuple[slice, DeviceRows]]:
         """All the rows, cut so that a chore is short."""
         numbers = np.arange(len(self.rows))
         each = 256 * math.ceil(_CHORE_SECONDS / (self.backend.costs(self.rows).value * _CHORE_TERMS) / 256)
@@ -82,7 +83,7 @@ class _SlowSum:
     def __init__(self, resident: _Resident) -> None:
         self._resident, self._total = resident, np.zeros(len(resident.rows))
         self._waiting: deque[Terms] = deque()
-        self._begun: deque[tuple[Expansion, slice, Rows]] = deque()
+        self._begun: deque[tuple[Expansion, slice, DeviceRows]] = deque()
 
     def add(self, terms: Terms) -> None:
         parts = math.ceil(len(terms.X) / _CHORE_TERMS)

@@ -10,8 +10,8 @@ from distributed.core import Status
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
-from kmdr_service.backends.threads import thread_count
-from kmdr_service.cluster.heap import reuse_freed_memory
+from kmdr_service.runtime.memory import reuse_freed_memory
+from kmdr_service.runtime.threads import thread_count
 
 FAILURE_TOPIC = "kmdr-device-failed"
 TERM_SECONDS = 15  # longer than a server takes to close its workers

@@ -13,17 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Device
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.inputs import row_blocks, training_set
-from kmdr_service.formats.libsvm_model import has_open_width, widened
-from kmdr_service.formats.model_file import ModelFormat, export_model
-from kmdr_service.svm import training
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Dataset
-from kmdr_service.svm.model import Model
-from kmdr_service.svm.params import Params, Plan, Task, parse
-from kmdr_service.svm.predictor import Predictor
-from kmdr_service.svm.runner import LocalRunner, Runner
+from kmdr_service.formats.models.files import ModelFormat, export_model
+from kmdr_service.model.model import Model, Task
+from kmdr_service.model.open_width import has_open_width, widened
+from kmdr_service.model.predictor import Predictor
+from kmdr_service.training.params import Params, Plan, parse
+from kmdr_service.training.runner import LocalRunner, Runner
+from kmdr_service.training.train import train
 
 
 class AdviceWarning(UserWarning):
@@ -52,7 +52,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         runner = self._runner()
         dataset = training_set(self._task, X, y, sample_weight, self.client, columns)
         self._check_labels(dataset)
-        model = training.train(dataset, plan, runner)
+        model = train(dataset, plan, runner)
         self._adopt(model)
         self._remember_draws(dataset, plan)
         for advice in model.report["warnings"]:

@@ -12,11 +12,12 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Chunk, Dataset, MemoryDataset, check_fits_memory
-from kmdr_service.svm.model import Model
-from kmdr_service.svm.params import Task
+from kmdr_service.model.model import Model, Task
+from kmdr_service.runtime.memory import check_fits_memory
 
 DENSE_BLOCK_BYTES = 64 << 20
 
@@ -48,7 +49,7 @@ def row_blocks(X: Any, model: Model) -> Iterator[Array]:
     elif _is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2:
         yield X
     elif model.columns.names is not None and _column_names(X) not in (None, model.columns.feature_names):
-        from kmdr_service.formats.data import frame_for_model
+        from kmdr_service.formats.tables.in_memory import frame_for_model
 
         yield frame_for_model(_on_host(X), model.columns, model.n_features)
     elif sparse.issparse(X := _on_host(X)) and X.ndim == 2 and min(X.shape):

@@ -6,10 +6,10 @@ from typing import Any
 from kmdr_service.backends.protocol import Device
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.tasks import KMDRClassifier, KMDROneClass, KMDRRegressor
-from kmdr_service.formats.libsvm_model import has_open_width, widened
-from kmdr_service.formats.model_file import read_model
-from kmdr_service.svm.model import Model
-from kmdr_service.svm.params import Params
+from kmdr_service.formats.models.files import read_model
+from kmdr_service.model.model import Model
+from kmdr_service.model.open_width import has_open_width, widened
+from kmdr_service.training.params import Params
 
 Estimator = KMDRClassifier | KMDRRegressor | KMDROneClass
 _KINDS: dict[str, type[Estimator]] = {kind._task: kind for kind in (KMDRClassifier, KMDRRegressor, KMDROneClass)}

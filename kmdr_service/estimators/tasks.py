@@ -11,12 +11,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.protocol import Device, KernelName, PairSelection
+from kmdr_service.backends.kernels import KernelName
+from kmdr_service.backends.protocol import Device
+from kmdr_service.backends.qp import PairSelection
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.base import KMDREstimator
-from kmdr_service.svm import training
-from kmdr_service.svm.dataset import Chunk, Dataset, MemoryDataset
-from kmdr_service.svm.params import Params, Plan, parse
+from kmdr_service.training.params import Params, Plan, parse
+from kmdr_service.training.train import subsamples
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
@@ -29,7 +32,7 @@ def _is_calibrated(classifier: "KMDRClassifier") -> bool:
 
 def _draw_again(source: Dataset | tuple[Any, Any], params: dict[str, Any], test_fraction: float | None) -> list[Array]:
     dataset = source if isinstance(source, Dataset) else MemoryDataset(Chunk(np.zeros((len(source[0]), 1)), *source))
-    return training.subsamples(dataset, parse(Params, params), test_fraction)
+    return subsamples(dataset, parse(Params, params), test_fraction)
 
 
 class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import Chunk, Summary
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
-from kmdr_service.svm.chunks import Chunk, Summary
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.dataset import Dataset
-from kmdr_service.svm.moments import Moments
 
 FORMAT_VERSION = 1
 CHUNK_BYTES = 64 << 20

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from kmdr_service.backends import get_backend
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.service.datasets import Datasets
-from kmdr_service.service.device_check import DeviceCheck
-from kmdr_service.service.jobs import Jobs
-from kmdr_service.service.metrics import Metrics
+from kmdr_service.service.jobs.dispatcher import Dispatcher
+from kmdr_service.service.jobs.queue import Jobs
 from kmdr_service.service.models import Models
+from kmdr_service.service.prometheus import Metrics
+from kmdr_service.service.serving.device_check import DeviceCheck
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
-from kmdr_service.service.trainers import Trainers
 
 PREDICTION_THREADS = 4
 
@@ -55,8 +55,8 @@ def open_service(settings: Settings) -> Iterator[Service]:
         models = Models(store, settings, metrics)
         jobs = Jobs(store, datasets, settings, metrics)
         jobs.recover()
-        trainers = Trainers(jobs, models, cluster, store.root / "checkpoints", settings)
-        stack.callback(trainers.close)
-        trainers.start()
+        dispatcher = Dispatcher(jobs, models, cluster, store.root / "checkpoints", settings)
+        stack.callback(dispatcher.close)
+        dispatcher.start()
         threads = stack.enter_context(ThreadPoolExecutor(PREDICTION_THREADS, "kmdr-predict"))
         yield Service(settings, store, datasets, jobs, models, cluster, metrics, threads, device)

@@ -10,15 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from kmdr_service.data.chunks import Chunk
 from kmdr_service.errors import Cancelled, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
-from kmdr_service.formats.data import ColumnOptions, open_data
+from kmdr_service.formats.opening import open_data
+from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.service.errors import Conflict, Forbidden, NotFound, explain
 from kmdr_service.service.logs import log
 from kmdr_service.service.records import DatasetRecord, describe_inputs, new_id
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
-from kmdr_service.svm.dataset import Chunk
 
 # Reading a file takes memory and cores, so further ones wait their turn.
 CONCURRENT_UPLOADS = 4

@@ -11,16 +11,16 @@ from typing import BinaryIO, Literal
 
 from kmdr_service.backends import get_backend
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.model_file import export_model, read_model, save_model
-from kmdr_service.formats.open_width import predictor_for
+from kmdr_service.formats.models.files import export_model, read_model, save_model
+from kmdr_service.model.model import Model
+from kmdr_service.model.open_width import predictor_for
 from kmdr_service.service.errors import Conflict, NotFound
 from kmdr_service.service.logs import log
-from kmdr_service.service.metrics import Metrics
+from kmdr_service.service.prometheus import Metrics
 from kmdr_service.service.records import Alias, ModelRecord, describe_inputs, new_id
-from kmdr_service.service.serving import ResidentModel
+from kmdr_service.service.serving.resident import ResidentModel
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
-from kmdr_service.svm.model import Model
 
 MAX_ALIASES = 10_000
 MAX_RESIDENT_MODELS = 256  # small models cost more than the arrays that the byte budget counts

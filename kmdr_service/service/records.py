@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kmdr_service.svm.columns import Columns
-from kmdr_service.svm.params import Plan, Task
+from kmdr_service.data.columns import Columns
+from kmdr_service.model.model import Task
+from kmdr_service.training.params import Plan
 
 Label = bool | int | float | str
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]

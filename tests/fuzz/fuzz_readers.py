@@ -11,8 +11,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["kmdr_service"], exclude=["kmdr_service.formats.data.libsvm_scan"]):
-    from kmdr_service.formats.data import delimited, libsvm, libsvm_scan, source  # noqa: F401
+with atheris.instrument_imports(include=["kmdr_service"], exclude=["kmdr_service.formats.readers.libsvm_scan"]):
+    from kmdr_service.formats import source
+    from kmdr_service.formats.readers import delimited, libsvm, libsvm_scan  # noqa: F401
     from tests.fuzz.oracles import check_any_file, check_libsvm_scanner
 
 SEEDS = [

@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data import ColumnOptions, open_data, open_for_model
-from kmdr_service.formats.data.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.formats.opening import open_data, open_for_model
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
 
 
 def parse_libsvm_plainly(text):

@@ -14,6 +14,7 @@ RELEASED = {
     "KMDROneClass",
     "KMDRRegressor",
     "LimitExceeded",
+    "ServiceError",
     "load_model",
     "read_dataset",
 }

@@ -7,9 +7,9 @@ import json
 import pytest
 
 from tests.fixtures.interface import describe_interface
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.support.servers"]
 
 RELEASED = json.loads((ROOT / "tests" / "fixtures" / "0.1.0" / "interface.json").read_text())
 

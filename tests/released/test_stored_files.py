@@ -9,8 +9,8 @@ import pytest
 
 from kmdr_service import load_model, read_dataset
 from tests.fixtures.make_release import IDEMPOTENCY_KEY, MODELS, TABLE, answers, fitted
-from tests.processes import ROOT
-from tests.servers import ok, refusal, server_in
+from tests.support.processes import ROOT
+from tests.support.servers import ok, refusal, server_in
 
 FOLDER = ROOT / "tests" / "fixtures" / "0.1.0"
 SERVICE = json.loads((FOLDER / "service.json").read_text())

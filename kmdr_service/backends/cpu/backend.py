@@ -8,16 +8,18 @@ import numpy as np
 import psutil
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends import probe
-from kmdr_service.backends.cpu.lines import lines_for
+from kmdr_service.backends import self_test
+from kmdr_service.backends.cpu.kernel_cache import kernel_cache_for
 from kmdr_service.backends.cpu.rows import CpuRows
-from kmdr_service.backends.cpu.smo import solve_programme
+from kmdr_service.backends.cpu.simd import INDEX_BITS
+from kmdr_service.backends.cpu.smo import solve_qp
 from kmdr_service.backends.cpu.state import HostState
-from kmdr_service.backends.cpu.strips import INDEX_BITS
 from kmdr_service.backends.cpu.sums import CpuExpansion
-from kmdr_service.backends.protocol import LINEAR, Batch, BlockStop, Groups, Solution, Space
+from kmdr_service.backends.kernels import LINEAR, InputTransform
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
-from kmdr_service.backends.threads import serial_blas, spread, thread_count
+from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
 # A single block that holds the free variables saves more rounds than its longer lines cost.
 _LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
@@ -31,8 +33,8 @@ class CpuBackend:
         self.description = f"CPU, {thread_count()} thread{'s' * (thread_count() > 1)}"
         self._scratch = threading.local()
 
-    def load(self, X: Any, space: Space, precise: bool) -> CpuRows:
-        return CpuRows.load(X if isinstance(X, np.ndarray) else X.get(), space, precise)
+    def load(self, X: Any, transform: InputTransform, precise: bool) -> CpuRows:
+        return CpuRows.load(X if isinstance(X, np.ndarray) else X.get(), transform, precise)
 
     def expansion(self, rows: CpuRows, groups: Groups) -> CpuExpansion:
         return CpuExpansion(rows, groups)
@@ -40,23 +42,25 @@ class CpuBackend:
     def batch_limit(self, width: int, precise: bool, steps: int) -> int:
         return thread_count() * max(1, 100_000_000 // (steps * max(width, 256)))
 
-    def solve(self, rows: CpuRows, batch: Batch, stop: BlockStop) -> Solution:
-        solution = Solution(batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
+    def solve(self, rows: CpuRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
+        solution = BlockSolution(
+            batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch))
+        )
         settings = (float(stop.tol), float(stop.reduction), stop.max_steps, stop.selection_code)
 
         def work(first: int, last: int) -> None:
             for i in range(first, last):
                 used = (i, slice(batch.lengths[i]))
                 p, lo, hi, beta, g = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
-                lines = lines_for(rows.take(batch.rows[used]), self._scratch, thread_count() // len(batch))
-                solution.steps[i], solution.gains[i] = solve_programme(lines, p, lo, hi, beta, g, *settings)
+                lines = kernel_cache_for(rows.take(batch.rows[used]), self._scratch, thread_count() // len(batch))
+                solution.steps[i], solution.gains[i] = solve_qp(lines, p, lo, hi, beta, g, *settings)
 
         with serial_blas() if rows.X.shape[1] > 96 else contextlib.nullcontext():
             spread(work, len(batch), batch.p.shape[1] ** 2)
         return solution
 
-    def start(self, rows: CpuRows, programme: Batch) -> HostState:
-        return HostState(_LocalEngine(self, rows, programme.rows[0]), programme)
+    def start(self, rows: CpuRows, qp: QPBatch) -> HostState:
+        return HostState(_LocalEngine(self, rows, qp.rows[0]), qp)
 
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
@@ -72,7 +76,7 @@ class CpuBackend:
             self._scratch = threading.local()
 
     def warm_up(self) -> None:
-        probe.exercise(self)
+        self_test.exercise(self)
 
 
 class _LocalEngine:
@@ -82,7 +86,7 @@ class _LocalEngine:
     def features(self, rows: Array) -> Array:
         return self._rows.X.take(rows, axis=0)
 
-    def solve(self, batch: Batch, stop: BlockStop) -> Solution:
+    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         return self._backend.solve(self._rows, batch, stop)
 
     def cross_sums(self, groups: Groups) -> Floats:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.jit import compiled
 from kmdr_service.backends.rounds import BINS, LEVEL_SHIFT, LOWEST_LEVEL, THRESHOLD_BINS
+from kmdr_service.runtime.jit import compiled
 
 
 @compiled

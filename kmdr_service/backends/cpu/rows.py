@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.strips import WIDTH
-from kmdr_service.backends.jit import compiled, read_only
-from kmdr_service.backends.protocol import RBF, Kernel, Space
-from kmdr_service.backends.threads import spread
+from kmdr_service.backends.cpu.simd import WIDTH
+from kmdr_service.backends.kernels import RBF, InputTransform, Kernel
+from kmdr_service.runtime.jit import compiled, read_only
+from kmdr_service.runtime.threads import spread
 
 _CACHE_LINE = 64
 _FAR = 1e15  # an RBF query this far out is near no vector; clipping it keeps its products finite in float32
@@ -50,18 +50,20 @@ class CpuRows:
     largest_square: float
 
     @classmethod
-    def load(cls, X: Any, space: Space, precise: bool) -> "CpuRows":
+    def load(cls, X: Any, transform: InputTransform, precise: bool) -> "CpuRows":
         source = read_only(X)
         values = np.empty(X.shape, np.float64 if precise else np.float32)
         squares = np.empty(len(X))
-        limit = _FAR if space.kernel.code == RBF and not precise else math.inf
+        limit = _FAR if transform.kernel.code == RBF and not precise else math.inf
 
         def work(start: int, stop: int) -> None:
-            _transform(source[start:stop], space.offset, space.factor, limit, values[start:stop], squares[start:stop])
+            _transform(
+                source[start:stop], transform.offset, transform.factor, limit, values[start:stop], squares[start:stop]
+            )
 
         spread(work, len(X), X.shape[1])
         with np.errstate(over="ignore"):
-            return cls(space.kernel, values, (squares / 2).astype(values.dtype), float(squares.max(initial=0)))
+            return cls(transform.kernel, values, (squares / 2).astype(values.dtype), float(squares.max(initial=0)))
 
     @property
     def precise(self) -> bool:

@@ -1,4 +1,4 @@
-"""SMO on one programme, on one thread. `cuda/smo.cu` follows the same steps.
+"""SMO on one QP, on one thread. `cuda/smo.cu` follows the same steps.
 
 beta is float64, so the sum holds to rounding and bounds are met exactly. The working gradient has the precision of
 the kernel values and is kept centred on the threshold, where its precision is needed.
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.lines import Lines, slot_for
-from kmdr_service.backends.cpu.strips import (
+from kmdr_service.backends.cpu.kernel_cache import KernelCache, slot_for
+from kmdr_service.backends.cpu.simd import (
     INDEX_BITS,
     WIDTH,
     add,
@@ -26,8 +26,8 @@ from kmdr_service.backends.cpu.strips import (
     subtract,
     where_above,
 )
-from kmdr_service.backends.jit import borrowing, compiled, inlined
-from kmdr_service.backends.protocol import ADAPTIVE, SECOND_ORDER
+from kmdr_service.backends.qp import ADAPTIVE, SECOND_ORDER
+from kmdr_service.runtime.jit import borrowing, compiled, inlined
 
 _INDEX_MASK = (1 << INDEX_BITS) - 1
 _BARRED = -1e38  # added to the key of a variable that cannot move that way
@@ -37,7 +37,7 @@ _FIRST_ORDER_COST = 0.6  # of a second-order step
 
 
 @compiled
-def _recompute(lines: Lines, p: Floats, beta: Floats, g: Floats) -> None:
+def _recompute(lines: KernelCache, p: Floats, beta: Floats, g: Floats) -> None:
     for t in range(len(p)):
         g[t] = p[t]
     for j in range(len(p)):
@@ -80,7 +80,7 @@ def _mark(t: int, beta: Floats, lo: Floats, hi: Floats, rise: Array, fall: Array
 
 @borrowing
 def _descend(
-    lines: Lines, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
+    lines: KernelCache, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
 ) -> tuple[int, float]:
     """Take steps until the gradient in `lines.spare[0]` meets `tol`. Returns their number and their gain."""
     diagonal, g, rise, fall = lines.diagonal, lines.spare[0], lines.spare[1], lines.spare[2]
@@ -125,8 +125,8 @@ def _descend(
 
 
 @compiled
-def solve_programme(
-    lines: Lines,
+def solve_qp(
+    lines: KernelCache,
     p: Floats,
     lo: Floats,
     hi: Floats,

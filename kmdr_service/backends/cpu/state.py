@@ -1,4 +1,4 @@
-"""A programme in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
+"""A QP in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
 
 from typing import Protocol
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import ranking
-from kmdr_service.backends.jit import compiled
-from kmdr_service.backends.protocol import Batch, BlockStop, Groups, Solution
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
+from kmdr_service.runtime.jit import compiled
 
 _DIRECTION_ROWS = 256
 
@@ -19,7 +20,7 @@ class Engine(Protocol):
     def features(self, rows: Array) -> Array:
         """Coordinates in which near rows are alike to the kernel."""
 
-    def solve(self, batch: Batch, stop: BlockStop) -> Solution: ...
+    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution: ...
     def cross_sums(self, groups: Groups) -> Floats:
         """(groups, len(groups.indices)): each group's kernel sum at the rows of all groups."""
 
@@ -28,61 +29,61 @@ class Engine(Protocol):
         """The kernel sum at the rows last given to `activate`."""
 
     def missed_sums(self, changes: Floats) -> Floats:
-        """The same when the state is widened, for the change of every variable since it was narrowed."""
+        """The same when the state is unshrunk, for the change of every variable since it was shrunk."""
 
     def expect(self, variables: Array, changes: Floats) -> None:
         """A hint that the next `missed_sums` will be given these changes."""
 
 
 class HostState:
-    def __init__(self, engine: Engine, programme: Batch) -> None:
+    def __init__(self, engine: Engine, qp: QPBatch) -> None:
         self._engine = engine
-        self._whole = programme
-        self._whole_beta: Floats = programme.beta[0].copy()
+        self._whole = qp
+        self._whole_beta: Floats = qp.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
         self._threshold = 0.0
-        self._when_narrowed: tuple[Floats, Floats]  # beta and g
+        self._when_shrunk: tuple[Floats, Floats]  # beta and g
         self._activate(np.arange(len(self._whole_beta)))
         self.refresh()
 
     def _activate(self, variables: Array) -> None:
         self._active, whole = variables, self._whole
-        self._is_narrowed = len(variables) < len(self._whole_beta)
-        which = variables if self._is_narrowed else slice(None)
+        self._is_shrunk = len(variables) < len(self._whole_beta)
+        which = variables if self._is_shrunk else slice(None)
         self._rows, self._p, self._lo, self._hi = (part[0][which] for part in (whole.rows, whole.p, whole.lo, whole.hi))
         self._beta = self._whole_beta[which]
         self._places = np.empty(len(variables), np.int16)
         self._engine.activate(self._rows)
 
     def _activate_all(self) -> None:
-        if self._is_narrowed:
+        if self._is_shrunk:
             self._store_beta()
             self._activate(np.arange(len(self._whole_beta)))
 
     def _store_beta(self) -> None:
-        if self._is_narrowed:  # or else it is a view
+        if self._is_shrunk:  # or else it is a view
             self._whole_beta[self._active] = self._beta
 
     def multipliers(self) -> Floats:
         self._store_beta()
         return self._whole_beta.copy()
 
-    def widen(self) -> None:
-        beta, g = self._when_narrowed
+    def unshrink(self) -> None:
+        beta, g = self._when_shrunk
         self._activate_all()
         self._g = g - self._engine.missed_sums(self._beta - beta)
 
     def refresh(self) -> None:
-        # In one sum, as `Workspace.error_is_under` checks it. Parts worked out ahead would round several times worse.
+        # In one sum, whose error `KernelMatrix.error_is_under` measures. Parts added ahead would round worse.
         self._activate_all()
         support, self._g = np.flatnonzero(self._beta != 0), self._p.copy()
         if len(support):
             self._g -= self._engine.active_sums(self._rows[support], self._beta[support])
 
-    def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+    def shrink(self, cuts: tuple[Cut, Cut], count: int) -> None:
         kept = ranking.select(self._places, np.array(cuts), count)
-        if not self._is_narrowed:
-            self._when_narrowed = (self._beta.copy(), self._g)
+        if not self._is_shrunk:
+            self._when_shrunk = (self._beta.copy(), self._g)
         self._g = self._g[kept]
         self._store_beta()
         self._activate(self._active[kept])
@@ -106,7 +107,7 @@ class HostState:
         rows, lo, hi, beta = (part[blocks] for part in (self._rows, self._lo, self._hi, self._beta))
         slopes = self._g[blocks] - self._threshold
         lengths = np.full(plan.blocks, plan.size, np.int32)
-        batch = Batch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths)
+        batch = QPBatch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths)
         solution = self._engine.solve(batch, plan.stop)
         weights, gain = np.ones(1), float(solution.gains[0])
         if plan.blocks > 1:
@@ -115,10 +116,10 @@ class HostState:
         after = _take_steps(lo, hi, beta, solution.beta, weights)
         moved = after != beta
         self._beta[blocks] = after
-        if self._is_narrowed:
+        if self._is_shrunk:
             arrived = moved & ((after == lo) | (after == hi))  # and likely to stay, unlike a free variable
             variables = self._active[blocks[arrived]]
-            self._engine.expect(variables, after[arrived] - self._when_narrowed[0][variables])
+            self._engine.expect(variables, after[arrived] - self._when_shrunk[0][variables])
         if moved.any():
             self._g -= self._engine.active_sums(rows[moved], (after - beta)[moved])
         self._last_round = (gain, float(weights.mean()), float(solution.steps.max()), float(moved.sum()))

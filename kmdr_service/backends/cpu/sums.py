@@ -7,7 +7,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.rows import CpuRows, Form, Panels, Sparse, aligned
-from kmdr_service.backends.cpu.strips import (
+from kmdr_service.backends.cpu.simd import (
     WIDTH,
     accumulate,
     at_most,
@@ -20,9 +20,10 @@ from kmdr_service.backends.cpu.strips import (
     store,
     subtract,
 )
-from kmdr_service.backends.jit import compiled, inlined
-from kmdr_service.backends.protocol import LINEAR, POLY, RBF, SIGMOID, Groups
-from kmdr_service.backends.threads import serial_blas, spread
+from kmdr_service.backends.kernels import LINEAR, POLY, RBF, SIGMOID
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.runtime.jit import compiled, inlined
+from kmdr_service.runtime.threads import serial_blas, spread
 
 _RUN = 32  # terms added in float32 before the sum moves to float64
 _TILE_VECTORS, _TILE_BLOCKS = 512, 8  # a tile of 1 MB stays in the second-level cache
@@ -67,13 +68,13 @@ class CpuExpansion:
         return out[:, :, : len(queries)]
 
     def _sum_tiles(self, queries: CpuRows, out: Floats, first: int, stop: int) -> None:
-        space = aligned((_TILE_VECTORS * _TILE_BLOCKS * WIDTH,), queries.X.dtype)
+        scratch = aligned((_TILE_VECTORS * _TILE_BLOCKS * WIDTH,), queries.X.dtype)
         for block in range(first, stop, _TILE_BLOCKS):
             width = min(_TILE_BLOCKS, stop - block) * WIDTH
             for group, (start, end) in enumerate(zip(self._starts[:-1], self._starts[1:], strict=True)):
                 for vector in range(start, end, _TILE_VECTORS):
                     count = min(_TILE_VECTORS, end - vector)
-                    tile = space[: count * width].reshape(count, width)
+                    tile = scratch[: count * width].reshape(count, width)
                     fill_tile(tile, self._vectors, vector, queries, block)
                     sums = self._coefficients[:, vector : vector + count] @ tile
                     out[group, :, block * WIDTH : block * WIDTH + width] += sums
@@ -123,7 +124,7 @@ def _from_products(products: Any, query_norms: Any, vector_norm: float, form: Fo
 
 
 @inlined
-def kernel_strip(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
+def kernel_lanes(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
     """K between one vector and the WIDTH queries of a block."""
     panel = block * queries.values.shape[1] * WIDTH
     entries = range(vectors.starts[np.uint64(vector)], vectors.starts[np.uint64(vector + 1)])
@@ -148,7 +149,7 @@ def _sum_blocks(
             for run in range(starts[group], starts[group + 1], _RUN):
                 total = filled(queries.values, 0.0)
                 for vector in range(run, min(run + _RUN, starts[group + 1])):
-                    values = kernel_strip(queries, block, vectors, vector, form)
+                    values = kernel_lanes(queries, block, vectors, vector, form)
                     total = fma(values, coefficients[np.uint64(vector)], total)
                 accumulate(out, group * out.shape[2] + block * WIDTH, total)
 
@@ -162,7 +163,7 @@ def _fill_blocks(
     for run in range(0, lines, 8):
         for block in range(width // WIDTH):
             for line in range(run, min(run + 8, lines)):
-                values = kernel_strip(queries, first_block + block, vectors, first_vector + line, form)
+                values = kernel_lanes(queries, first_block + block, vectors, first_vector + line, form)
                 store(tile, line * width + block * WIDTH, values)
 
 

@@ -5,13 +5,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmdr_service.backends import probe
+from kmdr_service.backends import self_test
 from kmdr_service.backends.cuda import launch
 from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import BLOCK_LIMIT, gram_side, run_smo
 from kmdr_service.backends.cuda.state import CudaState, stores_kernel
 from kmdr_service.backends.cuda.sums import CudaExpansion
-from kmdr_service.backends.protocol import Batch, BlockStop, Groups, Solution, Space
+from kmdr_service.backends.kernels import InputTransform
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
 
 _GRAM_BYTES = 4 << 30  # for the Gram matrices of one launch, if the GPU has four times as much
@@ -27,8 +29,8 @@ class CudaBackend:
         self._total_bytes = int(properties["totalGlobalMem"])
         self._gram_bytes = min(_GRAM_BYTES, self._total_bytes // 4)
 
-    def load(self, X: Any, space: Space, precise: bool) -> CudaRows:
-        return CudaRows.load(X, space, precise)
+    def load(self, X: Any, transform: InputTransform, precise: bool) -> CudaRows:
+        return CudaRows.load(X, transform, precise)
 
     def expansion(self, rows: CudaRows, groups: Groups) -> CudaExpansion:
         return CudaExpansion(rows, groups)
@@ -39,17 +41,17 @@ class CudaBackend:
             200_000 * launch.processors() // steps,
         )
 
-    def solve(self, rows: CudaRows, batch: Batch, stop: BlockStop) -> Solution:
+    def solve(self, rows: CudaRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         grams = rows.grams(launch.upload(batch.rows, np.int32), gram_side(batch.p.shape[1]))
         vectors = cupy.empty((5, *batch.p.shape))
         for line, values in zip(vectors, (batch.p, batch.lo, batch.hi, batch.beta), strict=False):
             line.set(np.ascontiguousarray(values))
         steps, gains = run_smo(rows.kernel, grams, vectors, stop).get().T
         beta, g = vectors[3:].get()
-        return Solution(beta, g, steps, gains)
+        return BlockSolution(beta, g, steps, gains)
 
-    def start(self, rows: CudaRows, programme: Batch) -> CudaState:
-        return CudaState(rows, programme)
+    def start(self, rows: CudaRows, qp: QPBatch) -> CudaState:
+        return CudaState(rows, qp)
 
     def costs(self, rows: CudaRows) -> Costs:
         value = (
@@ -76,4 +78,4 @@ class CudaBackend:
             pool.free_all_blocks()
 
     def warm_up(self) -> None:
-        probe.exercise(self)
+        self_test.exercise(self)

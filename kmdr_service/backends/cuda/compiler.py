@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cupy_backends.cuda.libs import nvrtc
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parent / "kernels"
 
 
 def source(file: str) -> str:

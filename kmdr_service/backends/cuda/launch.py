@@ -11,7 +11,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cuda import compiler
-from kmdr_service.backends.threads import spread
+from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
 _STAGE_BYTES = 32 << 20

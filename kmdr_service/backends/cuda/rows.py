@@ -10,7 +10,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, upload
-from kmdr_service.backends.protocol import Kernel, Space
+from kmdr_service.backends.kernels import InputTransform, Kernel
 
 TILE = 128
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
@@ -26,11 +26,11 @@ class CudaRows:
     largest_square: float
 
     @classmethod
-    def load(cls, X: Any, space: Space, precise: bool) -> "CudaRows":
+    def load(cls, X: Any, transform: InputTransform, precise: bool) -> "CudaRows":
         count, features = X.shape
         steps = ceil_div(features, 8 if precise else 16)
         packed = cupy.empty((count, steps * 16), np.uint32)
-        rows = cls(space.kernel, features, packed, cupy.empty(count, np.float64 if precise else np.float32), 0.0)
+        rows = cls(transform.kernel, features, packed, cupy.empty(count, np.float64 if precise else np.float32), 0.0)
         largest = upload(np.zeros(1))
         each = max(1, _UPLOAD_BYTES // (features * X.itemsize))
         for first in range(0, count, each):
@@ -39,7 +39,7 @@ class CudaRows:
             sizes = (int(X.itemsize == 8), np.int64(len(part)), features)
             outputs = (packed[first:], rows.norms[first:], largest)
             rows.kernels("load.cu").load_rows(
-                ceil_div(len(part), 64), 256, source, *sizes, *_on_device(space), steps, *outputs
+                ceil_div(len(part), 64), 256, source, *sizes, *_on_device(transform), steps, *outputs
             )
         return dataclasses.replace(rows, largest_square=float(largest.get()[0]))
 
@@ -101,5 +101,5 @@ def _shape(kernel: Kernel, steps: int) -> Array:
 
 
 @functools.lru_cache(maxsize=32)
-def _on_device(space: Space) -> tuple[DeviceArray, DeviceArray]:
-    return upload(space.offset, np.float64), upload(space.factor, np.float64)
+def _on_device(transform: InputTransform) -> tuple[DeviceArray, DeviceArray]:
+    return upload(transform.offset, np.float64), upload(transform.factor, np.float64)

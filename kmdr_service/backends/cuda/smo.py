@@ -3,7 +3,8 @@
 import cupy
 
 from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels
-from kmdr_service.backends.protocol import RBF, BlockStop, Kernel
+from kmdr_service.backends.kernels import RBF, Kernel
+from kmdr_service.backends.qp import BlockStop
 
 BLOCK_LIMIT = 4096
 
@@ -19,8 +20,8 @@ def gram_side(width: int) -> int:
 
 
 def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: BlockStop) -> DeviceArray:
-    """`vectors` is p, lo, hi, beta and g, (5, programmes, width); beta and g are written. Returns steps and gains."""
-    _, programmes, width = vectors.shape
+    """`vectors` is p, lo, hi, beta and g, (5, qps, width); beta and g are written. Returns steps and gains."""
+    _, qps, width = vectors.shape
     each, side = _each(width), grams.shape[1]
     macros = {
         "UNIT_DIAGONAL": kernel.code == RBF,
@@ -28,7 +29,7 @@ def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: Bloc
         "EACH": each,
     }
     code = kernels("smo.cu", PRECISE=grams.itemsize == 8, **macros)
-    results = cupy.empty((programmes, 2))
+    results = cupy.empty((qps, 2))
     settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps))
-    code.smo(programmes, side // each, grams, *vectors, width, *settings, results, shared=3 * side * grams.itemsize)
+    code.smo(qps, side // each, grams, *vectors, width, *settings, results, shared=3 * side * grams.itemsize)
     return results

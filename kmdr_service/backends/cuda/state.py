@@ -1,4 +1,4 @@
-"""A programme in rounds, wholly on the GPU. A round is a chain of launches, and only `status` waits for them."""
+"""A QP in rounds, wholly on the GPU. A round is a chain of launches, and only `status` waits for them."""
 
 import functools
 
@@ -10,7 +10,7 @@ from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_gr
 from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_lines, partial_sums
-from kmdr_service.backends.protocol import Batch
+from kmdr_service.backends.qp import QPBatch
 from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near
 
 # The sizes of board.cuh, in float64 words.
@@ -28,11 +28,11 @@ def stores_kernel(rows: CudaRows, variables: int) -> bool:
 
 
 class _Active:
-    """Some variables of a programme."""
+    """Some variables of a QP."""
 
     def __init__(self, vectors: DeviceArray, labels: DeviceArray) -> None:
         self.vectors = vectors  # (5, n): p, lo, hi, beta, g
-        self.labels = labels  # (2, n) int32: each one's number in the programme, and its row
+        self.labels = labels  # (2, n) int32: each one's number in the QP, and its row
         self.n, self.row_of, self.g = int(vectors.shape[1]), labels[1], vectors[_G]
         self.places = cupy.empty(self.n, np.int16)
         self.grid = min(ceil_div(self.n, 1024), _MOST_BLOCKS)
@@ -40,8 +40,8 @@ class _Active:
 
 
 class CudaState:
-    def __init__(self, rows: CudaRows, programme: Batch) -> None:
-        self._stored, row_of = None, programme.rows[0]
+    def __init__(self, rows: CudaRows, qp: QPBatch) -> None:
+        self._stored, row_of = None, qp.rows[0]
         if stores_kernel(rows, len(row_of)):
             # In the variables' order, so that a warp reads neighbouring values.
             rows, row_of = rows.take(row_of), np.arange(len(row_of), dtype=np.int32)
@@ -51,12 +51,12 @@ class CudaState:
         self._board = upload(np.zeros(_BOARD_WORDS))
         self._shown = self._board[: _STATUS_FIELDS + BINS]
         self._all_terms = cupy.empty(2, np.int32)  # the starts of a single group
-        n = programme.p.shape[1]
+        n = qp.p.shape[1]
         vectors = cupy.empty((5, n))
-        for line, values in zip(vectors, (programme.p, programme.lo, programme.hi, programme.beta), strict=False):
+        for line, values in zip(vectors, (qp.p, qp.lo, qp.hi, qp.beta), strict=False):
             line.set(np.ascontiguousarray(values[0]))
         self._whole = self._active = _Active(vectors, upload(np.stack([np.arange(n, dtype=np.int32), row_of])))
-        self._beta_when_narrowed = cupy.empty(n)
+        self._beta_when_shrunk = cupy.empty(n)
         self.refresh()
 
     def status(self) -> Status:
@@ -78,9 +78,9 @@ class CudaState:
                 active.grid, 256, active.vectors, active.n, active.labels, whole.vectors, whole.n
             )
 
-    def narrow(self, cuts: tuple[Cut, Cut], count: int) -> None:
+    def shrink(self, cuts: tuple[Cut, Cut], count: int) -> None:
         if self._active is self._whole:
-            self._beta_when_narrowed.data.copy_from_device(self._whole.vectors[_BETA].data, self._whole.g.nbytes)
+            self._beta_when_shrunk.data.copy_from_device(self._whole.vectors[_BETA].data, self._whole.g.nbytes)
         self._store_multipliers()
         active, kept = self._active, self._select(cuts, count)
         vectors, labels = cupy.empty((5, count)), cupy.empty((2, count), np.int32)
@@ -89,8 +89,8 @@ class CudaState:
         )
         self._active = _Active(vectors, labels)
 
-    def widen(self) -> None:
-        self._apply_changes(self._beta_when_narrowed)
+    def unshrink(self) -> None:
+        self._apply_changes(self._beta_when_shrunk)
 
     def refresh(self) -> None:
         self._whole.g.data.copy_from_device(self._whole.vectors[_P].data, self._whole.g.nbytes)

@@ -1,0 +1,111 @@
+"""Routes for training jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.sse import EventSourceResponse
+from starlette.concurrency import run_in_threadpool
+
+from kmdr_service.api.bodies import JsonRoute
+from kmdr_service.api.routes.common import PAGE_SIZE, Cursor, Limit, Page, TheService, page_of
+from kmdr_service.service.jobs.live_job import LiveJob
+from kmdr_service.service.records import JobRecord, JobState
+from kmdr_service.training.params import Plan
+
+MAX_WAIT_SECONDS = 60
+EVENT_SECONDS = 0.05  # between progress events; a job's end is sent at once
+
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], route_class=JsonRoute)
+
+
+class JobRequest(Plan):
+    """A data set and what to train on it."""
+
+    dataset_id: str
+
+
+async def _find_job(job_id: str, service: TheService) -> LiveJob:
+    return service.jobs.live(job_id) or LiveJob(await run_in_threadpool(service.jobs.get, job_id))
+
+
+TheJob = Annotated[LiveJob, Depends(_find_job)]
+Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the job to end.")]
+IdempotencyKey = Annotated[
+    str | None, Header(max_length=255, description="Sending the same key and body again returns the first job.")
+]
+
+
+@router.post("", status_code=202)
+async def submit_job(
+    body: JobRequest, response: Response, service: TheService, idempotency_key: IdempotencyKey = None
+) -> JobRecord:
+    """Queue a job. Whatever can be known to be wrong before training is refused here."""
+    plan = Plan(**{name: value for name, value in body if name != "dataset_id"})
+    record = await run_in_threadpool(service.jobs.submit, body.dataset_id, plan, (idempotency_key or "").strip('"'))
+    response.headers["Location"] = f"/v1/jobs/{record.id}"
+    return record
+
+
+@router.get("", response_model=Page[JobRecord])
+def list_jobs(
+    request: Request,
+    service: TheService,
+    limit: Limit = PAGE_SIZE,
+    cursor: Cursor = None,
+    state: JobState | None = None,
+) -> object:
+    """Newest first."""
+    return page_of(request, *service.jobs.page(limit, cursor, state))
+
+
+@router.get("/{job_id}")
+async def get_job(job: TheJob, wait: Wait = 0) -> JobRecord:
+    if wait:
+        with _changes(job) as changed:
+            await _until_over(job, changed, wait)
+    return job.record
+
+
+@router.get("/{job_id}/events", response_class=EventSourceResponse)
+async def follow_job(job: TheJob) -> AsyncIterator[JobRecord]:
+    """Server-sent events. Each holds the whole job as it is then, and the stream ends with its final state."""
+    with _changes(job) as changed:
+        while True:
+            is_over, sent = job.is_over, job.record
+            yield sent
+            if is_over or sent.is_final:
+                return
+            await _until_over(job, changed, EVENT_SECONDS)
+            while job.record is sent and not job.is_over:
+                await changed.wait()
+                changed.clear()
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, service: TheService) -> JobRecord:
+    """A job that has already ended stays as it is."""
+    return service.jobs.cancel(job_id)
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(job_id: str, service: TheService) -> None:
+    """Refused until the job has ended. Its model stays."""
+    service.jobs.delete(job_id)
+
+
+@contextmanager
+def _changes(job: LiveJob) -> Iterator[asyncio.Event]:
+    changed, loop = asyncio.Event(), asyncio.get_running_loop()
+    with job.watched(lambda: loop.call_soon_threadsafe(changed.set)):
+        yield changed
+
+
+async def _until_over(job: LiveJob, changed: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not job.is_over:
+                await changed.wait()
+                changed.clear()

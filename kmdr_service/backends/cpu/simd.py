@@ -1,0 +1,237 @@
+"""A Numba type for `WIDTH` floats held in vector registers, and its arithmetic.
+
+LLVM splits a strip into whatever registers the processor has. Numba's own vectoriser would keep the accumulators of
+a sparse dot product in memory, and has no exponential without Intel's SVML.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from kmdr_service.runtime.jit import intrinsic
+
+WIDTH = 64
+INDEX_BITS = 12
+_INT32 = ir.IntType(32)
+
+
+class Simd(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Simd({dtype})")
+
+
+class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, strip: Simd) -> None:
+        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), WIDTH))
+
+
+register_model(Simd)(_SimdModel)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [start]), context.get_value_type(Simd(array_type.dtype)).as_pointer())
+
+
+def _widen(context: Any, builder: Any, value: Any, value_type: Any, strip: Simd) -> Any:
+    """A strip as it is, or a number in every lane."""
+    if isinstance(value_type, Simd):
+        return value
+    undefined = ir.Constant(context.get_value_type(strip), None)
+    first = builder.insert_element(undefined, context.cast(builder, value, value_type, strip.dtype), _INT32(0))
+    return builder.shuffle_vector(first, undefined, ir.Constant(ir.VectorType(_INT32, WIDTH), None))
+
+
+def _fma(builder: Any, *operands: Any) -> Any:
+    vector = operands[0].type
+    name = f"llvm.fmuladd.v{WIDTH}{vector.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
+    return builder.call(function, operands)
+
+
+def _lanewise(operation: Callable[..., Any], *operand_types: Any) -> Any:
+    strip = next(kind for kind in operand_types if isinstance(kind, Simd))
+
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        pairs = zip(operands, operand_types, strict=True)
+        return operation(builder, *(_widen(context, builder, value, kind, strip) for value, kind in pairs))
+
+    return strip(*operand_types), generate
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """The strip at flat position `start` of a C-ordered array; the bounds are not checked."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments), align=4)
+
+    return Simd(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start to bring a strip into the second-level cache."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        first = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, WIDTH * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(first, [_INT32(offset)]), _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
+
+    return types.none(array, types.intp, Simd(array.dtype)), generate
+
+
+@intrinsic
+def accumulate(_: Any, array: Any, start: Any, strip: Any) -> Any:
+    """Add a strip to a float64 array."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, *arguments[:2])
+        before = builder.load(address, align=8)
+        wide = arguments[2] if strip.dtype == types.float64 else builder.fpext(arguments[2], before.type)
+        builder.store(builder.fadd(before, wide), address, align=8)
+
+    return types.none(array, types.intp, strip), generate
+
+
+@intrinsic
+def filled(_: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane, with the precision of the array or strip `like`."""
+    strip = Simd(like.dtype)
+    return strip(like, value), lambda context, builder, _, args: _widen(context, builder, args[1], value, strip)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return _lanewise(_fma, a, b, c)
+
+
+@intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fadd, a, b)
+
+
+@intrinsic
+def subtract(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fsub, a, b)
+
+
+@intrinsic
+def multiply(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fmul, a, b)
+
+
+@intrinsic
+def divide(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(ir.IRBuilder.fdiv, a, b)
+
+
+@intrinsic
+def rough_inverse(_: Any, strip: Any) -> Any:
+    """1 / x to about 5 % for positive x, by subtracting its bits from about twice those of 1. Division is slow."""
+    integers = ir.VectorType(ir.IntType(strip.dtype.bitwidth), WIDTH)
+    minuend = ir.Constant(integers, [0x7EF311C7 if strip.dtype == types.float32 else 0x7FDE6238 << 32] * WIDTH)
+
+    def generate(builder: Any, x: Any) -> Any:
+        return builder.bitcast(builder.sub(minuend, builder.bitcast(x, integers)), x.type)
+
+    return _lanewise(generate, strip)
+
+
+@intrinsic
+def at_most(_: Any, a: Any, limit: Any) -> Any:
+    return _lanewise(lambda builder, x, top: builder.select(builder.fcmp_ordered("<", x, top), x, top), a, limit)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    def generate(builder: Any, x: Any, y: Any) -> Any:
+        compare = builder.icmp_signed if a.dtype == types.int32 else builder.fcmp_ordered
+        return builder.select(compare(">", x, y), x, y)
+
+    return _lanewise(generate, a, b)
+
+
+@intrinsic
+def where_above(_: Any, a: Any, limit: Any, value: Any) -> Any:
+    """`value` in the lanes where `a > limit`, and 0 in the others."""
+
+    def generate(builder: Any, x: Any, least: Any, chosen: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, least), chosen, ir.Constant(chosen.type, None))
+
+    return _lanewise(generate, a, limit, value)
+
+
+@intrinsic
+def keys(_: Any, strip: Any, start: Any) -> Any:
+    """Integers that sort like the strip, with `start + lane` in their low INDEX_BITS: their max is an argmax."""
+    integers = ir.VectorType(_INT32, WIDTH)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def constant(value: int) -> Any:
+            return ir.Constant(integers, [value] * WIDTH)
+
+        singles = ir.VectorType(ir.FloatType(), WIDTH)
+        bits = builder.bitcast(builder.fptrunc(arguments[0], singles), integers)
+        ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, constant(31)), constant(1)))
+        first = _widen(context, builder, arguments[1], types.intp, Simd(types.int32))
+        indices = builder.add(first, ir.Constant(integers, list(range(WIDTH))))
+        return builder.or_(builder.and_(ordered, constant(-1 << INDEX_BITS)), indices)
+
+    return Simd(types.int32)(strip, types.intp), generate
+
+
+@intrinsic
+def largest_key(_: Any, strip: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        kind, name = ir.FunctionType(_INT32, [arguments[0].type]), f"llvm.vector.reduce.smax.v{WIDTH}i32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return types.int32(strip), generate
+
+
+@intrinsic
+def exp2(_: Any, exponent: Any) -> Any:
+    """2^x for x under 100, to rounding. Results have a floor, because subnormal numbers are slow; NaN gives it too."""
+    mantissa, degree, floor = (23, 6, -60.0) if exponent.dtype == types.float32 else (52, 12, -200.0)
+    integers = ir.VectorType(ir.IntType(exponent.dtype.bitwidth), WIDTH)
+
+    def generate(builder: Any, x: Any) -> Any:
+        def constant(value: float) -> Any:
+            return ir.Constant(x.type, [float(value)] * WIDTH)
+
+        x = builder.select(builder.fcmp_ordered(">", x, constant(floor)), x, constant(floor))
+        rounder = constant(1.5 * 2**mantissa)  # adding it leaves round(x) in the low bits
+        whole = builder.fadd(x, rounder)
+        fraction = builder.fsub(x, builder.fsub(whole, rounder))
+        highest, *lower = _exp2_coefficients(degree)
+        power = constant(highest)
+        for coefficient in lower:
+            power = _fma(builder, power, fraction, constant(coefficient))
+        shift = builder.shl(builder.bitcast(whole, integers), ir.Constant(integers, [mantissa] * WIDTH))
+        return builder.bitcast(builder.add(builder.bitcast(power, integers), shift), x.type)
+
+    return _lanewise(generate, exponent)
+
+
+def _exp2_coefficients(degree: int) -> list[float]:
+    """A polynomial for 2^f on [-1/2, 1/2] that is exact at 0, highest power first."""
+    slope = np.polynomial.Chebyshev.interpolate(lambda f: np.expm1(f * math.log(2)) / f, degree - 1, [-0.5, 0.5])
+    return [*slope.convert(kind=np.polynomial.Polynomial).coef[::-1], 1.0]

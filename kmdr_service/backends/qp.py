@@ -1,0 +1,61 @@
+"""Every task is the same quadratic program (QP) over signed multipliers:
+
+    maximise  p.beta - beta.K.beta / 2    with  lo <= beta <= hi  and  sum(beta) fixed;    g = p - K beta
+
+It is solved when the violation, `max g[beta < hi] - min g[beta > lo]`, is under the tolerance.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+
+PairSelection = Literal["second_order", "first_order", "adaptive"]
+SECOND_ORDER, FIRST_ORDER, ADAPTIVE = range(3)  # compiled code knows a selection by its position above
+
+
+@dataclass(frozen=True, eq=False)
+class QPBatch:
+    """QPs side by side, each (qps, width). Past its length a QP has lo = hi = beta = 0."""
+
+    rows: Array  # int32: the row behind each variable
+    p: Floats
+    lo: Floats
+    hi: Floats
+    beta: Floats  # the start
+    lengths: Array  # (qps,) int32
+
+    @classmethod
+    def zeros(cls, qps: int, width: int) -> Self:
+        p, lo, hi, beta = np.zeros((4, qps, width))
+        return cls(np.zeros((qps, width), np.int32), p, lo, hi, beta, np.zeros(qps, np.int32))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, which: slice | Array) -> "QPBatch":
+        return QPBatch(*(part[which] for part in (self.rows, self.p, self.lo, self.hi, self.beta, self.lengths)))
+
+
+@dataclass(frozen=True)
+class BlockStop:
+    """A solve ends at a violation of `max(tol, reduction * the starting one)`, or after `max_steps`."""
+
+    tol: float
+    max_steps: int
+    selection: PairSelection = "second_order"
+    reduction: float = 0.0  # if 0, the end is confirmed on a recomputed gradient
+
+    @property
+    def selection_code(self) -> int:
+        return get_args(PairSelection).index(self.selection)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSolution:
+    beta: Floats  # (qps, width)
+    g: Floats  # (qps, width); recomputed from beta where `reduction` is 0, else undefined
+    steps: Array  # (qps,)
+    gains: Floats  # (qps,): the rise of the objective

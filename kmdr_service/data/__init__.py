@@ -1,0 +1,1 @@
+"""A training set in chunks, its statistics, and random draws from it."""

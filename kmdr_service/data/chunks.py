@@ -1,0 +1,138 @@
+"""A run of training rows, the checks that it must pass, and what is known of it without reading it again."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.data.moments import Moments
+from kmdr_service.errors import InvalidInput
+from kmdr_service.runtime.threads import spread
+
+MAX_CLASSES = 1000
+MAX_MAGNITUDE = 1e100  # squares, and sums of them, must stay finite in float64
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    X: Array
+    y: Array | None = None
+    weights: Floats | None = None  # a row of weight 0 takes no part in training
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, rows: slice | Array) -> "Chunk":
+        X = self.X[rows] if isinstance(rows, slice) else take_rows(self.X, rows)
+        return Chunk(X, *(None if part is None else part[rows] for part in (self.y, self.weights)))
+
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        fields: Any = zip(*((chunk.X, chunk.y, chunk.weights) for chunk in chunks), strict=True)
+        X, y, weights = (None if parts[0] is None else np.concatenate(parts) for parts in fields)
+        return cls(np.asarray(X), y, weights)
+
+    def normalised(self) -> "Chunk":
+        """With the dtypes and shapes that training relies on."""
+        X, y = as_matrix(self.X), None if self.y is None else np.asarray(self.y)
+        weights = None if self.weights is None else np.asarray(self.weights, np.float64)
+        for name, part in (("y", y), ("the weights", weights)):
+            if part is not None and part.shape != (len(X),):
+                raise InvalidInput(f"{name} must have one value for each of the {len(X)} rows, not shape {part.shape}")
+        return Chunk(np.ascontiguousarray(X), y, weights)
+
+    def usable_rows(self) -> Array:
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def label_order(self, labels: Array) -> Array:
+        """The usable rows, by label and then by position. `labels` are sorted and include all of theirs."""
+        assert self.y is not None
+        rows = self.usable_rows()
+        codes = np.searchsorted(labels, self.y if self.weights is None else self.y[rows]).astype(np.int16)
+        return rows[np.argsort(codes, kind="stable")]
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Of a chunk's usable rows; only `rows` counts them all."""
+
+    rows: int
+    features: Moments
+    total_weight: float
+    has_labels: bool
+    target: Moments | None = None  # where the labels are numbers
+    labels: Array | None = None  # sorted; None if there are more than MAX_CLASSES
+    label_counts: Array | None = None
+    label_weights: Floats | None = None
+
+    @classmethod
+    def of(cls, chunk: Chunk, first_row: int = 0) -> "Summary":
+        """Raises InvalidInput at a value that cannot be trained on, counting rows from `first_row`."""
+        rows, features = len(chunk), Moments.of(chunk.X)
+        if np.isnan(features.variance).any() or not np.abs([features.low, features.high]).max() <= MAX_MAGNITUDE:
+            check_values(chunk.X, "X", first_row)
+        if chunk.y is not None and chunk.y.dtype.kind == "f":
+            check_values(chunk.y, "y", first_row)
+        if chunk.weights is not None:
+            check_values(chunk.weights, "the weights", first_row)
+            if (chunk.weights < 0).any():
+                raise InvalidInput(f"row {first_row + np.argmax(chunk.weights < 0)} has a negative weight")
+            if not chunk.weights.all():
+                chunk = chunk[chunk.usable_rows()]
+                features = Moments.of(chunk.X)
+        total_weight = float(len(chunk) if chunk.weights is None else chunk.weights.sum())
+        summary = cls(rows, features, total_weight, chunk.y is not None)
+        return summary if chunk.y is None else summary._with_labels(chunk.y, chunk.weights)
+
+    def _with_labels(self, y: Array, weights: Floats | None) -> "Summary":
+        target = Moments.of(y.astype(np.float64)[:, None]) if y.dtype.kind in "biuf" else None
+        try:
+            labels, counts = np.unique(y, return_counts=True)
+        except TypeError:
+            raise InvalidInput("the labels mix types that cannot be sorted, or some are missing") from None
+        if len(labels) > MAX_CLASSES:
+            return dataclasses.replace(self, target=target)
+        totals = counts if weights is None else np.bincount(np.searchsorted(labels, y), weights, len(labels))
+        return dataclasses.replace(
+            self, target=target, labels=labels, label_counts=counts, label_weights=totals.astype(np.float64)
+        )
+
+
+def as_matrix(X: Any) -> Any:
+    """A NumPy or CuPy matrix of float32 or float64, with the same values."""
+    X = X if hasattr(X, "__cuda_array_interface__") else np.asarray(X)
+    if X.ndim != 2 or not X.shape[1]:
+        raise InvalidInput(
+            f"X must be a matrix with a row for each example and at least one column, not shape {X.shape}"
+        )
+    if X.dtype.kind not in "biuf":
+        raise InvalidInput(f"X must hold real numbers, not {X.dtype}")
+    return X.astype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, copy=False)
+
+
+def check_values(values: Any, name: str, first_row: int = 0) -> None:
+    faults = ~(abs(values) <= np.float64(MAX_MAGNITUDE))
+    if faults.any():
+        place = np.unravel_index(int(faults.argmax()), values.shape)
+        value, column = float(values[place]), f", column {place[1]}" if values.ndim == 2 else ""
+        what = (
+            "NaN"
+            if np.isnan(value)
+            else "infinity"
+            if np.isinf(value)
+            else f"{value:g} (the limit is {MAX_MAGNITUDE:g})"
+        )
+        raise InvalidInput(f"{name} holds {what} in row {first_row + place[0]}{column}, counting from 0")
+
+
+def take_rows(X: Array, rows: Array) -> Array:
+    """`X[rows]`, on all threads."""
+    out = np.empty((len(rows), X.shape[1]), X.dtype)
+    # Any mode but the default writes straight to `out`.
+    spread(lambda start, stop: X.take(rows[start:stop], 0, out[start:stop], "clip"), len(rows), X.shape[1] + 8)
+    return out

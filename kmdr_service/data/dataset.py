@@ -1,0 +1,134 @@
+"""A training set: chunks that are read on demand, and their summaries."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import MAX_CLASSES, Chunk, Summary
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.moments import Moments
+from kmdr_service.errors import InvalidInput
+from kmdr_service.runtime.memory import check_fits_memory
+
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
+
+class Dataset(ABC):
+    def __init__(self, summaries: list[Summary], columns: Columns) -> None:
+        self.summaries, self.columns = summaries, columns
+        self.row_starts = np.cumsum([0] + [summary.rows for summary in summaries])
+        self.n_rows, self.n_chunks = int(self.row_starts[-1]), len(summaries)
+        if not self.n_rows:
+            raise InvalidInput("the data has no rows")
+        self.n_features, self.has_labels = len(summaries[0].features.mean), summaries[0].has_labels
+
+    @abstractmethod
+    def chunk(self, index: int) -> Chunk: ...
+
+    def visit(self, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]) -> list[Result]:
+        """Call `work` on each chunk that has a job, wherever the chunk is. It must return no view of the chunk."""
+        return [work(self.chunk(index), job) for index, job in jobs.items()]
+
+    def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
+        """For each chunk, the rows at these places of its `label_order`."""
+        jobs = {index: (self.classes, wanted) for index, wanted in places.items()}
+        return self.visit(_at_label_places, jobs)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.join([summary.features for summary in self.summaries])
+
+    @cached_property
+    def classes(self) -> Array | None:
+        labels = [summary.labels for summary in self.summaries if summary.labels is not None]
+        if len(labels) < self.n_chunks:
+            return None
+        classes = np.unique(np.concatenate(labels))
+        return classes if len(classes) <= MAX_CLASSES else None
+
+    @cached_property
+    def chunk_class_counts(self) -> Array:
+        """(chunks, classes)"""
+        counts = np.zeros((self.n_chunks, 0 if self.classes is None else len(self.classes)), np.int64)
+        if self.classes is not None:
+            for line, summary in zip(counts, self.summaries, strict=True):
+                line[np.searchsorted(self.classes, np.asarray(summary.labels))] = np.asarray(summary.label_counts)
+        return counts
+
+    @property
+    def class_counts(self) -> Array | None:
+        return None if self.classes is None else self.chunk_class_counts.sum(axis=0)
+
+    def locate(self, label: int | None, ranks: Array) -> Array:
+        """The row numbers of the usable rows of class `label` (or of any, if None) that have these ranks among them."""
+        sizes = self.chunk_class_counts[:, label] if label is not None else [s.features.count for s in self.summaries]
+        if label is None and sum(sizes) == self.n_rows:
+            return ranks
+        local, order = _by_chunk(ranks, np.cumsum([0, *sizes]))
+        if label is None:
+            found = self.visit(_at_usable_places, local)
+        else:
+            found = self.at_label_places({i: at + self.chunk_class_counts[i, :label].sum() for i, at in local.items()})
+        if self.n_chunks == 1:
+            return found[0].astype(np.int64, copy=False)
+        rows = np.empty(len(ranks), np.int64)
+        if found:
+            rows[order] = np.concatenate([self.row_starts[i] + part for i, part in zip(local, found, strict=True)])
+        return rows
+
+    def take(self, rows: Array) -> Chunk:
+        """The rows with these numbers, in this order."""
+        check_fits_memory(len(rows) * self.n_features * 4, f"{len(rows):,} rows of {self.n_features:,} features")
+        local, order = _by_chunk(rows, self.row_starts)
+        found = Chunk.join(self.visit(Chunk.__getitem__, local or {0: rows}))
+        return found if (np.diff(rows) >= 0).all() else found[np.argsort(np.arange(len(rows))[order])]
+
+    def load(self) -> Chunk:
+        return self.take(np.arange(self.n_rows))
+
+
+class MemoryDataset(Dataset):
+    def __init__(self, rows: Chunk, columns: Columns = Columns()) -> None:  # noqa: B008 - frozen
+        self._rows = rows.normalised()
+        super().__init__([Summary.of(self._rows)], columns)
+
+    def chunk(self, index: int) -> Chunk:
+        return self._rows
+
+    @cached_property
+    def _label_order(self) -> Array:
+        return self._rows.label_order(np.asarray(self.classes))
+
+    def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
+        return [self._label_order.take(wanted) for wanted in places.values()]
+
+    def take(self, rows: Array) -> Chunk:
+        return self._rows[rows]
+
+    def load(self) -> Chunk:
+        return self._rows
+
+
+def _by_chunk(numbers: Array, starts: Array) -> tuple[dict[int, Array], Array | slice]:
+    """Each chunk's share of `numbers`, counted from its start, and the order in which that lists them."""
+    if len(starts) == 2:
+        return {0: numbers}, slice(None)
+    chunks = np.searchsorted(starts, numbers, side="right") - 1
+    order = np.argsort(chunks.astype(np.min_scalar_type(len(starts))), kind="stable")
+    shares = np.split(numbers[order], np.cumsum(np.bincount(chunks))[:-1])
+    return {index: share - starts[index] for index, share in enumerate(shares) if len(share)}, order
+
+
+def _at_usable_places(chunk: Chunk, places: Array) -> Array:
+    rows: Array = chunk.usable_rows()[places]
+    return rows
+
+
+def _at_label_places(chunk: Chunk, job: tuple[Array | None, Array]) -> Array:
+    rows: Array = chunk.label_order(np.asarray(job[0]))[job[1]]
+    return rows

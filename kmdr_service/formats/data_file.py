@@ -1,0 +1,43 @@
+"""An opened data file."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.columns import Columns
+
+if TYPE_CHECKING:
+    from kmdr_service.data.chunks import Chunk
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """Opening reads a file once, to learn its shape and its labels' type; `chunks()` reads it again, piece by piece."""
+
+    format: str  # libsvm, csv, parquet, xlsx, npz or npy
+    columns: Columns
+    n_rows: int
+    n_features: int
+    warnings: list[str]
+    chunks: Callable[[], Iterator["Chunk"]]
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a model remembers of its training data."""
+
+    columns: Columns
+    n_features: int
+    may_be_wider: bool = False  # a LIBSVM model file gives only the least width of its rows
+
+
+def narrowed(values: Array) -> Array:
+    """The values as float32 if that changes none of them, else as float64."""
+    if np.can_cast(values.dtype, np.float32):
+        return values.astype(np.float32, copy=False)
+    with np.errstate(over="ignore", under="ignore"):
+        single = values.astype(np.float32)
+    return single if np.array_equal(single, values) else values.astype(np.float64, copy=False)

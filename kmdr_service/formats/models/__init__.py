@@ -1,0 +1,1 @@
+"""Model files: our own, LIBSVM's and ONNX."""

@@ -1,0 +1,96 @@
+"""What must hold of a model before it is trusted or written, whichever file it came from."""
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends.kernels import Kernel
+from kmdr_service.data.chunks import MAX_CLASSES
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.model.model import Model
+from kmdr_service.runtime.memory import check_fits_memory
+
+MAX_MODEL_FEATURES = 2**24
+MAX_DEGREE = 100
+
+
+def check_model(model: Model) -> None:
+    """Raise InvalidInput unless the parts are finite and fit one another."""
+    if model.support_vectors.ndim != 2:
+        raise InvalidInput("support_vectors is not a matrix")
+    n_vectors, n_features = model.support_vectors.shape
+    check_width(n_features)
+    _check_kernel(model.kernel)
+    n_groups = _count_classes(model)
+    n_outputs = max(1, n_groups * (n_groups - 1) // 2)
+    _check_array("support_vectors", model.support_vectors, (n_vectors, n_features), "float32", "float64")
+    _check_array("dual_coef", model.dual_coef, (max(1, n_groups - 1), n_vectors), "float64")
+    _check_array("intercept", model.intercept, (n_outputs,), "float64")
+    _check_array("class_sizes", model.class_sizes, (n_groups,), "int32", "int64")
+    _check_array("support", model.support, (n_vectors,), "int32", "int64")
+    if model.class_sizes.min() < 0 or sum(model.class_sizes.tolist()) != n_vectors:
+        raise InvalidInput(f"class_sizes does not add up to the {n_vectors:,} support vectors")
+    if model.scaling:
+        _check_array("scaling_offset", model.scaling.offset, (n_features,), "float64")
+        _check_array("scaling_factor", model.scaling.factor, (n_features,), "float64")
+    if model.sigmoids is not None:
+        if model.classes is None:
+            raise InvalidInput(f"a {model.task} model has no class probabilities")
+        _check_array("sigmoids", model.sigmoids, (n_outputs, 2), "float64")
+    if model.tie_order is not None:
+        _check_array("tie_order", model.tie_order, (n_groups,), "int64")
+        if n_groups < 3 or sorted(model.tie_order) != list(range(n_groups)):
+            raise InvalidInput("tie_order is not an order of three or more classes")
+    if model.kernel.name == "linear" and n_outputs > n_vectors:
+        check_fits_memory(8 * n_groups**2 * n_features, "the model's weight vectors")
+    _check_columns(model)
+
+
+def check_width(n_features: int) -> None:
+    if n_features < 1:
+        raise InvalidInput("the model has no features")
+    if n_features > MAX_MODEL_FEATURES:
+        raise LimitExceeded(f"the model has {n_features:,} features; the limit is {MAX_MODEL_FEATURES:,}")
+
+
+def check_class_count(n_classes: int) -> None:
+    if not 2 <= n_classes <= MAX_CLASSES:
+        raise InvalidInput(f"a classifier has 2 to {MAX_CLASSES:,} classes, and this one has {n_classes:,}")
+
+
+def _check_kernel(kernel: Kernel) -> None:
+    if not (0 <= kernel.gamma < np.inf and np.isfinite(kernel.coef0) and 0 <= kernel.degree <= MAX_DEGREE):
+        raise InvalidInput(f"the kernel needs a finite gamma >= 0, a finite coef0 and a degree from 0 to {MAX_DEGREE}")
+
+
+def _count_classes(model: Model) -> int:
+    if (model.task == "classification") != (model.classes is not None):
+        raise InvalidInput("a classifier has classes, and no other model does")
+    if model.classes is None:
+        return 1
+    check_class_count(len(model.classes))
+    try:
+        is_sorted = (model.classes[:-1] < model.classes[1:]).all()
+    except (TypeError, ArithmeticError):
+        is_sorted = np.False_
+    if not is_sorted:
+        raise InvalidInput("the classes are not distinct and sorted")
+    return len(model.classes)
+
+
+def _check_array(name: str, array: Array, shape: tuple[int, ...], *dtypes: str) -> None:
+    if array.shape != shape or array.dtype.name not in dtypes:
+        raise InvalidInput(f"{name} is {array.dtype} of shape {array.shape}, not {dtypes[-1]} of shape {shape}")
+    if not np.isfinite(array).all():
+        raise InvalidInput(f"{name} holds NaN or infinity")
+
+
+def _check_columns(model: Model) -> None:
+    columns = model.columns
+    if columns.index_base not in (None, 0, 1):
+        raise InvalidInput("the index base is neither 0 nor 1")
+    if not columns.categories.keys() <= set(columns.names or ()):
+        raise InvalidInput("a categorical column is not among the model's columns")
+    if columns.names is not None:
+        named = sum(len(columns.categories.get(name, [name])) for name in columns.names)
+        if named != model.n_features:
+            raise InvalidInput(f"the columns name {named:,} features, and the model has {model.n_features:,}")

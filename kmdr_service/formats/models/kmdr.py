@@ -1,0 +1,138 @@
+"""Our own model file: safetensors with a versioned JSON header; docs/migrating.md has its layout."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends.kernels import Kernel
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.models.labels import StoredLabels, restore_labels, store_labels
+from kmdr_service.model.model import Model, Task
+from kmdr_service.preprocessing.scaling import Scaling
+from kmdr_service.runtime.memory import check_fits_memory
+from kmdr_service.version import VERSION
+
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 64 << 20
+_TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
+_HEADER_KEY = "kmdr"
+_FLOAT_TENSORS = ("dual_coef", "intercept")
+_INTEGER_TENSORS = ("class_sizes", "support")
+_REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
+_SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
+_OPTIONAL_TENSORS = ("sigmoids", "tie_order")
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class _Header(_Versioned):
+    model_config = ConfigDict(extra="forbid")
+
+    package_version: str
+    task: Task
+    kernel: Kernel
+    classes: StoredLabels | None
+    columns: Columns
+    report: dict[str, Any]
+
+
+def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
+    tensors: dict[str, Array] = {"support_vectors": model.support_vectors}
+    tensors |= {name: getattr(model, name) for name in _FLOAT_TENSORS}
+    tensors |= {name: getattr(model, name).astype(np.int64) for name in _INTEGER_TENSORS}
+    tensors |= {name: tensor for name in _OPTIONAL_TENSORS if (tensor := getattr(model, name)) is not None}
+    if model.scaling:
+        tensors |= {"scaling_offset": model.scaling.offset, "scaling_factor": model.scaling.factor}
+    header = _Header(
+        format_version=FORMAT_VERSION,
+        package_version=VERSION,
+        task=model.task,
+        kernel=model.kernel,
+        classes=None if model.classes is None else store_labels(model.classes),
+        columns=model.columns,
+        report=model.report,
+    )
+    text = header.model_dump_json()
+    _check_header_size(len(json.dumps(text)) + _TENSOR_TABLE_BYTES)
+    return _safetensors_pieces(tensors, {_HEADER_KEY: text})
+
+
+def _safetensors_pieces(tensors: dict[str, Array], metadata: dict[str, str]) -> list[bytes | memoryview]:
+    """The library's `save` copies every tensor; its `save_file` ignores the umask and hides a full disk's errno."""
+    table: dict[str, object] = {"__metadata__": metadata}
+    blocks, end = [], 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):  # so each one is aligned
+        start, end = end, end + tensor.nbytes
+        dtype = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
+        table[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+        blocks.append(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).reshape(-1).data)
+    head = json.dumps(table, separators=(",", ":")).encode()
+    head += b" " * (-len(head) % 8)
+    return [len(head).to_bytes(8, "little"), head, *blocks]
+
+
+def read_kmdr(path: Path, header_bytes: int) -> Model:
+    file_bytes = path.stat().st_size
+    if header_bytes > file_bytes:
+        raise InvalidInput("it is cut short, or is not a model")
+    _check_header_size(header_bytes)
+    check_fits_memory(file_bytes, "the model")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = _parse_header((file.metadata() or {}).get(_HEADER_KEY))
+            names = set(file.keys())
+            if names - set(_OPTIONAL_TENSORS) not in (_REQUIRED_TENSORS, _REQUIRED_TENSORS | _SCALING_TENSORS):
+                raise InvalidInput(f"its arrays are not {', '.join(sorted(_REQUIRED_TENSORS))} and the optional ones")
+            for name in names:
+                stored = file.get_slice(name)
+                shape = stored.get_shape()
+                if stored.get_dtype() not in ("F32", "F64", "I64") or len(shape) not in (1, 2) or max(shape) > 2**40:
+                    raise InvalidInput(f"{name} is not a vector or matrix of float32, float64 or int64")
+            tensors = {name: file.get_tensor(name) for name in names}
+    except safetensors.SafetensorError as error:
+        raise InvalidInput(f"it is cut short or damaged ({str(error)[:200]})") from None
+    is_scaled = names >= _SCALING_TENSORS
+    return Model(
+        task=header.task,
+        kernel=header.kernel,
+        classes=restore_labels(header.classes) if header.classes else None,
+        scaling=Scaling(tensors.pop("scaling_offset"), tensors.pop("scaling_factor")) if is_scaled else None,
+        columns=header.columns,
+        report=header.report,
+        **tensors,
+    )
+
+
+def _parse_header(text: str | None) -> _Header:
+    if text is None:
+        raise InvalidInput("it is a safetensors file without a KMDR header")
+    try:
+        version = _Versioned.model_validate_json(text).format_version
+        if not 1 <= version <= FORMAT_VERSION:
+            raise InvalidInput(
+                f"it has format version {version}, and kmdr-service {VERSION} reads up to version {FORMAT_VERSION}; "
+                "upgrade the package"
+            )
+        header = _Header.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, ("header", *fault["loc"][:2])))
+        raise InvalidInput(f"{where[:100]}: {fault['msg']}") from None
+    try:
+        json.dumps(header.report, allow_nan=False)
+    except ValueError:
+        raise InvalidInput("its report holds NaN or infinity") from None
+    return header
+
+
+def _check_header_size(n_bytes: int) -> None:
+    if n_bytes > MAX_HEADER_BYTES:
+        raise LimitExceeded(f"the model's header takes {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}")

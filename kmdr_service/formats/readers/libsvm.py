@@ -1,0 +1,181 @@
+"""LIBSVM and SVMlight text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.data_file import DataFile, Training, narrowed
+from kmdr_service.formats.limits import MAX_FEATURES, check_dense, rows_per_chunk
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.formats.source import Lines, Source
+from kmdr_service.formats.tables.arrow_block import ArrowBlock
+from kmdr_service.formats.tables.cells import quoted
+from kmdr_service.formats.tables.labels import Labels, MissingLabel
+from kmdr_service.formats.tables.spelling import plain_numbers
+
+_FAULTS = {
+    Fault.NOT_A_PAIR: "is not a pair of the form index:value",
+    Fault.INDEX_TOO_LARGE: f"has an index past the limit of {MAX_FEATURES:,} features",
+    Fault.INDEX_OUT_OF_ORDER: "repeats an index or is out of order; the indices of a line must rise",
+    Fault.NO_VALUE: "has no value",
+}
+
+
+@dataclass(frozen=True)
+class _SparseRows:
+    """The sparse rows of one block of lines."""
+
+    lines: Array
+    ends: Array  # the pairs before each row, and last their number
+    labels: ArrowBlock
+    n_labelled: int
+    indices: Array
+    values: pa.Array  # as text
+
+    def about_pair(self, pair: int) -> str:
+        line = self.lines[np.searchsorted(self.ends, pair, side="right") - 1]
+        return f"In line {line}: {quoted(f'{self.indices[pair]}:{self.values[pair].as_py()}')}"
+
+
+@dataclass
+class _Survey:
+    n_rows: int = 0
+    n_labelled: int = 0
+    text_bytes: int = 0
+    lowest: int = MAX_INDEX
+    highest: int = -1
+    lowest_pair: str = ""
+    highest_pair: str = ""
+    first_unlabelled: int = 0
+
+    def add(self, rows: _SparseRows) -> None:
+        self.n_rows += len(rows.lines)
+        self.n_labelled += rows.n_labelled
+        if rows.n_labelled < len(rows.lines) and not self.first_unlabelled:
+            self.first_unlabelled = rows.lines[rows.labels.columns[0].to_pylist().index("")]
+        if len(rows.indices):
+            low, high = int(rows.indices.argmin()), int(rows.indices.argmax())
+            if rows.indices[low] < self.lowest:
+                self.lowest, self.lowest_pair = int(rows.indices[low]), rows.about_pair(low)
+            if rows.indices[high] > self.highest:
+                self.highest, self.highest_pair = int(rows.indices[high]), rows.about_pair(high)
+
+
+def open_libsvm(source: Source, options: ColumnOptions, training: Training | None) -> DataFile:
+    if training is None and (options.label or options.drop or options.weight or options.categorical):
+        raise InvalidInput(
+            "The file is LIBSVM text, where a line starts with its label and columns have no names: "
+            "the options `label`, `drop`, `weight` and `categorical` are for tables."
+        )
+    survey, labels = _Survey(), Labels(0, None)
+    for lines in source.lines():
+        survey.text_bytes += len(lines.text)
+        rows = _scan(lines)
+        survey.add(rows)
+        if rows.n_labelled and not options.no_label:
+            labels.survey(rows.labels)
+    if survey.n_rows == 0:
+        raise InvalidInput("The file has no rows of data.")
+    has_labels, warnings = survey.n_labelled > 0 and not options.no_label, []
+    try:
+        if has_labels and survey.first_unlabelled:
+            raise MissingLabel(f"In line {survey.first_unlabelled}: there is no label, while other lines have one.")
+        warnings += labels.settle(may_mix=False) if has_labels else []
+    except MissingLabel:
+        if training is None:
+            raise
+        has_labels = False
+        warnings.append("Some labels are missing, so all of them are ignored.")
+    base, width = _base_and_width(survey, options, training, warnings)
+    if width > MAX_FEATURES and survey.n_rows * width < 1 << 32:
+        raise InvalidInput(f"{survey.highest_pair} {_FAULTS[Fault.INDEX_TOO_LARGE]}.")
+    check_dense(survey.n_rows, width, survey.text_bytes, source.max_bytes)
+    columns = (training.columns if training else Columns()).model_copy(update={"index_base": base, "label": None})
+    chunks = partial(_chunks, source, base, width, labels if has_labels else None)
+    return DataFile("libsvm", columns, survey.n_rows, width, warnings, chunks)
+
+
+def _base_and_width(
+    survey: _Survey, options: ColumnOptions, training: Training | None, warnings: list[str]
+) -> tuple[int, int]:
+    base = options.index_base
+    if base is None and training:
+        base = training.columns.index_base
+    if base is None:
+        base = min(survey.lowest, 1)
+        if training and base == 1 and 0 < survey.highest < training.n_features:
+            warnings.append("Indices are taken to count from 1; if they count from 0, set the option `index_base`.")
+    if survey.lowest < base:
+        raise InvalidInput(
+            f"{survey.lowest_pair} has the index 0, but indices count from 1{' for this model' if training else ''}. "
+            "If this file counts from 0, set the option `index_base` to 0."
+        )
+    needed = survey.highest + 1 - base
+    width = training.n_features if training else options.n_features or needed
+    if training and training.may_be_wider:
+        width = max(width, needed)
+    if width < 1:
+        raise InvalidInput("No line has a feature of the form index:value.")
+    if needed > width:
+        is_models = training is not None and options.n_features is None
+        raise InvalidInput(
+            f"{survey.highest_pair} is feature {needed}, and the {'model' if is_models else 'option `n_features`'} "
+            f"has only {width}."
+            + (f" Train with the option `n_features` set to {needed} or more." if is_models else "")
+        )
+    return base, width
+
+
+def _chunks(source: Source, base: int, width: int, labels: Labels | None) -> Iterator[Chunk]:
+    step = rows_per_chunk(width)
+    for rows in map(_scan, source.lines()):
+        if not len(rows.lines):
+            continue
+        values = plain_numbers(rows.values)
+        if not (finite := np.isfinite(values)).all():
+            raise InvalidInput(f"{rows.about_pair(int(finite.argmin()))} has a value that is not a finite number.")
+        values = narrowed(values)
+        y = labels.read(rows.labels) if labels else None
+        for first in range(0, len(rows.lines), step):
+            ends = rows.ends[first : first + step + 1]
+            pairs = slice(ends[0], ends[-1])
+            X = np.zeros((len(ends) - 1, width), values.dtype)
+            row_starts = np.arange(len(X)) * width - base
+            X.reshape(-1)[np.repeat(row_starts, np.diff(ends)) + rows.indices[pairs]] = values[pairs]
+            yield Chunk(X, None if y is None else y[first : first + step])
+
+
+def _scan(lines: Lines) -> _SparseRows:
+    text = np.frombuffer(lines.text, np.uint8)
+    row_lines, row_ends, label_text, label_ends, indices, value_text, value_ends = buffers = scan_buffers(text)
+    fault, at, n_rows = scan(text, *buffers)
+    if fault != Fault.NONE:
+        raise _refusal(lines, fault, int(at))
+    numbers = row_lines[:n_rows].astype(np.int64) + lines.first
+    n_pairs = int(row_ends[n_rows])
+    labels = ArrowBlock([_strings(label_text, label_ends, n_rows)], lambda row: f"line {numbers[row]}")
+    n_labelled = int(np.count_nonzero(np.diff(label_ends[: n_rows + 1])))
+    values = _strings(value_text, value_ends, n_pairs)
+    return _SparseRows(numbers, row_ends[: n_rows + 1], labels, n_labelled, indices[:n_pairs], values)
+
+
+def _strings(text: Array, ends: Array, count: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.string(), count, [None, pa.py_buffer(ends), pa.py_buffer(text)])
+
+
+def _refusal(lines: Lines, fault: Fault, at: int) -> InvalidInput:
+    line = lines.first + lines.text.count(b"\n", 0, at)
+    word = lines.text[at : at + 200].split()[0].decode(errors="ignore")
+    before = lines.text[lines.text.rfind(b"\n", 0, at) + 1 : at]
+    if fault == Fault.NOT_A_PAIR and re.fullmatch(rb"\s*[^\s:]+,\s+", before):
+        return InvalidInput(f"In line {line}: there are several labels, and multi-label data is not supported.")
+    return InvalidInput(f"In line {line}: {quoted(word)} {_FAULTS[fault]}.")

@@ -1,0 +1,1 @@
+"""From the cells of any table to features, labels and weights."""

@@ -1,0 +1,113 @@
+"""One type for a file's labels: integers if all are, else floats if all are numbers, else text."""
+
+import re
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.limits import MAX_LABEL_LENGTH
+from kmdr_service.formats.tables.cells import is_missing, looks_like_number, loose, quoted
+from kmdr_service.formats.tables.table import Block, cell_place
+
+_SEVERAL = re.compile(r"[-+]?[0-9.]+(, ?[-+]?[0-9.]+)+")
+_LONG_INTEGER = re.compile(r"\+?(-?[0-9]{16,})(\.0*)?")
+_SPELLINGS_KEPT = 2000
+
+
+class MissingLabel(InvalidInput):
+    """Training needs every label; prediction does without."""
+
+
+class Labels:
+    """`survey` every block, then `settle`, then `read` the blocks."""
+
+    def __init__(self, column: int, name: str | None) -> None:
+        self._column, self._name = column, name
+        self._dtypes: set[type[np.generic]] = set()
+        self._has_numbers = False
+        # The place and value of the first label of a kind.
+        self._empty = self._missing = self._word = ""
+        self._spellings: dict[str, set[str]] = {}
+
+    def survey(self, block: Block) -> None:
+        values = block.numeric_labels(self._column)
+        if values is None:
+            self._survey_text(block)
+        else:
+            self._has_numbers = True
+            self._dtypes.add(_smallest_kind(values))
+
+    def settle(self, *, may_mix: bool) -> list[str]:
+        """Returns warnings."""
+        if missing := self._empty or (not self._word and self._missing):
+            raise MissingLabel(f"{missing} stands where a label should be. Fill it in or remove the row.")
+        warnings = []
+        if self._word and self._has_numbers:
+            mixed = f"{self._word} is text, while other labels are numbers."
+            if not may_mix:
+                raise InvalidInput(f"{mixed} Correct the label.")
+            warnings.append(f"{mixed} All labels are read as text.")
+        if self._missing:
+            warnings.append(f"{self._missing} may stand for a missing label, and is read as a class.")
+        for spellings in self._spellings.values():
+            if len(spellings) > 1:
+                first, second = sorted(spellings)[:2]
+                warnings.append(f"The labels {quoted(first)} and {quoted(second)} are read as different classes.")
+                break
+        return warnings
+
+    def read(self, block: Block) -> Array:
+        if np.str_ in self._dtypes:
+            texts, codes = block.texts(self._column)
+            texts = [whole[1] if (whole := _LONG_INTEGER.fullmatch(text)) else text for text in texts]
+            self._check_length(block, texts, codes)
+            labels: Array = np.array(texts, dtype=np.str_)[codes]
+            return labels
+        values = block.numeric_labels(self._column)
+        if values is None:
+            raise InvalidInput("The file changed while it was being read.")
+        widest = next(dtype for dtype in (np.float64, np.uint64, np.int64, np.bool_) if dtype in self._dtypes)
+        return values.astype(widest)
+
+    def _survey_text(self, block: Block) -> None:
+        self._dtypes.add(np.str_)
+        texts, codes = block.texts(self._column)
+        self._check_length(block, texts, codes)
+        for code, text in enumerate(texts):
+            if not text:
+                self._empty = self._empty or f"{self._where(block, codes, code)}: an empty cell"
+            elif is_missing(text):
+                self._missing = self._missing or f"{self._where(block, codes, code)}: {quoted(text)}"
+            elif _SEVERAL.fullmatch(text):
+                raise InvalidInput(
+                    f"{self._where(block, codes, code)}: {quoted(text)} is several labels, and multi-label data is not "
+                    "supported." + (" If it is one number, set the option `decimal`." if self._name else "")
+                )
+            elif looks_like_number(text) and not text.isalpha():
+                self._has_numbers = True
+            else:
+                self._word = self._word or f"{self._where(block, codes, code)}: {quoted(text)}"
+                if len(self._spellings) < _SPELLINGS_KEPT:
+                    self._spellings.setdefault(loose(text).rstrip("."), set()).add(text)
+
+    def _check_length(self, block: Block, texts: list[str], codes: Array) -> None:
+        longest = max(texts, key=len)
+        if len(longest) > MAX_LABEL_LENGTH:
+            raise LimitExceeded(
+                f"{self._where(block, codes, texts.index(longest))}: the label {quoted(longest)} is longer than the "
+                f"limit of {MAX_LABEL_LENGTH} characters."
+            )
+
+    def _where(self, block: Block, codes: Array, code: int) -> str:
+        row = int((codes == code).argmax())
+        return cell_place(block, row, self._name) if self._name else f"In {block.place(row)}"
+
+
+def _smallest_kind(values: Array) -> type[np.generic]:
+    if values.dtype.kind == "b":
+        return np.bool_
+    if values.dtype.kind == "f":
+        whole = float(np.abs(values).max()) <= 2**53 and np.array_equal(values, np.rint(values))
+        return np.int64 if whole else np.float64
+    return np.uint64 if int(values.max()) >= 2**63 else np.int64

@@ -1,0 +1,183 @@
+"""Which columns of a table are features, the label and the weights: as the options say, or as a model needs."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.data_file import Training
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.tables.cells import (
+    LABEL_NAMES,
+    NameIndex,
+    is_missing,
+    listed,
+    looks_like_number,
+    loose,
+    quoted,
+)
+from kmdr_service.formats.tables.table import Table, cell_text, numbered_column
+
+
+@dataclass(frozen=True)
+class Roles:
+    features: list[int]
+    label: int | None
+    weight: int | None = None
+    categorical: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def training_roles(table: Table, options: ColumnOptions) -> Roles:
+    given = _given_roles(table, options)
+    index = [column for column in table.index_columns if column not in given]
+    label, weight = _column_with(given, "label"), _column_with(given, "weight")
+    free = [column for column in range(table.width) if given.get(column) in (None, "categorical")]
+    free = [column for column in free if column not in index]
+    if table.has_label and label != table.width - 1 and table.width - 1 in free:
+        if label is not None:
+            raise InvalidInput("The labels are the array y. Leave out the option `label`, or put y in `drop`.")
+        if options.no_label:
+            free.pop()
+    if label is None and not options.no_label and table.has_label is not False and free:
+        label = free.pop()
+    if not free:
+        raise InvalidInput(
+            "No column is left for the features. If the table has one column and no label, set the option `no_label`; "
+            "if it has more than were found, set `separator`."
+        )
+    categorical = [column for column in free if given.get(column) == "categorical"]
+    warnings = [f"Column {column + 1} is taken for a saved row index, and left out." for column in index]
+    if options.label is None and given.get(label) == "categorical":
+        warnings.append(
+            "The last column is the label, although `categorical` names it; the option `label` sets another."
+        )
+    if options.label is None and label is not None and loose(table.name(label)) not in LABEL_NAMES:
+        warnings += [
+            f"The label is the last column, {quoted(table.name(label))}, and {quoted(name)} is a feature. "
+            "The option `label` sets another."
+            for name in (table.name(column) for column in free if table.names)
+            if loose(name) in LABEL_NAMES
+        ][:1]
+    return Roles(free, label, weight, categorical, warnings)
+
+
+def prediction_roles(table: Table, options: ColumnOptions, training: Training) -> Roles:
+    given = _given_roles(table, options)
+    names = training.columns.names
+    if table.names is not None and names is not None and has_own_names(training.columns):
+        return _by_name(table, given, names, training.columns.label)
+    label = table.width - 1 if table.has_label else _column_with(given, "label")
+    left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
+    free = [column for column in range(table.width) if column not in left_out]
+    needed = training.n_features if names is None else len(names)
+    if len(free) == needed:
+        return Roles(free, label)
+    if names and not has_own_names(training.columns) and (roles := _as_in_training(table, training.columns, label)):
+        return roles
+    if len(free) == needed + 1 and label is None and not options.no_label and table.has_label is None:
+        # A model with names does not know where its label stood, but text can be none of its numbers.
+        if names is None or (names[-1] not in training.columns.categories and _starts_with_text(table, free[-1])):
+            return Roles(free[:-1], free[-1])
+        raise InvalidInput(
+            f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
+            f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
+        )
+    may_widen = training.may_be_wider and len(free) > needed
+    raise InvalidInput(
+        f"The data has {len(free)} column{'s' * (len(free) != 1)}{'' if label is None else ' beside the label'}, "
+        f"and the model needs {needed}"
+        + (f": {listed(names)}." if names else ".")
+        + (" A LIBSVM model takes more features if the option `n_features` gives their number." if may_widen else "")
+    )
+
+
+def has_own_names(columns: Columns) -> bool:
+    """Whether the names come from a header, and are not just the numbers of the columns."""
+    return any(numbered_column(name) is None for name in columns.names or [])
+
+
+def _as_in_training(table: Table, columns: Columns, label: int | None) -> Roles | None:
+    places = [numbered_column(name) or 0 for name in columns.names or []]
+    if label is None and table.has_label is None:
+        label = numbered_column(columns.label or "")
+    if max(places) >= table.width or label in places or table.index_columns:
+        return None
+    note = f"The {table.width} columns are read as they stood in the training file."
+    return Roles(places, label if label is not None and label < table.width else None, warnings=[note])
+
+
+def _starts_with_text(table: Table, column: int) -> bool:
+    block = next(table.blocks(), None)
+    text = cell_text(block, 0, column) if block else ""
+    return not is_missing(text) and not looks_like_number(text)
+
+
+def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
+    index = NameIndex(available)
+    found = [index.find(name) for name in needed]
+    # A column that has one name exactly cannot stand in for another that resembles it.
+    exact = {
+        column for name, column in zip(needed, found, strict=True) if column is not None and available[column] == name
+    }
+    uses = Counter(found)
+    missing = [
+        name
+        for name, column in zip(needed, found, strict=True)
+        if column is None or (available[column] != name and (column in exact or uses[column] > 1))
+    ]
+    if missing:
+        raise InvalidInput(
+            f"The model needs the column{'s' if len(missing) > 1 else ''} {listed(missing)}, which the data lacks. "
+            f"It has {listed(available) or 'none'}."
+        )
+    return [column for column in found if column is not None]
+
+
+def _by_name(table: Table, given: dict[int | None, str], names: list[str], trained_label: str | None) -> Roles:
+    available = [table.name(column) for column in range(table.width)]
+    features = columns_by_name(available, names)
+    label = _column_with(given, "label")
+    if label in features:
+        raise InvalidInput(f"The column {quoted(available[label])} is a feature of the model, and cannot be the label.")
+    if label is None and trained_label is not None:
+        label = NameIndex(available).find(trained_label)
+        label = None if label in features or label in given else label
+    known = {label, *features, *table.index_columns, *given}
+    unused = [name for column, name in enumerate(available) if column not in known]
+    return Roles(features, label, warnings=[f"The model does not use {listed(unused)}."] if unused else [])
+
+
+def _given_roles(table: Table, options: ColumnOptions) -> dict[int | None, str]:
+    wanted = [("label", options.label), ("weight", options.weight)]
+    wanted += [("drop", name) for name in options.drop] + [("categorical", name) for name in options.categorical]
+    wanted = [(role, name) for role, name in wanted if name is not None]
+    if not wanted:
+        return {}
+    names = [table.name(column) for column in range(table.width)]
+    index = NameIndex(names)
+    given: dict[int | None, str] = {}
+    for role, text in wanted:
+        assert text is not None
+        is_list = role in ("drop", "categorical") and not index.matches(text)
+        for name in text.split(",") if is_list else [text]:
+            column = _find(index, names, name, role)
+            if given.setdefault(column, role) != role and {given[column], role} != {"label", "categorical"}:
+                raise InvalidInput(f"The column {quoted(name)} is in both `{given[column]}` and `{role}`.")
+    return given
+
+
+def _find(index: NameIndex, names: list[str], name: str, role: str) -> int:
+    column = index.find(name)
+    if column is None:
+        column = numbered_column(f"column {name.strip()}")
+    if column is None or not 0 <= column < len(names):
+        raise InvalidInput(
+            f"The option `{role}` names {quoted(name)}, and there is no such column. "
+            f"Give a number from 1 to {len(names)}, or one of {listed(names)}."
+        )
+    return column
+
+
+def _column_with(given: dict[int | None, str], role: str) -> int | None:
+    return next((column for column in given if given[column] == role), None)

@@ -1,0 +1,1 @@
+"""From delimited text to rows of cells: separators, quotes, titles and headers."""

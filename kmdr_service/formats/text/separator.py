@@ -1,0 +1,44 @@
+"""Finds the separator of delimited text."""
+
+import re
+from collections import Counter
+
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.options import SEPARATOR_NAMES
+from kmdr_service.formats.source import Lines
+from kmdr_service.formats.tables.cells import looks_like_number
+from kmdr_service.formats.text.layout import first_rows
+from kmdr_service.formats.text.records import single_spaced, split_rows
+
+# Spaces also stand inside dates and names; such cells show that something else separates.
+_STILL_JOINED = re.compile(r"[;|]|,\D|\D,|,$|,.*,|\..*,")
+
+
+def find_separator(head: Lines, decimal: str | None) -> str:
+    """The one that cuts the first lines into rows of equal length, with the most digits in well-formed numbers."""
+    comma_may_separate = decimal != "," or b'"' in head.text
+    candidates = [separator for separator in SEPARATOR_NAMES if separator != "," or comma_may_separate]
+    merits = {separator: merit for separator in candidates if (merit := _merit(head, separator))}
+    if "\t" in merits and merits["\t"][1] == 1:
+        merits.pop(" ", None)
+    # With no merit anywhere there is one column, which a comma or a tab leaves whole.
+    return max(merits, key=merits.__getitem__, default="," if comma_may_separate else "\t")
+
+
+def _merit(head: Lines, separator: str) -> tuple[float, float] | None:
+    """Digits in numbers for each row, and the share of rows that have the usual length."""
+    if separator.encode() not in head.text:
+        return None
+    try:
+        rows = first_rows(split_rows(single_spaced(head) if separator == " " else head, separator))
+    except InvalidInput as error:
+        if isinstance(error, LimitExceeded) and separator != " ":
+            raise
+        return None
+    rows = rows[len(rows) // 2 :]  # titles stand in the first half
+    lengths = Counter(len(row.cells) for row in rows if row.n_filled > 1)
+    cells = [cell for row in rows for cell in row.cells]
+    if not lengths or lengths.total() * 2 < len(rows) or (separator == " " and any(map(_STILL_JOINED.search, cells))):
+        return None
+    digits = sum(map(str.isdigit, "".join(filter(looks_like_number, cells))))
+    return digits / len(rows), max(lengths.values()) / len(rows)

@@ -1,0 +1,57 @@
+"""A trained model, as plain host arrays."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.kernels import Kernel
+from kmdr_service.data.columns import Columns
+from kmdr_service.model.one_vs_one import join_class_sums
+from kmdr_service.preprocessing.scaling import Scaling
+
+Task = Literal["classification", "regression", "one_class"]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Shapes and signs are those of scikit-learn's public attributes.
+
+    There is one output for each pair of classes (i, j), i < j, in the order of `class_pairs`; regression and one
+    class have a single output. With two classes a positive output means `classes[1]`; with more, class i.
+    Regression coefficients are in the user's units, whatever scaling training applied to the target.
+    """
+
+    task: Task
+    kernel: Kernel
+    support_vectors: Array  # (vectors, features), float32 or float64, unscaled, grouped by class
+    dual_coef: Floats  # (classes - 1, vectors); one row where there are no classes
+    intercept: Floats  # (outputs,)
+    class_sizes: Array  # support vectors of each class; one entry where there are no classes
+    support: Array  # training row of each support vector
+    classes: Array | None = None  # sorted labels, as given
+    scaling: Scaling | None = None
+    # (outputs, 2): A and B of 1 / (1 + exp(A f + B)), the probability of the class that a positive output f means.
+    sigmoids: Floats | None = None
+    # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
+    tie_order: Array | None = None
+    columns: Columns = field(default_factory=Columns)
+    report: dict[str, Any] = field(default_factory=dict)  # JSON; see `report.Report`
+
+    @property
+    def n_features(self) -> int:
+        return int(self.support_vectors.shape[1])
+
+    @property
+    def class_starts(self) -> Array:
+        return np.concatenate([[0], np.cumsum(self.class_sizes)]).astype(np.int64)
+
+    @cached_property
+    def linear_weights(self) -> Floats:
+        """(outputs, features): the linear kernel's weight vectors, which act on scaled rows."""
+        vectors = self.scaling.apply(self.support_vectors) if self.scaling else self.support_vectors
+        starts = self.class_starts
+        groups = map(slice, starts[:-1], starts[1:])
+        return join_class_sums(np.stack([self.dual_coef[:, group] @ vectors[group] for group in groups]))

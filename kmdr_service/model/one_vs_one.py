@@ -1,0 +1,38 @@
+"""x"""
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+
+
+def class_pairs(n_classes: int) -> tuple[Array, Array]:
+    """The first and the second class of each output: (0, 1), (0, 2) ... (1, 2) ..."""
+    first, second = np.triu_indices(n_classes, 1)
+    return first, second
+
+
+def join_class_sums(sums: Floats) -> Floats:
+    """Turn sums over each class's vectors, (classes, rows of dual_coef, n), into (outputs, n)."""
+    if len(sums) == 1:
+        return sums[:, 0]
+    first, second = class_pairs(len(sums))
+    joined: Floats = sums[first, second - 1] + sums[second, first]
+    return joined
+
+
+def decide(task: str, n_classes: int, outputs: Floats, tie_order: Array | None = None) -> tuple[Array, Floats]:
+    """From a model's outputs to what it predicts (for classes, their numbers) and scikit-learn's decision values."""
+    if outputs.shape[1] == 1:
+        f = outputs[:, 0]
+        return (f if task == "regression" else np.where(f > 0, 1, -1 if task == "one_class" else 0)), f
+    votes, confidence = np.zeros((2, n_classes, len(outputs)))
+    first, by_pair = class_pairs(n_classes)[0], np.ascontiguousarray(outputs.T)
+    for label, start in enumerate(np.searchsorted(first, np.arange(n_classes - 1))):
+        against_later = by_pair[start : start + n_classes - 1 - label]
+        votes[label] += np.count_nonzero(against_later > 0, axis=0)
+        votes[label + 1 :] += against_later <= 0
+        confidence[label] += against_later.sum(axis=0)
+        confidence[label + 1 :] -= against_later
+    # Confidence is squeezed into (-1/3, 1/3), so that it can only break ties.
+    chosen = votes.argmax(axis=0) if tie_order is None else tie_order[votes[tie_order].argmax(axis=0)]
+    return chosen, np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)

@@ -1,0 +1,1 @@
+"""Threads, memory and compilation: what the process provides."""

@@ -1,0 +1,136 @@
+"""The threads that run queued jobs on the cluster, and the watch that ends a job whose cluster stays away."""
+
+import logging
+import shutil
+import threading
+import time
+from concurrent.futures import CancelledError
+from pathlib import Path
+
+from dask.utils import key_split
+from distributed import Client, span
+from distributed.comm.core import CommClosedError
+
+from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.cluster.start import ClusterHandle
+from kmdr_service.data.dataset import Dataset
+from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.model.model import Model
+from kmdr_service.service.errors import explain, is_storage_failure
+from kmdr_service.service.jobs.live_job import LiveJob
+from kmdr_service.service.jobs.queue import MAX_ATTEMPTS, Jobs
+from kmdr_service.service.logs import log
+from kmdr_service.service.models import Models
+from kmdr_service.service.settings import Settings
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.params import Plan
+from kmdr_service.training.train import train
+
+WATCH_SECONDS = 1.0
+RECONNECT_SECONDS = 0.5
+STOP_SECONDS = 5.0
+
+
+class Dispatcher:
+    def __init__(
+        self, jobs: Jobs, models: Models, cluster: ClusterHandle, checkpoints: Path, settings: Settings
+    ) -> None:
+        self._jobs = jobs
+        self._models = models
+        self._cluster = cluster
+        self._checkpoints = checkpoints
+        self._settings = settings
+        self._closed = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        for folder in self._checkpoints.iterdir():
+            if not self._jobs.live(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)
+        for work in [self._watch] + [self._run_jobs] * self._settings.max_running_jobs:
+            self._threads.append(threading.Thread(target=work, name="kmdr-jobs", daemon=True))
+            self._threads[-1].start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._jobs.close()
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _run_jobs(self) -> None:
+        # A scheduler that keeps spans would open one for each job, and workers keep every span's timings for good.
+        with span("kmdr"):
+            while taken := self._jobs.take():
+                self._run(*taken)
+                key_split.cache_clear()  # Dask remembers 100,000 task keys, and a job's never come again
+
+    def _run(self, job: LiveJob, dataset: Dataset) -> None:
+        record = job.record
+        checkpoints = self._checkpoints / record.id
+        try:
+            checkpoints.mkdir(exist_ok=True)
+            model = self._train(job, dataset, Monitor(job.report_progress, job.stop.is_set, checkpoints))
+            # Named after the job, so that a second attempt overwrites the file that a crash left without a record.
+            model_id = record.id.replace("job", "model")
+            with self._models.saving(model, model_id, job_id=record.id, dataset_id=record.dataset_id) as saved:
+                self._jobs.succeed(job, saved)
+        except Exception as error:
+            if not job.stop.is_set():
+                if not (isinstance(error, InvalidInput | MemoryError | ConnectionError) or is_storage_failure(error)):
+                    log("unexpected error", level=logging.ERROR, cause=error, job_id=record.id)
+                self._jobs.finish(job, "failed", explain(error))
+        if job.record.is_final:
+            shutil.rmtree(checkpoints, ignore_errors=True)
+
+    def _train(self, job: LiveJob, dataset: Dataset, monitor: Monitor) -> Model:
+        plan = Plan(**{name: getattr(job.record, name) for name in Plan.model_fields})
+        while True:
+            client = self._connect(job)
+            try:
+                return train(dataset, plan, ClusterRunner(client, self._settings.device), monitor)
+            except Exception as error:
+                if job.stop.is_set() or not _is_cluster_loss(error, client):
+                    raise
+                log("scheduler lost", level=logging.WARNING, job_id=job.record.id, error=repr(error))
+                if job.record.attempts >= MAX_ATTEMPTS:
+                    raise ConnectionError(f"the cluster was lost in each of {MAX_ATTEMPTS} attempts") from error
+            job.stop.wait(RECONNECT_SECONDS)
+            self._jobs.begin_attempt(job)
+
+    def _connect(self, job: LiveJob) -> Client:
+        while not job.stop.is_set():  # `_watch` sets the time limit
+            try:
+                return self._cluster.client()
+            except ConnectionError:
+                job.stop.wait(RECONNECT_SECONDS)
+        raise Cancelled
+
+    def _watch(self) -> None:
+        waiting_since: dict[str, float] = {}
+        while not self._closed.wait(WATCH_SECONDS):
+            self._jobs.save_ended()
+            running = self._jobs.running()
+            lack = self._lack() if running else None
+            ids = [job.record.id for job in running] if lack else []
+            waiting_since = {job_id: waiting_since.get(job_id, time.monotonic()) for job_id in ids}
+            limit = self._settings.cluster_timeout
+            for job in running:
+                if lack and time.monotonic() - waiting_since[job.record.id] >= limit:
+                    self._jobs.finish(job, "failed", f"gave up after {limit:g} s of {lack}; see GET /v1/cluster")
+                elif job.record.message != lack:
+                    job.update(message=lack)
+
+    def _lack(self) -> str | None:
+        """What keeps every job from making progress, if anything."""
+        cluster = self._cluster.describe()
+        if cluster["state"] == "running" and cluster["workers"]:
+            return None
+        missing = "a worker" if cluster["state"] == "running" else "the scheduler"
+        return f"waiting for {missing}" + (f" ({cluster['error']})" if cluster["error"] else "")
+
+
+def _is_cluster_loss(error: BaseException, client: Client) -> bool:
+    if isinstance(error, InvalidInput | MemoryError) or is_storage_failure(error):
+        return False
+    return client.status != "running" or isinstance(error, CancelledError | ConnectionError | CommClosedError)

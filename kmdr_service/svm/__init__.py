@@ -1,1 +1,0 @@
-"""Training and prediction, written once above the backends."""

@@ -1,0 +1,1 @@
+"""Judging a fitted model: on which rows, and what to advise."""

@@ -1,0 +1,74 @@
+"""Everything that can be refused before any work is queued."""
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import MAX_CLASSES
+from kmdr_service.data.dataset import Dataset
+from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.training.calibration import MIN_CLASS_ROWS
+from kmdr_service.training.params import Plan, Search
+from kmdr_service.training.problems import class_weights
+
+_REGRESSION_SCORES = ("rmse", "mae", "r2")
+
+
+def check(dataset: Dataset, plan: Plan) -> None:
+    if not dataset.moments.count:
+        raise InvalidInput("every row's weight is zero, so there is nothing to train on")
+    if plan.task != "one_class" and not dataset.has_labels:
+        raise InvalidInput(f"{plan.task} needs labels, and the data has none")
+    if plan.task == "regression" and dataset.summaries[0].target is None:
+        raise InvalidInput("regression needs a numeric target, and the labels are text")
+    for params in plan.search.candidates(plan.params) if plan.search else [plan.params]:
+        if plan.task == "classification":
+            class_weights(params, *_classes(dataset))
+        elif params.probability or params.class_weight is not None:
+            raise InvalidInput(f"probability and class_weight are for classification, not {plan.task}")
+    sizes = _classes(dataset)[1] if plan.task == "classification" else np.array([dataset.moments.count])
+    sizes = sizes - test_counts(sizes, plan.test_fraction)
+    if plan.test_fraction and sizes.sum() == dataset.moments.count:
+        raise InvalidInput(f"test_fraction {plan.test_fraction:g} sets no row aside: raise it, or give more rows")
+    if plan.params.probability:
+        _need_rows(dataset, plan, sizes, MIN_CLASS_ROWS, "calibrating probabilities")
+    if plan.search:
+        _check_search(plan, plan.search)
+        _need_rows(dataset, plan, sizes, plan.search.folds, f"a search with {plan.search.folds} folds")
+
+
+def test_counts(sizes: Array, fraction: float | None) -> Array:
+    """The rows of each stratum to set aside; one always stays."""
+    counts: Array = np.minimum(np.rint(sizes * (fraction or 0)).astype(np.int64), sizes - 1)
+    return counts
+
+
+def _classes(dataset: Dataset) -> tuple[Array, Array]:
+    classes = dataset.classes
+    if classes is None:
+        raise LimitExceeded(
+            f"there are more than {MAX_CLASSES:,} classes; for a continuous target use task 'regression'"
+        )
+    if len(classes) < 2:
+        raise InvalidInput(
+            f"classification needs at least two classes, but the training rows have one class, {classes.tolist()[0]!r}"
+        )
+    sizes = dataset.chunk_class_counts.sum(axis=0)
+    if classes.dtype.kind == "f" and len(classes) > max(20, sizes.sum() / 4) and (classes % 1).any():
+        raise InvalidInput(f"the labels look continuous, with {len(classes)} different values: use task 'regression'")
+    return classes, sizes
+
+
+def _check_search(plan: Plan, search: Search) -> None:
+    if plan.task == "one_class":
+        raise InvalidInput("a search needs labels to score against, and one_class has none")
+    if search.scoring and (search.scoring in _REGRESSION_SCORES) != (plan.task == "regression"):
+        raise InvalidInput(f"scoring {search.scoring!r} does not apply to {plan.task}")
+
+
+def _need_rows(dataset: Dataset, plan: Plan, sizes: Array, least: int, purpose: str) -> None:
+    if sizes.min() >= least:
+        return
+    if plan.task != "classification":
+        raise InvalidInput(f"{purpose} needs {least} rows to train on, and there are {sizes[0]}")
+    label = np.asarray(dataset.classes).tolist()[sizes.argmin()]
+    raise InvalidInput(f"{purpose} needs {least} rows of every class, and class {label!r} has {sizes.min()}")

@@ -1,0 +1,1 @@
+"""Cross-validation, and the grid search on top of it."""

@@ -1,0 +1,125 @@
+"""The one description of what to train, shared by REST, the command line and the estimators."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from kmdr_service.backends.kernels import KernelName
+from kmdr_service.backends.qp import PairSelection
+from kmdr_service.errors import InvalidInput
+from kmdr_service.model.model import Task
+
+MAX_SUBSAMPLES = 65_536
+MAX_SUBSAMPLE_SIZE = 4_194_304
+MAX_GRID_POINTS = 1_000
+MAX_FOLDS = 50
+MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
+
+Scoring = Literal["balanced_accuracy", "accuracy", "f1", "auc", "rmse", "mae", "r2"]
+GridName = Literal["C", "gamma", "kernel", "degree", "coef0", "epsilon", "nu", "scaling", "class_weight"]
+Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+Weight = Annotated[float, Field(ge=0, le=1e30)]
+Described = TypeVar("Described", bound=BaseModel)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Params(_Strict):
+    """Training parameters."""
+
+    C: Positive = Field(default=1.0, description="Penalty on errors; larger fits the training rows more closely.")
+    kernel: KernelName = Field(default="rbf", description="The kernel function.")
+    gamma: Positive | Literal["scale", "auto"] = Field(
+        default="scale", description="Kernel width: a number, scale (1 / (features x variance)) or auto (1 / features)."
+    )
+    degree: int = Field(default=3, ge=0, le=100, description="Degree of the polynomial kernel.")
+    coef0: float = Field(default=0.0, ge=-1e30, le=1e30, description="Constant in the polynomial and sigmoid kernels.")
+    n_subsamples: int = Field(default=128, ge=1, le=MAX_SUBSAMPLES, description="k, the number of sub-samples.")
+    subsample_size: int = Field(default=1024, ge=2, le=MAX_SUBSAMPLE_SIZE, description="m, the rows in a sub-sample.")
+    subsamples_per_task: int | None = Field(
+        default=None, ge=1, le=MAX_SUBSAMPLES, description="Solves in one Dask task; automatic if not given."
+    )
+    refine: bool = Field(default=False, description="Go on from the mean rule to the exact SVM.")
+    tol: Positive = Field(default=1e-3, description="Largest optimality violation, as in LIBSVM.")
+    gap: float = Field(default=1e-3, ge=0, lt=1, description="Refinement also stops at this relative duality gap.")
+    max_time: Positive | None = Field(default=None, description="Seconds; then the best model so far is returned.")
+    pair_selection: PairSelection = Field(default="second_order", description="How SMO chooses its pair.")
+    scaling: Literal["standard", "minmax"] | None = Field(
+        default=None, description="Scale the features; stored in the model and applied at prediction."
+    )
+    class_weight: dict[str, Weight] | Literal["balanced"] | None = Field(
+        default=None, description="balanced, or a weight for each label that should not weigh 1."
+    )
+    probability: bool = Field(default=False, description="Calibrate class probabilities.")
+    epsilon: Weight = Field(default=0.1, description="Regression: errors below this cost nothing.")
+    nu: float = Field(default=0.5, ge=1e-12, lt=1, description="One class: the share of rows to flag.")
+    random_state: int | None = Field(
+        default=None, ge=0, le=MAX_SEED, description="Seed; drawn and recorded if not given."
+    )
+
+
+class Search(_Strict):
+    """A cross-validated grid search."""
+
+    grid: dict[GridName, Annotated[list[Any], Field(min_length=1, max_length=MAX_GRID_POINTS)]] = Field(
+        default_factory=dict, description="Values to try for each parameter; empty cross-validates `params` alone."
+    )
+    folds: int = Field(default=5, ge=2, le=MAX_FOLDS)
+    scoring: Scoring | None = Field(
+        default=None, description="Balanced accuracy, or RMSE for regression, if not given."
+    )
+
+    @model_validator(mode="after")
+    def _grid_is_small_and_valid(self) -> Self:
+        points = math.prod(len(values) for values in self.grid.values())
+        if points > MAX_GRID_POINTS:
+            raise ValueError(f"the grid has {points:,} points; the limit is {MAX_GRID_POINTS:,}")
+        for name, values in self.grid.items():
+            for value in values:
+                parse(Params, {name: value})
+        return self
+
+    def candidates(self, base: Params) -> list[Params]:
+        """`base` with each point of the grid filled in; the last name varies fastest."""
+        points = itertools.product(*self.grid.values())
+        return [parse(Params, base.model_dump() | dict(zip(self.grid, point, strict=True))) for point in points]
+
+
+class Plan(_Strict):
+    """Everything that a training run is asked to do."""
+
+    task: Task = "classification"
+    params: Params = Params()
+    search: Search | None = None
+    test_fraction: float | None = Field(
+        default=None, gt=0, lt=1, description="Share of rows set aside for a final score."
+    )
+
+
+def parse(description: type[Described], values: Mapping[str, Any]) -> Described:
+    """Validate `values`, raising one plain message in place of pydantic's report."""
+    try:
+        return description.model_validate(values)
+    except ValidationError as error:
+        faults = itertools.groupby(error.errors(), _name_of)  # a union has a fault for each of its members
+        raise InvalidInput("; ".join(_explain(name, list(group)) for name, group in faults)) from None
+
+
+def _name_of(fault: Mapping[str, Any]) -> str:
+    # Pydantic adds the name of each member of a union to the location.
+    return ".".join(
+        str(part) for part in fault["loc"] if "[" not in str(part) and not str(part).startswith("constrained-")
+    )
+
+
+def _explain(name: str, faults: Sequence[Mapping[str, Any]]) -> str:
+    if faults[0]["type"] == "extra_forbidden":
+        return f"{name}: no such parameter"
+    first, *others = (str(fault["msg"]).removeprefix("Value error, ").partition(", unable to")[0] for fault in faults)
+    message = ", or ".join([first, *(other.removeprefix("Input should be ") for other in others)])
+    return f"{name}: {message}" if name else message

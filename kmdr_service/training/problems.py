@@ -1,0 +1,139 @@
+"""Each task as the one quadratic programme of `backends.protocol`; w is class weight times row weight.
+
+| Task        | Variables | p                        | Box                            | Sum         |
+|-------------|-----------|--------------------------|--------------------------------|-------------|
+| Two classes | one a row | -1 or +1                 | [-Cw, 0] for -1, [0, Cw] for +1| 0           |
+| Regression  | two a row | y - epsilon; y + epsilon | [0, Cw]; [-Cw, 0]              | 0           |
+| One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.qp import QPBatch
+from kmdr_service.data import sampling
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.subset import RowSubset, SubsetStatistics
+from kmdr_service.errors import InvalidInput
+from kmdr_service.model.model import Task
+from kmdr_service.model.one_vs_one import class_pairs
+from kmdr_service.training.params import Params
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One output of a model: the mean of `members` solves, each on its own draw from the subset."""
+
+    task: Task
+    params: Params
+    subset: RowSubset
+    output: int
+    strata: tuple[int, ...]  # the negative and the positive class, or (0,)
+    counts: tuple[int, ...]  # rows that a member draws from each
+    costs: tuple[float, ...]  # the box of a row of weight 1 in each
+    members: int
+    target_offset: float = 0.0  # regression solves for (y - offset) / unit
+    target_unit: float = 1.0
+
+    @property
+    def subset_size(self) -> int:
+        return int(sum(self.subset.sizes[stratum] for stratum in self.strata))
+
+    @property
+    def is_exact(self) -> bool:
+        return sum(self.counts) == self.subset_size
+
+    @property
+    def variables(self) -> int:
+        return sum(self.counts) * (2 if self.task == "regression" else 1)
+
+    def draw(self, dataset: Dataset, members: range) -> Array:
+        """(members, rows): the row numbers of these members' sub-samples, stratum after stratum."""
+        parts = []
+        for stratum, count in zip(self.strata, self.counts, strict=True):
+            key = (sampling.MEMBERS, self.params.random_state or 0, self.output, stratum)
+            ranks = sampling.draw_ranks(key, members, int(self.subset.sizes[stratum]), count)
+            parts.append(self.subset.locate(dataset, stratum, ranks))
+        return np.concatenate(parts, axis=1)
+
+    def fill(self, batch: QPBatch, places: Array, rows: Chunk) -> None:
+        """Write into a batch of zeros the programmes of the members whose rows lie at `places` in `rows`."""
+        size = places.shape[1]
+        box = np.repeat(self.costs, self.counts) * (1.0 if rows.weights is None else rows.weights[places])
+        batch.lengths[:] = self.variables
+        batch.rows[:, :size] = places
+        if self.task == "classification":
+            split = self.counts[0]
+            batch.p[:, :split], batch.lo[:, :split] = -1, -box[..., :split]
+            batch.p[:, split:size], batch.hi[:, split:size] = 1, box[..., split:]
+        elif self.task == "regression":
+            target = (np.asarray(rows.y)[places].astype(np.float64) - self.target_offset) / self.target_unit
+            twins = slice(size, 2 * size)
+            batch.p[:, :size], batch.hi[:, :size] = target - self.params.epsilon, box
+            batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + self.params.epsilon, -box, places
+        else:
+            filled = np.cumsum(box, axis=-1)
+            batch.hi[:, :size] = box
+            batch.beta[:, :size] = np.clip(self.params.nu * filled[..., -1:] - (filled - box), 0, box)
+
+
+def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> list[Problem]:
+    """A problem for each output of the model."""
+    subset = statistics.subset
+    if task != "classification":
+        size = int(subset.sizes[0])
+        # One class's threshold is set from rows that a member did not draw, so there must be enough of those.
+        count, members = _draw_shape(params, size, room=2 if task == "one_class" else 1)
+        offset, unit = 0.0, 1.0
+        if task == "regression" and params.scaling:
+            offset, unit = float(statistics.target.mean[0]), float(np.sqrt(statistics.target.variance[0])) or 1.0
+        cost = params.C if task == "regression" else 1.0
+        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, offset, unit)]
+
+    weights = class_weights(params, np.asarray(statistics.dataset.classes), subset.sizes)
+    problems = []
+    for output, pair in enumerate(np.column_stack(class_pairs(len(weights)))):
+        sizes, costs = subset.sizes[pair], params.C * weights[pair]
+        count, members = _draw_shape(params, int(sizes.sum()))
+        counts = sampling.apportion(count, sizes.astype(np.float64), sizes)
+        if params.class_weight is not None and count < sizes.sum():
+            # Draw by weight, and undo in the costs what that does to each class's share.
+            counts = sampling.apportion(count, weights[pair] * statistics.class_weights[pair], sizes)
+            costs = costs * (sizes / sizes.sum()) / (counts / count)
+        shape = (tuple(part.tolist()) for part in (pair, counts, costs))
+        problems.append(Problem(task, params, subset, output, next(shape), next(shape), next(shape), members))
+    return problems
+
+
+def _draw_shape(params: Params, size: int, room: int = 1) -> tuple[int, int]:
+    """The rows in a draw, and the number of draws."""
+    whole = params.refine or size <= room * params.subsample_size
+    return (size, 1) if whole else (params.subsample_size, params.n_subsamples)
+
+
+def class_weights(params: Params, classes: Array, sizes: Array) -> Floats:
+    if params.class_weight == "balanced":
+        balanced: Floats = sizes.sum() / (len(sizes) * sizes)
+        return balanced
+    weights = np.ones(len(classes))
+    names = [str(label) for label in classes.tolist()]
+    for name, weight in (params.class_weight or {}).items():
+        places = [names.index(name)] if name in names else _same_number(name, classes)
+        if not places:
+            shown = ", ".join(names[:20]) + (" ..." if len(names) > 20 else "")
+            raise InvalidInput(f"class_weight names {name!r}, which is not a class; the classes are {shown}")
+        if not weight:
+            raise InvalidInput(f"class_weight gives class {name!r} the weight 0: remove its rows, or weight them 0")
+        weights[places] = weight
+    return weights
+
+
+def _same_number(name: str, classes: Array) -> list[int]:
+    try:
+        number = float(name)
+    except ValueError:
+        return []
+    return [place for place, label in enumerate(classes.tolist()) if label == number]

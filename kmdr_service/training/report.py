@@ -1,0 +1,68 @@
+"""The shape of a training report and of a progress event. Both are plain JSON, without NaN."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from kmdr_service.solver.certificate import GapPoint
+
+
+class CurvePoint(TypedDict):
+    k: int
+    score: float
+
+
+class OutOfBag(TypedDict):
+    """Rows scored by the members that did not draw them."""
+
+    rows: int
+    metric: Literal["accuracy", "rmse", "flagged"]  # what `curve` and `smaller_m` measure
+    curve: list[CurvePoint]  # over the first 1, 2, 4 ... k members
+    accuracy: NotRequired[float]
+    recall: NotRequired[list[float | None]]  # in the order of the classes
+    rmse: NotRequired[float]
+    flagged: NotRequired[float]
+
+
+class SearchRow(TypedDict):
+    params: dict[str, Any]  # the grid's names only
+    score: float
+    std: float
+    fold_scores: list[float]
+
+
+class SearchTable(TypedDict):
+    scoring: str
+    folds: int
+    results: list[SearchRow]
+    best: SearchRow
+
+
+class Report(TypedDict):
+    task: str
+    method: Literal["mean rule", "exact"]
+    device: str  # "cpu" or "cuda"
+    device_name: str
+    params: dict[str, Any]  # as resolved: gamma is a number, random_state is set
+    rows: int
+    features: int
+    support_vectors: int
+    converged: bool
+    stop_reason: str
+    duality_gap: float | None  # relative, the worst over the outputs; None for the mean rule and the sigmoid kernel
+    violation: float | None
+    dual_objective: float | None
+    rounds: int
+    times: dict[str, float]  # seconds in each stage, and "total"
+    warnings: list[str]
+    out_of_bag: NotRequired[OutOfBag]
+    refinement: NotRequired[list[GapPoint]]
+    search: NotRequired[SearchTable]
+    test: NotRequired[dict[str, Any]]  # `metrics.evaluate` on the rows that `test_fraction` set aside
+
+
+class Progress(TypedDict):
+    stage: Literal["prepare", "search", "solve", "refine", "calibrate", "test"]
+    fraction: float  # of this stage, 0 to 1
+    curve: NotRequired[list[CurvePoint]]  # so far
+    refinement: NotRequired[list[GapPoint]]  # so far
