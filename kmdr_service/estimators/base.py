@@ -1,6 +1,7 @@
 """What the three estimators share."""
 
 import copy
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -19,7 +20,6 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.inputs import row_blocks, training_set
 from kmdr_service.formats.models.files import ModelFormat, export_model
 from kmdr_service.model.model import Model, Task
-from kmdr_service.model.open_width import has_open_width, widened
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.params import Params, Plan, parse
 from kmdr_service.training.runner import LocalRunner, Runner
@@ -126,6 +126,12 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         # A connection cannot be pickled; the copy works in its own process.
         return {**super().__getstate__(), "client": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the parameters that were added since.
+        signature = inspect.signature(type(self).__init__).parameters
+        defaults = {name: it.default for name, it in signature.items() if it.default is not it.empty}
+        super().__setstate__(defaults | state)
+
     def __sklearn_clone__(self) -> Self:
         twin: Self = BaseEstimator.__sklearn_clone__(copy.copy(self))  # the copy has no client, which is shared
         twin.client = self.client
@@ -171,35 +177,22 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         """For a task that can show its sub-samples."""
 
     def _predicted(self, part: str, X: Any) -> Array:
-        parts = [
-            getattr(
-                self._predictor(rows.shape[1]).predict(rows, part == "probabilities", pairs=part == "outputs"), part
-            )
-            for rows in row_blocks(X, self._fitted)
-        ]
+        """One field of `Prediction`, for all rows."""
+        model, parts = self._fitted, []
+        if self.device not in self._cache:
+            self._cache[self.device] = Predictor(model, self.device)
+        predictor: Predictor = self._cache[self.device]
+        for rows in row_blocks(X, predictor.inputs):
+            width, name = rows.shape[1], type(self).__name__
+            if width != predictor.inputs.width_for(width):  # in the words that scikit-learn's checks look for
+                raise InvalidInput(
+                    f"X has {width} features, but {name} is expecting {model.n_features} features as input"
+                )
+            for note in predictor.inputs.warnings(width):
+                warnings.warn(f"{note} Pass n_features={width} to load_model if that is right.", AdviceWarning, 3)
+            parts.append(getattr(predictor.predict(rows, part == "probabilities", pairs=part == "outputs"), part))
         joined: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined
-
-    def _predictor(self, width: int) -> Predictor:
-        model = self._model
-        if width < model.n_features or (width > model.n_features and not has_open_width(model)):
-            raise InvalidInput(
-                f"X has {width} features, but {type(self).__name__} is expecting {model.n_features} features as input"
-            )
-        predictor: Predictor | None
-        key, predictor = self._cache.get("predictor", (None, None))
-        if predictor is None or key != (self.device, width):
-            if width > model.n_features:
-                warnings.warn(
-                    f"X has {width} features and the LIBSVM model lists {model.n_features}; as in LIBSVM, its support "
-                    f"vectors are taken as zero in the rest. Pass n_features={width} to load_model if that is right.",
-                    AdviceWarning,
-                    stacklevel=4,
-                )
-                model = widened(model, width)
-            predictor = Predictor(model, self.device)
-            self._cache["predictor"] = (self.device, width), predictor
-        return predictor
 
     def _best_of_search(self) -> Any:
         if "search" not in self._fitted.report:

@@ -16,7 +16,8 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
-from kmdr_service.model.model import Model, Task
+from kmdr_service.model.inputs import Inputs
+from kmdr_service.model.model import Task
 from kmdr_service.runtime.memory import check_fits_memory
 
 DENSE_BLOCK_BYTES = 64 << 20
@@ -40,18 +41,18 @@ def training_set(task: Task, X: Any, y: Any, weights: Any, client: Any, columns:
     return dataset
 
 
-def row_blocks(X: Any, model: Model) -> Iterator[Array]:
+def row_blocks(X: Any, inputs: Inputs) -> Iterator[Array]:
     """The rows to predict, a block at a time where the whole need not fit in memory. CuPy rows stay on the GPU."""
     if _is_dask(X):
         blocks = X.partitions if hasattr(X, "columns") else X.rechunk(dict.fromkeys(range(1, X.ndim), -1)).blocks
         for block in blocks:
-            yield from row_blocks(block.compute(), model)
+            yield from row_blocks(block.compute(), inputs)
     elif _is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2:
         yield X
-    elif model.columns.names is not None and _column_names(X) not in (None, model.columns.feature_names):
+    elif inputs.columns.names is not None and _column_names(X) not in (None, inputs.columns.feature_names):
         from kmdr_service.formats.tables.in_memory import frame_for_model
 
-        yield frame_for_model(_on_host(X), model.columns, model.n_features)
+        yield frame_for_model(_on_host(X), inputs)
     elif sparse.issparse(X := _on_host(X)) and X.ndim == 2 and min(X.shape):
         rows, step = X.tocsr(), max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1]))
         for start in range(0, X.shape[0], step):

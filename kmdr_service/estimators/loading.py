@@ -4,11 +4,10 @@ import os
 from typing import Any
 
 from kmdr_service.backends.protocol import Device
-from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.tasks import KMDRClassifier, KMDROneClass, KMDRRegressor
 from kmdr_service.formats.models.files import read_model
+from kmdr_service.model.inputs import with_width
 from kmdr_service.model.model import Model
-from kmdr_service.model.open_width import has_open_width, widened
 from kmdr_service.training.params import Params
 
 Estimator = KMDRClassifier | KMDRRegressor | KMDROneClass
@@ -20,11 +19,7 @@ def load_model(path: str | os.PathLike[str], *, device: Device = "auto", n_featu
 
     A LIBSVM file does not record how wide its rows are; `n_features` says so.
     """
-    model = read_model(path)
-    if n_features is not None and has_open_width(model):
-        model = widened(model, n_features)
-    elif n_features not in (None, model.n_features):
-        raise InvalidInput(f"n_features is {n_features}, and the model was trained on {model.n_features}")
+    model = with_width(read_model(path), n_features)
     estimator = _KINDS[model.task](device=device)
     settable = estimator.get_params().keys() & Params.model_fields.keys()
     estimator.set_params(**{name: value for name, value in _known_params(model).items() if name in settable})

@@ -25,15 +25,6 @@ class DataFile:
     chunks: Callable[[], Iterator["Chunk"]]
 
 
-@dataclass(frozen=True)
-class Training:
-    """What a model remembers of its training data."""
-
-    columns: Columns
-    n_features: int
-    may_be_wider: bool = False  # a LIBSVM model file gives only the least width of its rows
-
-
 def narrowed(values: Array) -> Array:
     """The values as float32 if that changes none of them, else as float64."""
     if np.can_cast(values.dtype, np.float32):

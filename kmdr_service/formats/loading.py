@@ -10,8 +10,11 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
+from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import parse_options
+from kmdr_service.model.inputs import Inputs
+from kmdr_service.runtime.memory import check_fits_memory
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,13 @@ def read_dataset(
     if like is None:
         return _load(open_data(path, given))
     if isinstance(like, LoadedData):
-        return _load(open_for_model(path, like.columns, like.X.shape[1], options=given))
+        return _load(open_for_model(path, Inputs(like.columns, like.X.shape[1]), given))
     if not isinstance(like, str | os.PathLike):
         raise InvalidInput("`like` must be a result of read_dataset, or the path of a model file.")
-    from kmdr_service.formats.models.files import read_model
-    from kmdr_service.model.open_width import has_open_width
-
-    model = read_model(like)
-    return _load(
-        open_for_model(path, model.columns, model.n_features, options=given, may_be_wider=has_open_width(model))
-    )
+    return _load(open_for_model(path, Inputs.of(read_model(like)), given))
 
 
 def _load(file: DataFile) -> LoadedData:
-    from kmdr_service.runtime.memory import check_fits_memory
-
     X = np.empty((0, file.n_features), np.float32)
     labels, weights, filled = [], [], 0
     for chunk in file.chunks():

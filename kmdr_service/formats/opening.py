@@ -6,15 +6,15 @@ import zipfile
 from itertools import islice
 from pathlib import Path
 
-from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.data_file import DataFile, Training
+from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.limits import DEFAULT_MAX_BYTES, check_unpacked, size_text
-from kmdr_service.formats.options import ColumnOptions, parse_options
+from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.numpy_files import open_npy, open_npz
 from kmdr_service.formats.source import ZIP_ERRORS, Lines, Source, refusing
 from kmdr_service.formats.tables.cells import listed
 from kmdr_service.formats.tables.table import Table, numbered_column
+from kmdr_service.model.inputs import Inputs
 
 _NO_OPTIONS = ColumnOptions()
 _FORMATS = "LIBSVM text, CSV, Parquet, .xlsx, .npz or .npy"
@@ -44,46 +44,39 @@ def open_data(
 
 def open_for_model(
     path: str | os.PathLike[str],
-    columns: Columns,
-    n_features: int,
+    inputs: Inputs,
+    options: ColumnOptions = _NO_OPTIONS,
     *,
     filename: str | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
-    label: str | None = None,
-    options: ColumnOptions = _NO_OPTIONS,
-    may_be_wider: bool = False,
 ) -> DataFile:
     """Opens a file with its features lined up with a model's. The chunks' y is None unless every row has a label."""
-    if label is not None:
-        options = parse_options(options.model_dump() | {"label": label})
-    if may_be_wider and options.n_features and options.n_features >= n_features:
-        n_features, may_be_wider = options.n_features, False
-    if options.n_features not in (None, n_features):
-        has = f"at least {n_features}" if may_be_wider else n_features
-        raise InvalidInput(f"The option `n_features` is {options.n_features}, and the model has {has}.")
-    return _open(Path(path), filename, max_bytes, options, Training(columns, n_features, may_be_wider))
+    inputs = inputs.closed_at(options.n_features)
+    file = _open(Path(path), filename, max_bytes, options, inputs)
+    file.warnings.extend(inputs.warnings(file.n_features))
+    return file
 
 
-def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, training: Training | None) -> DataFile:
+def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, inputs: Inputs | None) -> DataFile:
     from kmdr_service.formats.tables.tabular import open_for_prediction, open_for_training
 
     source = Source(path, name or path.name, max_bytes, options.encoding)
     named = [*filter(None, [options.label, options.weight]), *options.drop, *options.categorical]
     reading = options
-    if training:
-        named += [name for name in training.columns.names or [] if numbered_column(name) is None]
+    if inputs:
+        named += [name for name in inputs.columns.names or [] if numbered_column(name) is None]
         # Here the last column may be a feature, and has its say in how numbers are spelt.
         reading = options.model_copy(update={"no_label": True})
     table = _binary_table(source, reading, named)
     if table is None:
         head = source.head()
-        if options.separator is None and _is_libsvm(source, head, training):
+        if options.separator is None and _is_libsvm(source, head, inputs):
             from kmdr_service.formats.readers.libsvm import open_libsvm
 
-            return open_libsvm(source, options, training)
+            return open_libsvm(source, options, inputs)
         table = _delimited_table(source, head, reading, named)
-    if training:
-        return open_for_prediction(table, options, max_bytes, training)
+    if inputs:
+        return open_for_prediction(table, options, max_bytes, inputs)
     return open_for_training(table, options, max_bytes)
 
 
@@ -139,7 +132,7 @@ def _zipped_table(source: Source, options: ColumnOptions, named: list[str]) -> T
     raise InvalidInput(f"The file is a zip archive of {listed(names) or 'nothing'}. Give the data as {_FORMATS}.")
 
 
-def _is_libsvm(source: Source, head: Lines, training: Training | None) -> bool:
+def _is_libsvm(source: Source, head: Lines, inputs: Inputs | None) -> bool:
     """Whether most of the first lines that have several words go on with index:value."""
     text = re.sub(rb"#.*", b"", head.text)
     lines = [match[0] for match in islice(re.finditer(rb"\S.*", text), 100)]
@@ -148,7 +141,7 @@ def _is_libsvm(source: Source, head: Lines, training: Training | None) -> bool:
         line.split(maxsplit=2)[:2] + line.rsplit(maxsplit=1)[1:] for line in lines if re.search(rb"[:,;]|\s\S", line)
     ]
     n_sparse = sum(bool(_PAIR.fullmatch(words[-1]) and any(map(_PAIR.fullmatch, words[:2]))) for words in telling)
-    if not telling and training and training.columns.index_base is not None and training.n_features > 1:
+    if not telling and inputs and inputs.columns.index_base is not None and inputs.n_features > 1:
         return True  # rows of zeros: labels alone
     if source.suffixes & {"libsvm", "svm", "svmlight"}:
         return n_sparse > 0 or not telling

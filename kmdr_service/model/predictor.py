@@ -11,6 +11,7 @@ from kmdr_service.backends.protocol import Device, Groups
 from kmdr_service.data.chunks import MAX_MAGNITUDE, as_matrix, check_values
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
+from kmdr_service.model.inputs import Inputs, with_width
 from kmdr_service.model.model import Model
 from kmdr_service.model.one_vs_one import decide, join_class_sums
 from kmdr_service.model.probabilities import class_probabilities
@@ -31,6 +32,8 @@ class Prediction:
 
 class Predictor:
     def __init__(self, model: Model, device: Device = "auto") -> None:
+        self.inputs = Inputs.of(model)
+        model = with_width(model, model.n_features + 1) if self.inputs.is_open else model
         self.model, self._backend = model, get_backend(device)
         self.device = self._backend.device
         if model.kernel.name == "linear":
@@ -60,8 +63,8 @@ class Predictor:
         model, X = self.model, as_matrix(X)
         if probabilities and model.sigmoids is None:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
-        if X.shape[1] != model.n_features:
-            raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {model.n_features}")
+        if (width := self.inputs.width_for(X.shape[1])) != X.shape[1]:
+            raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {width}")
         step = max(1, TILE_BYTES // self._row_bytes)
         tiles = [
             self._tile(X[first : first + step], first, probabilities, pairs) for first in range(0, len(X) or 1, step)
@@ -85,6 +88,7 @@ class Predictor:
         return Prediction(model.classes[chosen], scores, kept, likelihoods)
 
     def _outputs(self, X: Any, first_row: int) -> Floats:
+        X = self.inputs.folded(X) if self.inputs.is_open else X
         queries = self._backend.load(X, self._transform, self._precise)
         if not queries.largest_square < MAX_MAGNITUDE**0.25:
             check_values(X, "X", first_row)

@@ -13,7 +13,7 @@ from kmdr_service.backends import get_backend
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.models.files import export_model, read_model, save_model
 from kmdr_service.model.model import Model
-from kmdr_service.model.open_width import predictor_for
+from kmdr_service.model.predictor import Predictor
 from kmdr_service.service.errors import Conflict, NotFound
 from kmdr_service.service.logs import log
 from kmdr_service.service.prometheus import Metrics
@@ -130,10 +130,10 @@ class Models:
             with self._reading(model_id) as stored:
                 model = read_model(stored)
             try:
-                predictor = predictor_for(model, self._settings.device)
+                predictor = Predictor(model, self._settings.device)
             except MemoryError:
                 self._evict(self._resident_ids())
-                predictor = predictor_for(model, self._settings.device)
+                predictor = Predictor(model, self._settings.device)
             resident = ResidentModel(model_id, model, predictor, self._metrics)
             with self._resident_lock:
                 self._resident[model_id] = resident

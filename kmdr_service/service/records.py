@@ -29,7 +29,7 @@ class Record(BaseModel):
     created_at: datetime = Field(default_factory=now)
 
 
-class Inputs(BaseModel):
+class InputFields(BaseModel):
     """The columns that a row must have."""
 
     features: int | None = Field(default=None, description="How many, after one-hot coding.")
@@ -40,7 +40,7 @@ class Inputs(BaseModel):
     index_base: int | None = Field(default=None, description="The first feature index of LIBSVM text.")
 
 
-class DatasetRecord(Inputs, Record):
+class DatasetRecord(InputFields, Record):
     """A data set, and what was understood of its file."""
 
     state: Literal["importing", "ready", "failed"]
@@ -79,7 +79,7 @@ class JobRecord(Plan, Record):
         return self.state not in ("queued", "running")
 
 
-class ModelRecord(Inputs, Record):
+class ModelRecord(InputFields, Record):
     """A trained or imported model."""
 
     task: Task
@@ -101,7 +101,7 @@ class Alias(BaseModel):
 
 
 def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
-    """The fields of `Inputs`."""
+    """The fields of `InputFields`."""
     return {
         "features": n_features,
         "feature_names": columns.feature_names,

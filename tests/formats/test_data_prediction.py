@@ -9,6 +9,7 @@ import pytest
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.tables.in_memory import align_features, frame_for_model, rows_for_model
+from kmdr_service.model.inputs import Inputs
 from tests.support.data_files import for_model, read
 
 TABLE = "label,size,colour,doors\n0,1.5,red,2\n1,2.5,blue,4\n"
@@ -100,7 +101,7 @@ def test_an_npz_file_never_lends_a_feature_as_its_label(tmp_path):
     ],
 )
 def test_json_rows(training, rows):
-    assert rows_for_model(rows, training.columns, 5).tolist() == CODED
+    assert rows_for_model(rows, Inputs(training.columns, 5)).tolist() == CODED
 
 
 @pytest.mark.parametrize(
@@ -121,34 +122,37 @@ def test_json_rows(training, rows):
 )
 def test_json_rows_that_do_not_line_up(rows, words):
     with pytest.raises(InvalidInput, match=words):
-        rows_for_model(rows, Columns(names=["a", "b"]), 2)
+        rows_for_model(rows, Inputs(Columns(names=["a", "b"]), 2))
 
 
 def test_objects_need_a_model_with_names():
     with pytest.raises(InvalidInput, match="without column names"):
-        rows_for_model([{"a": 1}], Columns(), 1)
+        rows_for_model([{"a": 1}], Inputs(Columns(), 1))
 
 
 def test_data_frames(training):
     frame = pd.read_csv(io.StringIO(TABLE))
-    assert frame_for_model(frame.iloc[:, ::-1], training.columns, 5).tolist() == CODED
-    assert frame_for_model(pd.DataFrame(CODED, columns=training.feature_names), training.columns, 5).tolist() == CODED
+    assert frame_for_model(frame.iloc[:, ::-1], Inputs(training.columns, 5)).tolist() == CODED
+    assert (
+        frame_for_model(pd.DataFrame(CODED, columns=training.feature_names), Inputs(training.columns, 5)).tolist()
+        == CODED
+    )
     with pytest.raises(InvalidInput, match="needs the column 'size'"):
-        frame_for_model(frame.drop(columns="size"), training.columns, 5)
+        frame_for_model(frame.drop(columns="size"), Inputs(training.columns, 5))
 
 
 def test_a_stored_table_is_coded_anew(tmp_path, training):
     stored = read(tmp_path, "doors,extra,colour,size,y\n4,9,blue,2.5,1\n", categorical="colour")
-    assert align_features(stored.X, stored.columns, training.columns, 5).tolist() == CODED[1:]
+    assert align_features(stored.X, stored.columns, Inputs(training.columns, 5)).tolist() == CODED[1:]
     lacking = read(tmp_path, "doors,size,y\n4,2.5,1\n")
     with pytest.raises(InvalidInput, match="needs the column 'colour'"):
-        align_features(lacking.X, lacking.columns, training.columns, 5)
+        align_features(lacking.X, lacking.columns, Inputs(training.columns, 5))
 
 
 def test_stored_libsvm_rows_are_shifted_and_padded(tmp_path):
     stored = read(tmp_path, "1 1:5")
-    assert align_features(stored.X, stored.columns, Columns(index_base=0), 3).tolist() == [[0, 5, 0]]
-    assert align_features(stored.X, stored.columns, Columns(index_base=1), 3).tolist() == [[5, 0, 0]]
+    assert align_features(stored.X, stored.columns, Inputs(Columns(index_base=0), 3)).tolist() == [[0, 5, 0]]
+    assert align_features(stored.X, stored.columns, Inputs(Columns(index_base=1), 3)).tolist() == [[5, 0, 0]]
     wide = read(tmp_path, "1 1:1 3:1")
     with pytest.raises(InvalidInput, match="index 3, and the model's indices run from 1 to 2"):
-        align_features(wide.X, wide.columns, Columns(index_base=1), 2)
+        align_features(wide.X, wide.columns, Inputs(Columns(index_base=1), 2))

@@ -9,6 +9,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.model.inputs import Inputs
 
 
 def parse_libsvm_plainly(text):
@@ -70,7 +71,7 @@ def check_any_file(path, **options):
     except InvalidInput:
         return False
     with suppress(InvalidInput):
-        _check_chunks(open_for_model(path, file.columns, file.n_features, max_bytes=1 << 22))
+        _check_chunks(open_for_model(path, Inputs(file.columns, file.n_features), max_bytes=1 << 22))
     return True
 
 

@@ -118,3 +118,9 @@ def test_unfinished_jobs_end_and_one_goes_on_from_its_checkpoint(server):
     assert queued["report"]["out_of_bag"]["accuracy"] > 0.6
     assert resumed["report"]["dual_objective"] == pytest.approx(whole["report"]["dual_objective"], rel=1e-6)
     assert resumed["report"]["refinement"][0]["gap"] < whole["report"]["refinement"][0]["gap"] / 4
+
+
+def test_a_pickle_gets_the_default_of_a_parameter_that_it_lacks():
+    estimator = pickle.loads((FOLDER / "regression.pickle").read_bytes())
+    del estimator.pair_selection
+    assert pickle.loads(pickle.dumps(estimator)).get_params()["pair_selection"] == "second_order"

@@ -13,7 +13,6 @@ from kmdr_service.api.routes.common import TheService, service_of
 from kmdr_service.api.routes.predictions import Writer, resident_model, respond
 from kmdr_service.api.routes.status import check_readiness
 from kmdr_service.arrays import Array
-from kmdr_service.model.open_width import width_warnings
 from kmdr_service.service.errors import NotFound
 from kmdr_service.service.serving.resident import ResidentModel
 from kmdr_service.version import VERSION
@@ -61,8 +60,8 @@ async def infer(request: Request) -> Response:
     body = await receive_body(request)
 
     def read() -> tuple[Array, Writer]:
-        asked, X = decode(body, resident.model.n_features, resident.may_be_wider)
-        notes = {"warning": warnings[0]} if (warnings := width_warnings(resident.model, X.shape[1])) else {}
+        asked, X = decode(body, resident.inputs)
+        notes = {"warning": warnings[0]} if (warnings := resident.inputs.warnings(X.shape[1])) else {}
         head: dict[str, object] = {
             "model_name": name,
             "model_version": MODEL_VERSION,

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, StrictInt
 from kmdr_service.api.bodies import parse_json, to_json
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
+from kmdr_service.model.inputs import Inputs
 from kmdr_service.training.params import parse
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
@@ -74,7 +75,7 @@ async def receive_body(request: Request) -> Body:
     return Body(buffer[:json_length], buffer[json_length:filled])
 
 
-def decode(body: Body, n_features: int, may_be_wider: bool = False) -> tuple[InferenceRequest, Array]:
+def decode(body: Body, inputs: Inputs) -> tuple[InferenceRequest, Array]:
     """The request and its rows."""
     raw = body.tensor
     fields = parse_json(bytes(body.json))
@@ -86,8 +87,7 @@ def decode(body: Body, n_features: int, may_be_wider: bool = False) -> tuple[Inf
     if dtype is None:
         raise InvalidInput(f"the input's datatype must be one of {', '.join(_DTYPES)}")
     count = math.prod(tensor.shape)
-    if may_be_wider:
-        n_features = max([n_features, *tensor.shape[-1:]])
+    n_features = inputs.width_for(tensor.shape[-1] if tensor.shape else 0)
     if len(tensor.shape) not in (1, 2) or tensor.shape[-1] != n_features or count == 0:
         raise InvalidInput(f"the input's shape is {tensor.shape}; the model takes [rows, {n_features}]")
     size = (tensor.parameters or {}).get("binary_data_size")

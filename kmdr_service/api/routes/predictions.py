@@ -25,7 +25,6 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_for_model
 from kmdr_service.formats.options import SETTLED_BY_MODEL, ColumnOptions
 from kmdr_service.formats.tables.in_memory import rows_for_model
-from kmdr_service.model.open_width import width_warnings
 from kmdr_service.service.core import Service
 from kmdr_service.service.records import Label
 from kmdr_service.service.serving.resident import Answer, ResidentModel
@@ -109,10 +108,8 @@ def _read_rows(body: bytes, resident: ResidentModel) -> tuple[Array, Writer]:
         raise InvalidInput('the body must be {"rows": [...]}, each row a list of values or an object by column name')
     if not request["rows"]:
         raise InvalidInput("rows is empty; send at least one row")
-    model, first = resident.model, request["rows"][0]
-    width = len(first) if resident.may_be_wider and isinstance(first, list) else 0
-    X = rows_for_model(request["rows"], model.columns, max(width, model.n_features))
-    notes = {"warnings": warnings} if (warnings := width_warnings(model, width)) else {}
+    X = rows_for_model(request["rows"], resident.inputs)
+    notes = {"warnings": warnings} if (warnings := resident.inputs.warnings(X.shape[1])) else {}
     return X, lambda answer: json_response(_as_json(answer, resident) | notes)
 
 
@@ -124,15 +121,8 @@ def _file_options(pairs: list[tuple[str, str]]) -> ColumnOptions:
 
 
 def _predict_file(upload: Upload, options: ColumnOptions, resident: ResidentModel, settings: Settings) -> Response:
-    model = resident.model
     data = open_for_model(
-        upload.path,
-        model.columns,
-        model.n_features,
-        filename=upload.filename,
-        max_bytes=settings.max_unpacked_bytes,
-        options=options,
-        may_be_wider=resident.may_be_wider,
+        upload.path, resident.inputs, options, filename=upload.filename, max_bytes=settings.max_unpacked_bytes
     )
     parts, rows = [], 0
     for chunk in data.chunks():
@@ -141,8 +131,7 @@ def _predict_file(upload: Upload, options: ColumnOptions, resident: ResidentMode
         parts.append(resident.predict(chunk.X))
     if not rows:
         raise InvalidInput("the file holds no rows")
-    warnings = data.warnings + ([] if options.n_features else width_warnings(model, data.n_features))
-    return json_response(_as_json(Answer.join(parts), resident) | {"warnings": warnings})
+    return json_response(_as_json(Answer.join(parts), resident) | {"warnings": data.warnings})
 
 
 def _as_json(answer: Answer, resident: ResidentModel) -> dict[str, Any]:

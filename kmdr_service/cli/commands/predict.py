@@ -19,9 +19,10 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.opening import open_for_model
 from kmdr_service.formats.options import SETTLED_BY_MODEL, ColumnOptions
+from kmdr_service.model.inputs import Inputs
 from kmdr_service.model.metrics import evaluate
 from kmdr_service.model.model import Model
-from kmdr_service.model.open_width import has_open_width, predictor_for, width_warnings
+from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.params import parse
 
 # What a spreadsheet would run: a sign counts only if more than a number follows it.
@@ -46,10 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output == "probabilities" and model.sigmoids is None:
         raise InvalidInput("this model has no probabilities; train a classifier with --probability")
     options = parse(ColumnOptions, given_values(arguments, ColumnOptions))
-    source = open_for_model(
-        arguments.data, model.columns, model.n_features, options=options, may_be_wider=has_open_width(model)
-    )
-    predictor = predictor_for(model, arguments.device)
+    source, predictor = open_for_model(arguments.data, Inputs.of(model), options), Predictor(model, arguments.device)
     for_spreadsheet = arguments.file is not None and arguments.file.suffix.lower() in (".csv", ".tsv")
     scored: list[tuple[Array, Array, Array]] = []
     with text_output(arguments.file) as output, ProgressBar() as bar:
@@ -61,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
             if chunk.y is not None:
                 scored.append((chunk.y, prediction.labels, prediction.scores))
     say(f"Predicted {source.n_rows:,} rows on {predictor.device}{_describe_columns(model, arguments.output)}")
-    for warning in source.warnings + ([] if options.n_features else width_warnings(model, source.n_features)):
+    for warning in source.warnings:
         say(f"Warning: {warning}")
     if scored:
         _say_scores(model, *(np.concatenate(parts) for parts in zip(*scored, strict=True)))

@@ -18,6 +18,7 @@ from kmdr_service.backends.kernels import Kernel, KernelName
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.models.checks import check_class_count, check_width
+from kmdr_service.model.inputs import OPEN_WIDTH
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.one_vs_one import class_pairs
 from kmdr_service.runtime.memory import check_fits_memory
@@ -71,7 +72,7 @@ def read_libsvm_model(file: BinaryIO) -> Model:
         report={
             "task": task,
             "imported_from": "libsvm",
-            "open_width": True,
+            OPEN_WIDTH: True,
             "features": vectors.shape[1],
             "support_vectors": n_vectors,
             "warnings": warnings,

@@ -12,7 +12,7 @@ from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data_file import DataFile, Training, narrowed
+from kmdr_service.formats.data_file import DataFile, narrowed
 from kmdr_service.formats.limits import MAX_FEATURES, check_dense, rows_per_chunk
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
@@ -21,6 +21,7 @@ from kmdr_service.formats.tables.arrow_block import ArrowBlock
 from kmdr_service.formats.tables.cells import quoted
 from kmdr_service.formats.tables.labels import Labels, MissingLabel
 from kmdr_service.formats.tables.spelling import plain_numbers
+from kmdr_service.model.inputs import Inputs
 
 _FAULTS = {
     Fault.NOT_A_PAIR: "is not a pair of the form index:value",
@@ -70,8 +71,8 @@ class _Survey:
                 self.highest, self.highest_pair = int(rows.indices[high]), rows.about_pair(high)
 
 
-def open_libsvm(source: Source, options: ColumnOptions, training: Training | None) -> DataFile:
-    if training is None and (options.label or options.drop or options.weight or options.categorical):
+def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -> DataFile:
+    if inputs is None and (options.label or options.drop or options.weight or options.categorical):
         raise InvalidInput(
             "The file is LIBSVM text, where a line starts with its label and columns have no names: "
             "the options `label`, `drop`, `weight` and `categorical` are for tables."
@@ -91,42 +92,40 @@ def open_libsvm(source: Source, options: ColumnOptions, training: Training | Non
             raise MissingLabel(f"In line {survey.first_unlabelled}: there is no label, while other lines have one.")
         warnings += labels.settle(may_mix=False) if has_labels else []
     except MissingLabel:
-        if training is None:
+        if inputs is None:
             raise
         has_labels = False
         warnings.append("Some labels are missing, so all of them are ignored.")
-    base, width = _base_and_width(survey, options, training, warnings)
+    base, width = _base_and_width(survey, options, inputs, warnings)
     if width > MAX_FEATURES and survey.n_rows * width < 1 << 32:
         raise InvalidInput(f"{survey.highest_pair} {_FAULTS[Fault.INDEX_TOO_LARGE]}.")
     check_dense(survey.n_rows, width, survey.text_bytes, source.max_bytes)
-    columns = (training.columns if training else Columns()).model_copy(update={"index_base": base, "label": None})
+    columns = (inputs.columns if inputs else Columns()).model_copy(update={"index_base": base, "label": None})
     chunks = partial(_chunks, source, base, width, labels if has_labels else None)
     return DataFile("libsvm", columns, survey.n_rows, width, warnings, chunks)
 
 
 def _base_and_width(
-    survey: _Survey, options: ColumnOptions, training: Training | None, warnings: list[str]
+    survey: _Survey, options: ColumnOptions, inputs: Inputs | None, warnings: list[str]
 ) -> tuple[int, int]:
     base = options.index_base
-    if base is None and training:
-        base = training.columns.index_base
+    if base is None and inputs:
+        base = inputs.columns.index_base
     if base is None:
         base = min(survey.lowest, 1)
-        if training and base == 1 and 0 < survey.highest < training.n_features:
+        if inputs and base == 1 and 0 < survey.highest < inputs.n_features:
             warnings.append("Indices are taken to count from 1; if they count from 0, set the option `index_base`.")
     if survey.lowest < base:
         raise InvalidInput(
-            f"{survey.lowest_pair} has the index 0, but indices count from 1{' for this model' if training else ''}. "
+            f"{survey.lowest_pair} has the index 0, but indices count from 1{' for this model' if inputs else ''}. "
             "If this file counts from 0, set the option `index_base` to 0."
         )
     needed = survey.highest + 1 - base
-    width = training.n_features if training else options.n_features or needed
-    if training and training.may_be_wider:
-        width = max(width, needed)
+    width = inputs.width_for(needed) if inputs else options.n_features or needed
     if width < 1:
         raise InvalidInput("No line has a feature of the form index:value.")
     if needed > width:
-        is_models = training is not None and options.n_features is None
+        is_models = inputs is not None and options.n_features is None
         raise InvalidInput(
             f"{survey.highest_pair} is feature {needed}, and the {'model' if is_models else 'option `n_features`'} "
             f"has only {width}."

@@ -14,14 +14,14 @@ from kmdr_service.formats.tables.cells import listed
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.roles import columns_by_name, has_own_names
 from kmdr_service.formats.tables.table import numbered_name
+from kmdr_service.model.inputs import Inputs
 
 
-def rows_for_model(
-    rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], columns: Columns, n_features: int
-) -> Array:
+def rows_for_model(rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], inputs: Inputs) -> Array:
     """Rows as lists in the order of the training columns, or as objects by name."""
     if len(rows) == 0:
         raise InvalidInput("There are no rows.")
+    columns, n_features = inputs.columns, inputs.width_for(len(rows[0]) if isinstance(rows[0], list) else 0)
     width = len(columns.names) if columns.names else n_features
     orders: dict[tuple[str, ...], list[str]] = {}
     lists: list[Any] = []
@@ -48,9 +48,9 @@ def rows_for_model(
     return _coded(table, columns, n_features)
 
 
-def frame_for_model(frame: Any, columns: Columns, n_features: int) -> Array:
+def frame_for_model(frame: Any, inputs: Inputs) -> Array:
     """A pandas or Polars data frame, by name if both it and the model have names."""
-    labels = list(frame.columns)
+    labels, columns, n_features = list(frame.columns), inputs.columns, inputs.n_features
     if has_own_names(columns) and any(isinstance(label, str) for label in labels):
         names = [str(label).strip() for label in labels]
         if names == columns.feature_names:
@@ -59,11 +59,12 @@ def frame_for_model(frame: Any, columns: Columns, n_features: int) -> Array:
     return _coded(np.asarray(frame.to_numpy()), columns, n_features)
 
 
-def align_features(X: Array, source: Columns, target: Columns, n_features: int, may_be_wider: bool = False) -> Array:
-    """X as it was read with the `source` columns, lined up with a model that has the `target` columns."""
+def align_features(X: Array, source: Columns, inputs: Inputs) -> Array:
+    """X as it was read with the `source` columns, lined up with a model."""
+    target, n_features = inputs.columns, inputs.n_features
     if source.index_base is not None:
-        return _shifted(X, source.index_base, target, n_features, may_be_wider)
-    if may_be_wider and X.shape[1] > n_features and not source.categories:
+        return _shifted(X, source.index_base, inputs)
+    if inputs.width_for(X.shape[1]) > n_features and not source.categories:
         return X
     if (source.names, source.categories) == (target.names, target.categories) or source.names is None:
         return X if X.shape[1] == n_features else _coded(X, target, n_features)
@@ -112,11 +113,10 @@ def _decoded(X: Array, columns: Columns) -> Array:
     return table
 
 
-def _shifted(X: Array, base: int, target: Columns, n_features: int, may_be_wider: bool) -> Array:
+def _shifted(X: Array, base: int, inputs: Inputs) -> Array:
     """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
-    shift = 0 if target.index_base is None else base - target.index_base
-    if may_be_wider:
-        n_features = max(n_features, X.shape[1] + shift)
+    shift = 0 if inputs.columns.index_base is None else base - inputs.columns.index_base
+    n_features = inputs.width_for(X.shape[1] + shift)
     if shift == 0 and X.shape[1] == n_features:
         return X
     used = np.flatnonzero(X.any(axis=0))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.data_file import Training
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import (
     LABEL_NAMES,
@@ -17,6 +16,7 @@ from kmdr_service.formats.tables.cells import (
     quoted,
 )
 from kmdr_service.formats.tables.table import Table, cell_text, numbered_column
+from kmdr_service.model.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -62,28 +62,28 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
     return Roles(free, label, weight, categorical, warnings)
 
 
-def prediction_roles(table: Table, options: ColumnOptions, training: Training) -> Roles:
+def prediction_roles(table: Table, options: ColumnOptions, inputs: Inputs) -> Roles:
     given = _given_roles(table, options)
-    names = training.columns.names
-    if table.names is not None and names is not None and has_own_names(training.columns):
-        return _by_name(table, given, names, training.columns.label)
+    names = inputs.columns.names
+    if table.names is not None and names is not None and has_own_names(inputs.columns):
+        return _by_name(table, given, names, inputs.columns.label)
     label = table.width - 1 if table.has_label else _column_with(given, "label")
     left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
     free = [column for column in range(table.width) if column not in left_out]
-    needed = training.n_features if names is None else len(names)
+    needed = inputs.n_features if names is None else len(names)
     if len(free) == needed:
         return Roles(free, label)
-    if names and not has_own_names(training.columns) and (roles := _as_in_training(table, training.columns, label)):
+    if names and not has_own_names(inputs.columns) and (roles := _as_in_training(table, inputs.columns, label)):
         return roles
     if len(free) == needed + 1 and label is None and not options.no_label and table.has_label is None:
         # A model with names does not know where its label stood, but text can be none of its numbers.
-        if names is None or (names[-1] not in training.columns.categories and _starts_with_text(table, free[-1])):
+        if names is None or (names[-1] not in inputs.columns.categories and _starts_with_text(table, free[-1])):
             return Roles(free[:-1], free[-1])
         raise InvalidInput(
             f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
             f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
         )
-    may_widen = training.may_be_wider and len(free) > needed
+    may_widen = inputs.width_for(len(free)) > inputs.n_features
     raise InvalidInput(
         f"The data has {len(free)} column{'s' * (len(free) != 1)}{'' if label is None else ' beside the label'}, "
         f"and the model needs {needed}"

@@ -9,7 +9,7 @@ from kmdr_service.arrays import Floats
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.data_file import DataFile, Training
+from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.limits import MAX_CATEGORIES, check_dense
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import BadCell, category, loose, quoted
@@ -17,6 +17,7 @@ from kmdr_service.formats.tables.features import PREDICTION_ADVICE, TRAINING_ADV
 from kmdr_service.formats.tables.labels import Labels, MissingLabel
 from kmdr_service.formats.tables.roles import Roles, prediction_roles, training_roles
 from kmdr_service.formats.tables.table import Block, Table, cell_place, cell_text
+from kmdr_service.model.inputs import Inputs
 
 _ROW_NUMBER_NAMES = {"id", "index", "idx", "row", "row id", "rowid", "row number", "no", "no.", "nr", "#"}
 
@@ -54,10 +55,10 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
     return DataFile(table.format, columns, n_rows, features.width, warnings, chunks)
 
 
-def open_for_prediction(table: Table, options: ColumnOptions, max_bytes: int, training: Training) -> DataFile:
-    roles = prediction_roles(table, options, training)
-    names = training.columns.names or [table.name(column) for column in roles.features]
-    features = Features(roles.features, names, training.columns.categories, PREDICTION_ADVICE)
+def open_for_prediction(table: Table, options: ColumnOptions, max_bytes: int, inputs: Inputs) -> DataFile:
+    roles = prediction_roles(table, options, inputs)
+    names = inputs.columns.names or [table.name(column) for column in roles.features]
+    features = Features(roles.features, names, inputs.columns.categories, PREDICTION_ADVICE)
     labels = _labels(table, roles)
     warnings = table.warnings + roles.warnings
     n_rows = 0
@@ -72,7 +73,7 @@ def open_for_prediction(table: Table, options: ColumnOptions, max_bytes: int, tr
         warnings.append("Some labels are missing, so all of them are ignored.")
     label = table.name(roles.label) if labels and roles.label is not None else None
     _check_size(table, n_rows, features, max_bytes)
-    columns = training.columns.model_copy(update={"label": label})
+    columns = inputs.columns.model_copy(update={"label": label})
     return DataFile(table.format, columns, n_rows, features.width, warnings, partial(_chunks, table, features, labels))
 
 

@@ -2,11 +2,15 @@
 
 import hashlib
 import logging
+import re
 import secrets
 import sqlite3
 import threading
 from collections import OrderedDict
 from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
 
 from kmdr_service.errors import Cancelled, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset
@@ -22,6 +26,12 @@ from kmdr_service.training.input_checks import check
 from kmdr_service.training.params import Plan
 
 MAX_ATTEMPTS = 3  # a job that kills the server must not do so for ever
+_FINGERPRINTED = re.findall(
+    r"\w+",
+    "task params search test_fraction grid folds scoring C kernel gamma degree coef0 n_subsamples subsample_size "
+    "subsamples_per_task refine tol gap max_time pair_selection scaling class_weight probability epsilon nu "
+    "random_state",
+)
 
 
 class Jobs:
@@ -80,7 +90,7 @@ class Jobs:
         return [job.record if (job := self.live(record.id)) else record for record in records], cursor
 
     def submit(self, dataset_id: str, plan: Plan, idempotency_key: str | None = None) -> JobRecord:
-        fingerprint = hashlib.sha256((dataset_id + plan.model_dump_json()).encode()).hexdigest()
+        fingerprint = _fingerprint(dataset_id, plan)
         with self._changed:
             if idempotency_key and (earlier := self._replay(idempotency_key, fingerprint)):
                 return earlier
@@ -192,6 +202,18 @@ class Jobs:
         level = logging.WARNING if record.state == "failed" else logging.INFO
         outcome = record.model_dump(include={"model_id", "error"}, exclude_none=True)
         log(f"job {record.state}", level=level, job_id=record.id, seconds=seconds, **outcome)
+
+
+def _fingerprint(dataset_id: str, plan: Plan) -> str:
+    """Stored with an idempotency key. A field added since release 0.1.0 counts only where it is set."""
+
+    def unset(part: BaseModel) -> dict[str, Any]:
+        later = ((name, field) for name, field in type(part).model_fields.items() if name not in _FINGERPRINTED)
+        return {name: True for name, field in later if getattr(part, name) == field.default} | {
+            name: unset(value) for name, value in part if isinstance(value, BaseModel)
+        }
+
+    return hashlib.sha256((dataset_id + plan.model_dump_json(exclude=unset(plan))).encode()).hexdigest()
 
 
 def _ending(state: JobState) -> dict[str, object]:

@@ -17,7 +17,6 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.tables.in_memory import align_features
 from kmdr_service.model.metrics import evaluate
 from kmdr_service.model.model import Model
-from kmdr_service.model.open_width import has_open_width, width_warnings
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.service.prometheus import Metrics
 
@@ -58,7 +57,7 @@ class ResidentModel:
     def __init__(self, model_id: str, model: Model, predictor: Predictor, metrics: Metrics) -> None:
         self.id = model_id
         self.model = model
-        self.may_be_wider = has_open_width(model)
+        self.inputs = predictor.inputs
         self.device = predictor.device
         self.nbytes = predictor.nbytes + model.support_vectors.nbytes + model.dual_coef.nbytes
         if predictor.model is not model:
@@ -99,7 +98,7 @@ class ResidentModel:
         parts: list[Answer] = []
         labels, weights, width = [], [], 0
         for chunk in map(dataset.chunk, range(dataset.n_chunks)):
-            X = align_features(chunk.X, dataset.columns, model.columns, model.n_features, self.may_be_wider)
+            X = align_features(chunk.X, dataset.columns, self.inputs)
             width = X.shape[1]
             parts += self._slices(X, probabilities=False)
             labels += [] if chunk.y is None else [chunk.y]
@@ -107,7 +106,7 @@ class ResidentModel:
         predictions, scores, _ = Answer.join(parts)
         y, row_weights = (np.concatenate(arrays) if arrays else None for arrays in (labels, weights))
         measures = evaluate(model.task, model.classes, y, predictions, scores, row_weights)
-        return measures | ({"warnings": warnings} if (warnings := width_warnings(model, width)) else {})
+        return measures | ({"warnings": warnings} if (warnings := self.inputs.warnings(width)) else {})
 
     def _slices(self, X: Array, probabilities: bool) -> Iterator[Answer]:
         step = max(1, _OUTPUTS_PER_CALL // len(self.model.intercept))

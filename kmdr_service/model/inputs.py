@@ -1,0 +1,70 @@
+"""The rows that a model takes, and the one place that knows that their width can be open.
+
+A LIBSVM model file records no width: its rows may have more features than its support vectors list. As in LIBSVM,
+the vectors are then zero in the rest.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput
+from kmdr_service.model.model import Model
+from kmdr_service.runtime.memory import check_fits_memory
+
+OPEN_WIDTH = "open_width"  # the key in the report of an imported model
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What readers need to know of a model to line rows up with it."""
+
+    columns: Columns
+    n_features: int
+    is_open: bool = False
+
+    @classmethod
+    def of(cls, model: Model) -> "Inputs":
+        return cls(model.columns, model.n_features, model.report.get(OPEN_WIDTH) is True)
+
+    def width_for(self, given: int) -> int:
+        """The width to read rows at, if they have `given` features."""
+        return max(given, self.n_features) if self.is_open else self.n_features
+
+    def closed_at(self, n_features: int | None) -> "Inputs":
+        """With the width that the user's `n_features` states, if any."""
+        if n_features is not None and n_features != self.width_for(n_features):
+            has = f"at least {self.n_features:,}" if self.is_open else f"{self.n_features:,}"
+            raise InvalidInput(f"The option `n_features` is {n_features:,}, and the model has {has}.")
+        return self if n_features is None else Inputs(self.columns, n_features)
+
+    def warnings(self, width: int) -> list[str]:
+        note = (
+            f"The rows have {width:,} features and the LIBSVM model lists {self.n_features:,}; as in LIBSVM, its "
+            "support vectors are taken as zero in the rest."
+        )
+        return [note] if width > self.n_features else []
+
+    def folded(self, X: Any) -> Array:
+        """Rows for `with_width(model, n_features + 1)`, which so serves every width without growing.
+
+        Where every support vector is zero a kernel sees only the row's length, so one feature stands for the rest.
+        """
+        X = X if isinstance(X, np.ndarray) else X.get()
+        with np.errstate(over="ignore"):  # an infinite length is refused like any other infinity
+            length = np.hypot.reduce(X[:, self.n_features :], axis=1, dtype=np.float64, initial=0)
+        return np.column_stack([X[:, : self.n_features], length])
+
+
+def with_width(model: Model, n_features: int | None) -> Model:
+    """`model` for rows of just this width, which must be one that it takes."""
+    if n_features is None or Inputs.of(model).closed_at(n_features) == Inputs.of(model):
+        return model
+    check_fits_memory(8 * len(model.support_vectors) * n_features, "the model's support vectors")
+    vectors = np.pad(model.support_vectors, ((0, 0), (0, n_features - model.n_features)))
+    report = model.report | {"features": n_features, OPEN_WIDTH: False}
+    return dataclasses.replace(model, support_vectors=vectors, report=report)
