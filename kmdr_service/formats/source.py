@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,9 +48,29 @@ class Source:
     def suffixes(self) -> set[str]:
         return set(self.name.lower().split(".")[1:])
 
+    @cached_property
     def signature(self) -> bytes:
-        with self.path.open("rb") as file:
-            return file.read(8)
+        """The first bytes; none for a folder."""
+        if self.path.is_dir():
+            return b""
+        if self.path.exists() and not self.path.is_file():
+            raise InvalidInput(f"{self.name} is a pipe or a device. Save the data to a file, since it is read twice.")
+        try:
+            with self.path.open("rb") as file:
+                signature = file.read(8)
+        except OSError as error:
+            raise InvalidInput(f"Cannot read {self.path}: {error.strerror}.") from error
+        if self.size > self.max_bytes:
+            raise LimitExceeded(f"The file has {size_text(self.size)}, and the limit is {size_text(self.max_bytes)}.")
+        return signature
+
+    @cached_property
+    def members(self) -> list[zipfile.ZipInfo] | None:
+        """Of a zip archive."""
+        if not self.signature.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return None
+        with refusing(".npz or .xlsx file", ZIP_ERRORS), zipfile.ZipFile(self.path) as archive:
+            return archive.infolist()
 
     def head(self) -> Lines:
         """The first block that is not blank.
@@ -71,8 +92,7 @@ class Source:
 
     def _unpack(self) -> Iterator[tuple[Lines, int, int]]:
         """Each block, with the bytes read so far: unpacked and packed."""
-        signature = self.signature()
-        unpack = next((unpack for magic, unpack in _UNPACKERS.items() if signature.startswith(magic)), None)
+        unpack = next((unpack for magic, unpack in _UNPACKERS.items() if self.signature.startswith(magic)), None)
         first, unpacked = 1, 0
         with (
             self.path.open("rb") as packed,

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["kmdr_service"], exclude=["kmdr_service.formats.readers.libsvm_scan"]):
+with atheris.instrument_imports(include=["kmdr_service"], exclude=["kmdr_service.formats.readers.libsvm.scan"]):
     from kmdr_service.formats import source
-    from kmdr_service.formats.readers import delimited, libsvm, libsvm_scan  # noqa: F401
+    from kmdr_service.formats.readers.libsvm import rows  # noqa: F401
+    from kmdr_service.formats.readers.libsvm import scan as libsvm_scan
+    from kmdr_service.formats.text import delimited  # noqa: F401
     from tests.fuzz.oracles import check_any_file, check_libsvm_scanner
 
 SEEDS = [

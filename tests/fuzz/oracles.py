@@ -8,7 +8,7 @@ import numpy as np
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.formats.readers.libsvm.scan import MAX_INDEX, Fault, scan, scan_buffers
 from kmdr_service.model.inputs import Inputs
 
 

@@ -17,11 +17,13 @@ from numpy.lib import format as npy
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.limits import MAX_FEATURES, MAX_LINE, check_unpacked, rows_per_chunk
+from kmdr_service.formats.readers import Request
 from kmdr_service.formats.source import ZIP_ERRORS, Source, refusing
 from kmdr_service.formats.tables.array_block import ArrayBlock
 from kmdr_service.formats.tables.cells import listed
 from kmdr_service.formats.tables.table import Table
 
+STAGE = "binary"
 _ERRORS = (*ZIP_ERRORS, TokenError, SyntaxError, TypeError)
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -64,12 +66,15 @@ class _Stored:
                 yield np.array(mapped[first : first + step], self.dtype.newbyteorder("="), order="C")
 
 
-def open_npy(source: Source) -> Table:
-    """A table without a header."""
-    return _table("npy", _describe(lambda: source.path.open("rb"), "The array", source.size), None, source)
+def is_own(request: Request) -> bool:
+    source = request.source
+    return source.signature.startswith(b"\x93NUMPY") or any(m.filename.endswith(".npy") for m in source.members or [])
 
 
-def open_npz(source: Source, members: list[zipfile.ZipInfo]) -> Table:
+def read(request: Request) -> Table:
+    source, members = request.source, request.source.members
+    if members is None:  # .npy: a table without a header
+        return _table("npy", _describe(lambda: source.path.open("rb"), "The array", source.size), None, source)
     by_key = {member.filename.removesuffix(".npy").lower(): member for member in members}
     if "x" not in by_key or set(by_key) - {"x", "y"} or len(by_key) < len(members):
         keys = listed(member.filename.removesuffix(".npy") for member in members)

@@ -12,22 +12,36 @@ from pathlib import Path
 from typing import Any
 
 from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_MEMORY, MAX_WORKBOOK_SECONDS, size_text
-from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.readers.delimited import open_delimited
+from kmdr_service.formats.limits import (
+    MAX_WORKBOOK_BYTES,
+    MAX_WORKBOOK_MEMORY,
+    MAX_WORKBOOK_SECONDS,
+    check_unpacked,
+    size_text,
+)
+from kmdr_service.formats.readers import Request
 from kmdr_service.formats.source import Source
 from kmdr_service.formats.tables.cells import listed, quoted
 from kmdr_service.formats.tables.table import Table
 
+STAGE = "binary"
 _TOO_LARGE = "Remove stray cells far from the table, or save the sheet as CSV."
 
 
-def open_workbook(source: Source, options: ColumnOptions, named: list[str]) -> Table:
+def is_own(request: Request) -> bool:
+    return any(member.filename == "xl/workbook.xml" for member in request.source.members or [])
+
+
+def read(request: Request) -> Table:
+    from kmdr_service.formats.text.delimited import open_delimited
+
+    source, options = request.source, request.options
+    check_unpacked(sum(member.file_size for member in source.members or []), source.size, source.max_bytes)
     folder = Path(tempfile.mkdtemp(prefix="kmdr-workbook-"))
     try:
         number, warnings = _choose_sheet(_convert(source, folder, options.sheet), options.sheet)
         sheet = replace(source, path=folder / f"{number}.csv", encoding="utf-8")
-        table = open_delimited(sheet, ",", options, named, unit="row")
+        table = open_delimited(replace(request, source=sheet), ",", unit="row")
     except BaseException:
         shutil.rmtree(folder)
         raise
@@ -37,7 +51,7 @@ def open_workbook(source: Source, options: ColumnOptions, named: list[str]) -> T
 
 def _convert(source: Source, folder: Path, wanted: str | None) -> Any:
     max_bytes = min(source.max_bytes, MAX_WORKBOOK_BYTES)
-    program = Path(__file__).with_name("workbook_to_csv.py")
+    program = Path(__file__).with_name("to_csv.py")
     arguments = [program, source.path, folder, MAX_WORKBOOK_MEMORY, max_bytes]
     arguments += [] if wanted is None else [wanted[:100].replace("\0", "")]
     try:

@@ -1,4 +1,4 @@
-"""LIBSVM and SVMlight text."""
+"""From the scanned lines to dense chunks."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile, narrowed
 from kmdr_service.formats.limits import MAX_FEATURES, check_dense, rows_per_chunk
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.readers.libsvm_scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.formats.readers.libsvm.scan import MAX_INDEX, Fault, scan, scan_buffers
 from kmdr_service.formats.source import Lines, Source
 from kmdr_service.formats.tables.arrow_block import ArrowBlock
 from kmdr_service.formats.tables.cells import quoted

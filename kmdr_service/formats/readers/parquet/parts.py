@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them as Spark, Dask and DuckDB write it."""
+"""The files of a Parquet table, and their batches of rows."""
 
 import json
 import re

@@ -1,6 +1,6 @@
 """A program that writes a workbook's sheets as CSV files, one line for each row.
 
-    python workbook_to_csv.py WORKBOOK FOLDER MAX_MEMORY MAX_BYTES [SHEET]
+    python to_csv.py WORKBOOK FOLDER MAX_MEMORY MAX_BYTES [SHEET]
 
 The library that reads workbooks holds a sheet's whole rectangle in memory and aborts if it cannot, so a small file
 with one far cell would end the process. Hence a process of its own, with limits, which imports nothing of the package.
