@@ -68,7 +68,7 @@ def test_a_large_form_arrives_whole(server):
 
 def test_a_row_number_column_is_pointed_out(server):
     record = server.upload(b"row,x,y\n" + b"".join(b"%d,%d,%d\n" % (i, i * i % 7, i % 2) for i in range(1, 60)))
-    assert any("row" in warning for warning in record["warnings"])
+    assert any("'row' looks like a row number" in warning for warning in record["warnings"])
 
 
 def test_a_sample_keeps_rows_with_their_labels_across_chunks():
@@ -92,7 +92,7 @@ def test_a_sample_keeps_rows_with_their_labels_across_chunks():
         (b"", {}, 422, ["empty"]),
         (b"1 1:2\n-1 1:3 2:\n", {}, 422, ["line 2"]),
         (b"1 1:nan\n-1 1:1\n", {}, 422, ["line 1"]),
-        (b"1 4294967297:1\n-1 1:1\n", {}, None, ["line 1"]),
+        (b"1 4294967297:1\n-1 1:1\n", {}, 422, ["line 1", "limit"]),
         (b"2,4 1:1\n1 1:2\n", {}, 422, ["multi-label"]),
         (b"a,b,y\n1,2,0\n3,?,1\n5,6,1\n", {}, 422, ["line 3", "drop", "categorical"]),
         (TABLE, {"label": "nothing"}, 422, ["nothing"]),
@@ -106,8 +106,7 @@ def test_a_sample_keeps_rows_with_their_labels_across_chunks():
 def test_a_refused_upload_names_the_cause_and_stores_nothing(server, content, query, status, words):
     before = stored(server)
     response = server.http.post("/v1/datasets", params=query, content=content)
-    assert response.is_client_error
-    detail = refusal(response, status or response.status_code)
+    detail = refusal(response, status)
     assert all(word.lower() in detail.lower() for word in words), detail
     assert str(server.data_dir) not in detail
     assert stored(server) == before

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import httpx
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from kmdr_service.api.app import create_app
@@ -89,7 +90,7 @@ def test_a_body_that_curl_mangled_or_mislabelled_gets_a_hint(server, pet_model):
 def test_the_client_sends_polars_frames_and_refuses_a_repeated_column(server, pet_model):
     with pytest.raises(ValueError, match="two columns are named 'x1'"):
         server.client.predict(pet_model, pd.DataFrame([[2, 0, -2]], columns=["x1", "x2", "x1"]))
-    frame = pytest.importorskip("polars").DataFrame({"x2": [0.25, 0.5], "x1": [2, -2]})
+    frame = pl.DataFrame({"x2": [0.25, 0.5], "x1": [2, -2]})
     assert server.client.predict(pet_model, frame)["predictions"] == ["cat", "dog"]
 
 
@@ -156,14 +157,14 @@ def test_evaluation_lines_columns_up_by_name(server, pet_model):
 @pytest.mark.parametrize(
     ("body", "status", "words"),
     [
-        ('{"rows": [[1, 2, 3]]}', 422, ["2", "3"]),
+        ('{"rows": [[1, 2, 3]]}', 422, ["3 values", "needs 2"]),
         ('{"rows": [{"x1": 1}]}', 422, ["x2"]),
         ('{"rows": [{}]}', 422, ["has none"]),
-        ('{"rows": [[1, NaN]]}', 422, []),
-        ('{"rows": [[1, null]]}', 422, []),
-        ('{"rows": [[1, 2], [1]]}', 422, []),
-        ('{"rows": [1, 2]}', 422, []),
-        ('{"rows": [[1, 1%s]]}' % ("0" * 400), 422, []),
+        ('{"rows": [[1, NaN]]}', 422, ["row 1, column 'x2'", "nan"]),
+        ('{"rows": [[1, null]]}', 422, ["row 1, column 'x2'", "empty"]),
+        ('{"rows": [[1, 2], [1]]}', 422, ["row 2", "needs 2"]),
+        ('{"rows": [1, 2]}', 422, ["row 1", "must be a list"]),
+        ('{"rows": [[1, 1%s]]}' % ("0" * 400), 422, ["row 1, column 'x2'"]),
         ('{"rows": []}', 422, ["empty"]),
         ("[[1, 2]]", 422, ["rows"]),
         ('{"rows": ' + "[" * 100_000, 422, ["not valid JSON"]),

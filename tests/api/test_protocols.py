@@ -85,7 +85,7 @@ def test_a_tensor_of_undeclared_length_is_taken_up_to_the_limit(server, pet_mode
         ({"shape": [2, 2], "data": [[1, 2, 3], [4]]}, b"", "differ"),
         ({"datatype": "BYTES"}, b"", "FP32"),
         ({"parameters": {"binary_data_size": 16}}, bytes(15), "15 bytes follow"),
-        ({"parameters": {"binary_data_size": 16}}, np.array([1, np.inf]).tobytes(), ""),
+        ({"parameters": {"binary_data_size": 16}}, np.array([1, np.inf]).tobytes(), "row 0, column 1"),
     ],
 )
 def test_a_bad_tensor_is_refused_with_an_error_member(server, pet_model, change, tail, words):

@@ -154,18 +154,20 @@ def test_rounds_keep_their_books(device, features, precise):
 
 
 def test_blocks_of_neighbours_do_not_disturb_each_other(device):
-    """Four clusters too far apart to interact: a good split finds them, so every block's whole step is taken."""
-    generator = np.random.default_rng(0)
-    X = generator.normal(size=(512, 2)) * 0.3 + np.repeat([[0, 0], [0, 5], [14, 0], [14, 5]], 128, axis=0)
-    backend, rows, _, _ = loaded(device, X)
-    weights = {}
-    for by_neighbours in (True, False):
-        state = backend.start(rows, qp(np.tile([0, 1], 256), C=50))
-        everything = (Cut.before(BINS),) * 2
+    """Four clusters too far apart to interact: a good split finds them, so every block's whole step is taken.
+
+    Random blocks all learn the same four borders, and their steps together overshoot."""
+    offsets = np.random.default_rng(0).normal(size=(512, 2)) * 0.3
+    backend, rows, _, _ = loaded(device, offsets + np.repeat([[0, 0], [0, 5], [14, 0], [14, 5]], 128, axis=0))
+
+    def weight_in_the_join(by_neighbours):
+        state = backend.start(rows, qp(offsets[:, 0] > 0, C=50))
         state.status()
-        state.advance(Round(everything, 4, 128, by_neighbours, 201, 3, 1.0, BlockStop(1e-3, 300, reduction=0.1)))
-        weights[by_neighbours] = state.status().weight
-    assert weights[True] > 0.99 and weights[True] >= weights[False]
+        state.advance(Round((Cut.before(BINS),) * 2, 4, 128, by_neighbours, 201, 3, 1.0, BlockStop(1e-3, 3000)))
+        return state.status().weight
+
+    assert weight_in_the_join(by_neighbours=True) > 0.9
+    assert weight_in_the_join(by_neighbours=False) < 0.7
 
 
 @pytest.mark.parametrize("path", ["ampere", "turing"])

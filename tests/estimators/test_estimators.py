@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, get_task_stream
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -59,6 +59,15 @@ def test_scikit_learns_checks(estimator, check):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_weight_is_a_repeat_once_gamma_and_the_stopping_point_are_fixed(kind):
+    """What `known_failures` leaves unchecked."""
+    counts, estimator = np.arange(len(X)) % 3, kind(gamma=0.3, tol=1e-7)
+    weighted = outputs(estimator.fit(X, y, sample_weight=counts))
+    repeated = outputs(estimator.fit(X.repeat(counts, axis=0), y.repeat(counts)))
+    np.testing.assert_allclose(weighted, repeated, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_pickled_cloned_and_saved_estimators_predict_the_same(kind, device, tmp_path):
     fitted = kind(**SMALL, scaling="standard", gamma=0.5, device=device).fit(X, y)
     expected = outputs(fitted)
@@ -84,7 +93,10 @@ def test_a_cluster_gives_the_same_model_and_survives_clone_and_pickle(kind, clie
     expected = outputs(kind(**SMALL).fit(X, y))
     on_cluster = clone(make_pipeline(kind(**SMALL, client=client)))[0]
     assert on_cluster.client is client
-    np.testing.assert_allclose(outputs(on_cluster.fit(X, y)), expected, atol=1e-5)
+    with get_task_stream(client) as stream:
+        on_cluster.fit(X, y)
+    assert "solve" in {task["key"][0] for task in stream.data}
+    np.testing.assert_allclose(outputs(on_cluster), expected, atol=1e-5)
     on_cluster.fit(da.from_array(X, chunks=(150, 2)), da.from_array(y, chunks=70))
     unpickled = pickle.loads(pickle.dumps(on_cluster))
     assert unpickled.client is None and on_cluster.client is client

@@ -9,10 +9,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from kmdr_service import InvalidInput, KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
+from tests.support.blocks import shrink_blocks
 from tests.support.other_predictors import run_libsvm, run_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
-# Sub-samples far smaller than the data, so that the result comes from refinement and not from one solve.
 EXACT = {"refine": True, "gap": 0, "n_subsamples": 4, "subsample_size": 64, "random_state": 0}
 PLAIN = {"n_subsamples": 16, "subsample_size": 128, "random_state": 0}
 KERNELS = {"linear": {}, "poly": {"gamma": 0.2, "degree": 2, "coef0": 1.0}, "rbf": {"gamma": 0.4}}
@@ -22,6 +22,18 @@ SVR_RMSE_ON_HOUSING = 54217.3
 each_kernel = pytest.mark.parametrize("kernel", KERNELS)
 with_and_without_weights = pytest.mark.parametrize("weighted", [False, True])
 plain_and_refined = pytest.mark.parametrize("method", [PLAIN, EXACT], ids=["plain", "refined"])
+in_small_blocks = pytest.mark.usefixtures("small_blocks")
+
+
+@pytest.fixture
+def small_blocks(device, monkeypatch):
+    """On either device, EXACT then takes rounds, while a sub-sample of PLAIN still fits one block."""
+    shrink_blocks(monkeypatch, device, 256, smallest_block=256, block=256, largest_block=384)
+
+
+def took_rounds(fitted):
+    assert fitted.report_["converged"]
+    return fitted.report_["rounds"] > 0
 
 
 def blobs(n_rows, n_classes=2, seed=0):
@@ -54,25 +66,28 @@ def public_set(folder, name):
 
 @each_kernel
 @with_and_without_weights
+@in_small_blocks
 def test_two_classes_match_svc(kernel, weighted, device):
     (X, y), (unseen, _) = blobs(2500), blobs(500, seed=1)
     shared = {"kernel": kernel, **KERNELS[kernel], "class_weight": {1: 2.5} if weighted else None}
     ours = KMDRClassifier(**shared, **EXACT, device=device).fit(X, y, row_weights(len(y), weighted))
     theirs = SVC(**shared).fit(X, y, row_weights(len(y), weighted))
     ours_dual, theirs_dual = (abs(fit.dual_coef_).sum() - quadratic_term(fit, kernel) for fit in (ours, theirs))
-    assert ours.report_["converged"] and ours_dual == pytest.approx(theirs_dual, rel=1e-4)
+    assert took_rounds(ours) and ours_dual == pytest.approx(theirs_dual, rel=1e-4)
     assert ours.report_["dual_objective"] == pytest.approx(ours_dual, rel=1e-4)
     np.testing.assert_allclose(ours.decision_function(unseen), theirs.decision_function(unseen), rtol=1e-2, atol=2e-2)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"d": 4, "a": 0.5}])
+@in_small_blocks
 def test_many_classes_match_svc_in_shape_and_sign(kernel, class_weight, device):
     (X, y), (unseen, _) = blobs(1200, 4), blobs(500, 4, seed=1)
     y = np.array(["d", "b", "a", "c"])[y]
     shared = {"kernel": kernel, **KERNELS[kernel], "class_weight": class_weight, "decision_function_shape": "ovo"}
     weights = row_weights(len(y), isinstance(class_weight, dict))
     ours, theirs = KMDRClassifier(**shared, **EXACT, device=device).fit(X, y, weights), SVC(**shared).fit(X, y, weights)
+    assert took_rounds(ours)
     np.testing.assert_array_equal(ours.classes_, theirs.classes_)
     np.testing.assert_allclose(ours.decision_function(unseen), theirs.decision_function(unseen), atol=2e-2)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=2e-2)
@@ -89,6 +104,7 @@ def test_many_classes_match_svc_in_shape_and_sign(kernel, class_weight, device):
 
 @each_kernel
 @with_and_without_weights
+@in_small_blocks
 def test_regression_matches_svr(kernel, weighted, device):
     (X, y), (unseen, _) = wave(1200), wave(300, seed=1)
     shared = {"kernel": kernel, **KERNELS[kernel], "epsilon": 0.2}
@@ -98,26 +114,29 @@ def test_regression_matches_svr(kernel, weighted, device):
         fit.dual_coef_[0] @ y[fit.support_] - 0.2 * abs(fit.dual_coef_).sum() - quadratic_term(fit, kernel)
         for fit in (ours, theirs)
     )
-    assert ours.report_["converged"] and ours_dual == pytest.approx(theirs_dual, rel=1e-4)
+    assert took_rounds(ours) and ours_dual == pytest.approx(theirs_dual, rel=1e-4)
     np.testing.assert_allclose(ours.predict(unseen), theirs.predict(unseen), atol=2e-2)
 
 
+@in_small_blocks
 def test_scaled_regression_answers_in_the_callers_units(device):
     X, y = wave(800)
     X, y = X * [1, 100, 1e4, 0.01] + 50, 1e5 * y + 3e6
     ours = KMDRRegressor(**EXACT, scaling="standard", device=device).fit(X, y)
     theirs = make_pipeline(StandardScaler(), SVR()).fit(X, (y - y.mean()) / y.std())
+    assert took_rounds(ours)
     np.testing.assert_allclose((ours.predict(X) - y.mean()) / y.std(), theirs.predict(X), atol=1e-2)
 
 
 @with_and_without_weights
 @pytest.mark.parametrize("nu", [0.05, 0.5])
+@in_small_blocks
 def test_one_class_matches_one_class_svm(nu, weighted, device):
     (X, _), (unseen, _) = blobs(2500), blobs(500, seed=1)
     weights = row_weights(len(X), weighted)
     ours = KMDROneClass(nu=nu, gamma=0.4, **EXACT, device=device).fit(X, sample_weight=weights)
     theirs = OneClassSVM(nu=nu, gamma=0.4).fit(X, sample_weight=weights)
-    assert ours.dual_coef_.sum() == pytest.approx(theirs.dual_coef_.sum())
+    assert took_rounds(ours) and ours.dual_coef_.sum() == pytest.approx(theirs.dual_coef_.sum())
     assert quadratic_term(ours, "rbf") == pytest.approx(quadratic_term(theirs, "rbf"), rel=1e-4)
     np.testing.assert_allclose(ours.decision_function(unseen), theirs.decision_function(unseen), atol=1e-2)
     np.testing.assert_allclose(ours.score_samples(unseen), theirs.score_samples(unseen), atol=1e-2)
@@ -142,9 +161,11 @@ def test_the_mean_rule_is_close_to_the_exact_svm_on_easy_data(device):
 
 @plain_and_refined
 @pytest.mark.parametrize("n_classes", [2, 4])
+@in_small_blocks
 def test_probabilities_are_near_the_true_ones_and_change_no_prediction(method, n_classes, device):
     (X, y), (unseen, truth) = blobs(2000, n_classes), blobs(3000, n_classes, seed=1)
     fitted = KMDRClassifier(kernel="linear", probability=True, **method, device=device).fit(X, y)
+    assert took_rounds(fitted) == (method is EXACT)
     found = fitted.predict_proba(unseen)
     odds = 0.7 ** np.arange(n_classes) * np.exp(2 * unseen[:, :n_classes])
     assert log_loss(truth, found) < log_loss(truth, odds / odds.sum(axis=1, keepdims=True)) + 0.02
@@ -154,15 +175,18 @@ def test_probabilities_are_near_the_true_ones_and_change_no_prediction(method, n
 
 
 @pytest.mark.parametrize("method", [PLAIN, EXACT, {"random_state": 0}], ids=["plain", "refined", "one solve"])
-def test_probabilities_come_from_unseen_rows(method, device):
+def test_probabilities_come_from_unseen_rows(method, device, request):
     """The model learns random labels by heart, so a sigmoid fitted to its training scores would be certain."""
+    if method is EXACT:
+        request.getfixturevalue("small_blocks")
     X, y = blobs(600)[0], np.random.default_rng(2).integers(2, size=600)
     fitted = KMDRClassifier(C=100, gamma=5, probability=True, **method, device=device).fit(X, y)
-    assert fitted.score(X, y) > 0.9
+    assert took_rounds(fitted) == (method is EXACT) and fitted.score(X, y) > 0.9
     assert np.median(fitted.predict_proba(X).max(axis=1)) < 0.7
 
 
 @plain_and_refined
+@in_small_blocks
 def test_a_search_scores_its_grid_and_refits_the_best(method, device):
     X, y = blobs(900, 3)
     X *= [1, 100, 0.01, 5]
@@ -174,6 +198,7 @@ def test_a_search_scores_its_grid_and_refits_the_best(method, device):
         {f"svc__{name}": values for name, values in grid.items()},
         cv=StratifiedKFold(3, shuffle=True, random_state=0),
     ).fit(X, y)
+    assert took_rounds(fitted) == (method is EXACT)
     scores = [row["score"] for row in fitted.report_["search"]["results"]]
     np.testing.assert_allclose(scores, theirs.cv_results_["mean_test_score"], atol=0.04)
     assert (fitted.best_params_, fitted.best_score_) == ({"C": 1, "gamma": 0.1}, max(scores))
@@ -199,9 +224,11 @@ def test_rows_set_aside_are_never_trained_on(device):
 
 @plain_and_refined
 @pytest.mark.parametrize("kind", [KMDRClassifier, KMDRRegressor, KMDROneClass])
+@in_small_blocks
 def test_trained_models_predict_the_same_in_libsvm_and_onnxruntime(kind, method, device, tmp_path):
     (X, y), (unseen, _) = blobs(600, 3), blobs(200, 3, seed=1)
     fitted = kind(**method, device=device).fit(X, y)
+    assert took_rounds(fitted) == (method is EXACT)
     for format, run in [
         ("onnx", lambda *given: run_onnx(*given)["labels"]),
         ("libsvm", lambda *given: run_libsvm(*given)[0]),

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sklearn.svm import SVC
 
-from kmdr_service.backends import get_backend
 from kmdr_service.backends.rounds import BINS, Costs, Status
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
@@ -22,21 +21,15 @@ from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.runner import LocalRunner
 from kmdr_service.training.train import train
 from tests.support import oracle
+from tests.support.blocks import shrink_blocks
 
 X, Y = oracle.noisy_classes(1501, 4)
-
-
-def shrink_blocks(monkeypatch, device, **shape):
-    backend = get_backend(device)
-    costs = backend.costs
-    monkeypatch.setattr(backend, "block_limit", 32)
-    monkeypatch.setattr(backend, "costs", lambda rows: costs(rows)._replace(value=1e-7, **shape))
 
 
 @pytest.fixture
 def small_blocks(device, monkeypatch):
     """Makes a few hundred rows take the path of a few hundred thousand: many blocks, many rounds, shrinking."""
-    shrink_blocks(monkeypatch, device, smallest_block=32, block=64, largest_block=96, lanes=4)
+    shrink_blocks(monkeypatch, device, 32, smallest_block=32, block=64, largest_block=96, lanes=4)
     return device
 
 
@@ -134,7 +127,7 @@ def test_a_run_that_gets_nowhere_ends_and_says_so(small_blocks):
 
 def test_slow_passes_over_many_rows_are_no_stall(monkeypatch):
     """A pass over a few thousand rows takes hundreds of rounds here, as one over half a million does on few cores."""
-    shrink_blocks(monkeypatch, "cpu", smallest_block=8, block=8, largest_block=8, lanes=1)
+    shrink_blocks(monkeypatch, "cpu", 32, smallest_block=8, block=8, largest_block=8, lanes=1)
     rows, labels = oracle.noisy_classes(3000, 4)
     model = refined("cpu", rows, labels, C=100, gamma=4, gap=0.5)
     assert model.report["converged"] and model.report["duality_gap"] < 0.5
@@ -149,16 +142,16 @@ def test_a_block_eases_off_near_the_goal_only_if_it_holds_every_free_variable(fr
     assert schedule.plan(status, needed=0.9).stop.reduction == reduction
 
 
-@pytest.mark.parametrize("rounds", [0, 3, 12, 40])
-def test_a_run_cut_short_is_no_worse_than_the_mean_rule(small_blocks, monkeypatch, rounds):
+@pytest.mark.parametrize(("rounds", "method"), [(0, "mean rule"), (2, "mean rule"), (40, "exact")])
+def test_a_run_cut_short_is_no_worse_than_the_mean_rule(small_blocks, monkeypatch, rounds, method):
     calls = iter(range(10**6))
     monkeypatch.setattr(solver_rounds._Clock, "is_up", lambda *_: next(calls) >= rounds)
     shared = {"C": 100, "gamma": 1.0, "subsample_size": 32, "n_subsamples": 16}
     cut, plain = refined(small_blocks, max_time=1000, **shared), refined(small_blocks, refine=False, **shared)
     assert not cut.report["converged"] and cut.report["stop_reason"] == "max_time ran out"
     accuracy, plain_accuracy = ((Predictor(m, small_blocks).predict(X).labels == Y).mean() for m in (cut, plain))
-    assert accuracy >= plain_accuracy
-    assert cut.report["method"] == {0: "mean rule", 40: "exact"}.get(rounds, cut.report["method"])
+    assert cut.report["method"] == method
+    assert accuracy > plain_accuracy if method == "exact" else accuracy == plain_accuracy
 
 
 def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path):
@@ -175,6 +168,6 @@ def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path):
     resumed = refined(small_blocks, C=10, monitor=Monitor(checkpoints=tmp_path)).report
     assert resumed["converged"] and resumed["rounds"] < whole["rounds"] / 2
     assert resumed["dual_objective"] == pytest.approx(whole["dual_objective"], rel=1e-3)
-    for file in tmp_path.iterdir():
-        file.write_bytes(file.read_bytes()[:300])
+    [checkpoint] = tmp_path.iterdir()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:300])
     assert refined(small_blocks, C=10, monitor=Monitor(checkpoints=tmp_path)).report["rounds"] == whole["rounds"]
