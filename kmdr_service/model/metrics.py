@@ -1,5 +1,6 @@
 """How well predictions match known answers."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ LOWER_IS_BETTER = frozenset({"rmse", "mae"})
 MAX_ROC_POINTS = 200
 MAX_RESIDUAL_POINTS = 1_000
 MAX_LABELS_SHOWN = 10
+_REGRESSION_ERRORS = {"rmse": "root_mean_squared_error", "mae": "mean_absolute_error", "r2": "r2_score"}
 
 
 def evaluate(
@@ -19,6 +21,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Every measure of the task, as JSON. One that these rows leave undefined is None.
 
+    `y_true`, the predicted `labels` and `weights` are (rows,); `scores` is (rows,), or (rows, classes) beyond two.
     With two classes, precision, recall, F1 and AUC are those of `classes[1]`; with more, means over the classes.
     The confusion matrix counts rows, true class by predicted class; everything else is weighted.
     """
@@ -27,12 +30,13 @@ def evaluate(
         return {"rows": len(labels), "flagged": float(np.average(labels < 0, weights=weights))}
     if y_true is None:
         raise InvalidInput("these rows have no labels to compare the predictions with")
-    if classes is None:
-        residuals = _residuals(y_true, labels)
-        shown = _spread(len(labels), MAX_RESIDUAL_POINTS)
-        points = {"predicted": labels[shown].tolist(), "residual": residuals[shown].tolist()}
-        return {"rows": len(labels), **_regression_errors(labels, residuals, weights), "residuals": points}
-    return _evaluate_classes(classes, y_true, labels, scores, weights)
+    if classes is not None:
+        return _evaluate_classes(classes, y_true, labels, scores, weights)
+    errors = {name: _regression_error(name, y_true, labels, weights) for name in _REGRESSION_ERRORS}
+    shown = np.linspace(0, len(labels) - 1, min(len(labels), MAX_RESIDUAL_POINTS)).round().astype(np.int64)
+    residuals = y_true[shown].astype(np.float64) - labels[shown]
+    points = {"predicted": labels[shown].tolist(), "residual": residuals.tolist()}
+    return {"rows": len(labels), **errors, "residuals": points}
 
 
 def score(
@@ -40,78 +44,69 @@ def score(
 ) -> float:
     """The one measure that `scoring` names, as `evaluate` defines it."""
     weights = _usable_weights(weights, len(labels))
-    if classes is None:
-        measures = _regression_errors(labels, _residuals(y_true, labels), weights)
-    elif scoring == "auc":
-        auc = _auc(_class_indices(classes, y_true), scores, weights)
-        if auc is None:
-            raise InvalidInput("auc is undefined on rows of a single class; use fewer folds or another scoring")
-        return auc
-    else:
-        measures = _Tally(
-            len(classes), _class_indices(classes, y_true), np.searchsorted(classes, labels), weights
-        ).summary()
-    if scoring not in measures:
+    if (classes is None) != (scoring in _REGRESSION_ERRORS):
         raise InvalidInput(f"scoring: {scoring} does not apply to {'regression' if classes is None else 'classes'}")
-    return measures[scoring]
+    if classes is None:
+        return _regression_error(scoring, y_true, labels, weights)
+    truth = _class_indices(classes, y_true)
+    if scoring != "auc":
+        return _class_measures(len(classes), truth, np.searchsorted(classes, labels), weights)[0][scoring]
+    if (auc := _auc(_roc_curves(truth, scores, weights))) is None:
+        raise InvalidInput("auc is undefined on rows of a single class; use fewer folds or another scoring")
+    return auc
 
 
-class _Tally:
-    """Weight of the true, the predicted and the rightly predicted rows of each class."""
+def _sklearn() -> Any:
+    """`sklearn.metrics`, imported on first use: it takes a second, which most commands and workers need not spend."""
+    return importlib.import_module("sklearn.metrics")
 
-    def __init__(self, n_classes: int, truth: Array, predicted: Array, weights: Floats) -> None:
-        # A label that the model never saw has the index n_classes: always wrong, and in no class's recall.
-        self.actual = np.bincount(truth, weights, n_classes + 1)[:n_classes]
-        self.claimed = np.bincount(predicted, weights, n_classes)
-        self.right = np.bincount(predicted, weights * (truth == predicted), n_classes)
-        self.precision = _share(self.right, self.claimed)
-        self.recall = _share(self.right, self.actual)
-        self.f1 = _share(2 * self.right, self.actual + self.claimed)
 
-    def summary(self) -> dict[str, float]:
-        present = self.actual > 0
-        averaged = np.array([False, True]) if len(present) == 2 else present | (self.claimed > 0)
-        return {
-            "accuracy": float(self.right.sum() / self.claimed.sum()),
-            "balanced_accuracy": float(self.recall.sum() / max(present.sum(), 1)),
-            "precision": float(self.precision[averaged].mean()),
-            "recall": float(self.recall[averaged].mean()),
-            "f1": float(self.f1[averaged].mean()),
-        }
+def _class_measures(n_classes: int, truth: Array, predicted: Array, weights: Floats) -> tuple[dict[str, float], Floats]:
+    """The overall measures, and (4, classes): each class's precision, recall, F1 and weight of true rows."""
+    # Scikit-learn sorts its input several times, so it gets one weighted row for each (true, predicted) pair.
+    pair_weights = np.bincount(truth * n_classes + predicted, weights)
+    pairs = np.flatnonzero(pair_weights)
+    truth, predicted = np.divmod(pairs, n_classes)
+    by_class = precision, recall, f1, support = _sklearn().precision_recall_fscore_support(
+        truth, predicted, labels=np.arange(n_classes), sample_weight=pair_weights[pairs], zero_division=0
+    )
+    averaged = [1] if n_classes == 2 else np.union1d(truth[truth < n_classes], predicted)
+    overall = {
+        "accuracy": np.average(truth == predicted, weights=pair_weights[pairs]),
+        "balanced_accuracy": recall.sum() / max(np.count_nonzero(support), 1),
+        "precision": precision[averaged].mean(),
+        "recall": recall[averaged].mean(),
+        "f1": f1[averaged].mean(),
+    }
+    return {name: float(value) for name, value in overall.items()}, np.array(by_class)
 
 
 def _evaluate_classes(classes: Array, y_true: Array, labels: Array, scores: Array, weights: Floats) -> dict[str, Any]:
-    n_classes = len(classes)
+    n_classes, names = len(classes), _as_json(classes)
     truth, predicted = _class_indices(classes, y_true), np.searchsorted(classes, labels)
-    tally = _Tally(n_classes, truth, predicted, weights)
-    known = truth < n_classes
-    confusion = np.bincount(truth[known] * n_classes + predicted[known], minlength=n_classes**2).reshape(n_classes, -1)
-    names = _as_json(classes)
+    overall, by_class = _class_measures(n_classes, truth, predicted, weights)
+    confusion = _sklearn().confusion_matrix(truth, predicted, labels=np.arange(n_classes + 1))[:-1, :-1]
+    curves = _roc_curves(truth, scores, weights)
     result: dict[str, Any] = {
         "rows": len(labels),
-        **tally.summary(),
-        "auc": _auc(truth, scores, weights),
+        **overall,
+        "auc": _auc(curves),
         "classes": names,
         "per_class": [
-            {
-                "label": name,
-                "rows": int(confusion[index].sum()),
-                "precision": float(tally.precision[index]),
-                "recall": float(tally.recall[index]) if tally.actual[index] else None,
-                "f1": float(tally.f1[index]),
-            }
-            for index, name in enumerate(names)
+            {"label": name, "rows": sum(row), "precision": precision, "recall": recall if support else None, "f1": f1}
+            for name, row, precision, recall, f1, support in zip(
+                names, confusion.tolist(), *by_class.tolist(), strict=True
+            )
         ],
         "confusion_matrix": confusion.tolist(),
     }
-    if n_classes == 2 and (curve := _roc(truth == 1, scores, weights)):
-        fpr, tpr = curve
+    if n_classes == 2 and curves:
+        [(fpr, tpr)] = curves
         # Even steps along the curve, so that a steep start keeps its shape.
         shown = np.unique(np.searchsorted(fpr + tpr, np.linspace(0, 2, MAX_ROC_POINTS)))
         result["roc"] = {"fpr": fpr[shown].tolist(), "tpr": tpr[shown].tolist()}
-    if not known.all():
-        strangers = np.unique(y_true[~known])[:MAX_LABELS_SHOWN]
-        result["unknown_labels"] = {"rows": int((~known).sum()), "examples": _as_json(strangers)}
+    if len(unknown := y_true[truth == n_classes]):
+        result["unknown_labels"] = {"rows": len(unknown), "examples": _as_json(np.unique(unknown)[:MAX_LABELS_SHOWN])}
     return result
 
 
@@ -137,43 +132,30 @@ def _by_value(label: object) -> object:
     return label
 
 
-def _roc(is_positive: Array, scores: Array, weights: Floats) -> tuple[Floats, Floats] | None:
-    order = np.argsort(-scores)
-    last_of_ties = np.append(np.diff(scores[order]) != 0, True)
-    false = np.append(0, np.cumsum((weights * ~is_positive)[order])[last_of_ties])
-    true = np.append(0, np.cumsum((weights * is_positive)[order])[last_of_ties])
-    return (false / false[-1], true / true[-1]) if false[-1] and true[-1] else None
+def _roc_curves(truth: Array, scores: Array, weights: Floats) -> list[tuple[Floats, Floats]]:
+    """(fpr, tpr) of class 1 or, with more classes, of each against the rest. Undefined curves are left out."""
+    return [
+        _sklearn().roc_curve(truth == index, column, sample_weight=weights, drop_intermediate=False)[:2]
+        for index, column in ([(1, scores)] if scores.ndim == 1 else enumerate(scores.T))
+        if weights[truth == index].any() and weights[truth != index].any()
+    ]
 
 
-def _auc(truth: Array, scores: Array, weights: Floats) -> float | None:
-    """With more than two classes, the mean of each class against the rest."""
-    by_class = [(1, scores)] if scores.ndim == 1 else enumerate(scores.T)
-    curves = filter(None, (_roc(truth == index, column, weights) for index, column in by_class))
-    areas = [np.trapezoid(tpr, fpr) for fpr, tpr in curves]
-    return float(np.mean(areas)) if areas else None
+def _auc(curves: list[tuple[Floats, Floats]]) -> float | None:
+    return float(np.mean([np.trapezoid(tpr, fpr) for fpr, tpr in curves])) if curves else None
 
 
-def _residuals(y_true: Array, predicted: Array) -> Floats:
+def _regression_error(name: str, y_true: Array, predicted: Array, weights: Floats) -> float:
     try:
-        residuals: Floats = y_true.astype(np.float64) - predicted
+        both = np.array([y_true.astype(np.float64), predicted])
     except (TypeError, ValueError):
         raise InvalidInput("a regression model is evaluated on numeric targets, and these labels are text") from None
-    return residuals
-
-
-def _regression_errors(predicted: Array, residuals: Floats, weights: Floats) -> dict[str, float]:
-    target = predicted + residuals
-    error = _root_mean_square(residuals, weights)
-    spread = _root_mean_square(target - np.average(target, weights=weights), weights)
-    # A constant target has no variance to explain, only rounding: scikit-learn scores it 1 or 0.
-    varies = spread > 1e-15 * max(np.abs(target).max(), error)
-    r2 = 1 - (error / spread) ** 2 if varies else float(error == 0)
-    return {"rmse": error, "mae": float(np.average(np.abs(residuals), weights=weights)), "r2": r2}
-
-
-def _root_mean_square(values: Floats, weights: Floats) -> float:
-    largest = float(np.abs(values).max()) or 1.0  # dividing first keeps the squares finite
-    return largest * float(np.sqrt(np.average((values / largest) ** 2, weights=weights)))
+    unit = 2.0 ** (int(np.frexp(np.abs(both).max())[1]) - 1)  # dividing by it is exact, and keeps the squares finite
+    y_true, predicted = both / unit
+    if name == "r2" and np.ptp(y_true[weights > 0]) < 1e-15:  # a constant target, whose variance is only rounding
+        return float(np.array_equal(y_true[weights > 0], predicted[weights > 0]))
+    error = float(getattr(_sklearn(), _REGRESSION_ERRORS[name])(y_true, predicted, sample_weight=weights))
+    return error if name == "r2" else error * unit
 
 
 def _usable_weights(weights: Array | None, n_rows: int) -> Floats:
@@ -181,15 +163,6 @@ def _usable_weights(weights: Array | None, n_rows: int) -> Floats:
     if not usable.any():
         raise InvalidInput("there is no row of positive weight to score")
     return usable
-
-
-def _share(part: Array, whole: Array) -> Floats:
-    shares: Floats = part / np.where(whole > 0, whole, 1)
-    return shares
-
-
-def _spread(n_rows: int, most: int) -> Array:
-    return np.linspace(0, n_rows - 1, min(n_rows, most)).round().astype(np.int64)
 
 
 def _as_json(labels: Array) -> list[Any]:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +8,9 @@ from sklearn import metrics as reference
 
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.metrics import evaluate, score
+from tests.support.processes import clean_environment
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 def predictions(classes, n=3000):
@@ -36,6 +41,44 @@ def test_class_measures_match_scikit_learn(classes):
     assert result["confusion_matrix"] == reference.confusion_matrix(y, labels).tolist()
 
 
+def test_two_classes_worked_out_by_hand():
+    y, scores, weights = np.array([1, 1, 1, 0, 0]), np.array([3.0, 1, -1, 1, -2]), np.array([1.0, 2, 3, 4, 5])
+    result = evaluate("classification", np.arange(2), y, (scores > 0).astype(int), scores, weights)
+    # By weight: 3 true and 4 false positives, 5 true and 3 false negatives.
+    expected = {"accuracy": 8 / 15, "balanced_accuracy": (3 / 6 + 5 / 9) / 2, "precision": 3 / 7, "f1": 6 / 13}
+    expected["auc"] = (1 * 9 + 2 * (4 / 2 + 5) + 3 * 5) / (6 * 9)  # pairs in the right order; a tie counts half
+    assert {name: result[name] for name in expected} == pytest.approx(expected)
+    assert result["confusion_matrix"] == [[1, 1], [1, 2]]
+    assert result["roc"] == {"fpr": pytest.approx([0, 0, 4 / 9, 4 / 9, 1]), "tpr": pytest.approx([0, 1 / 6, 0.5, 1, 1])}
+
+
+def test_a_class_that_is_neither_true_nor_predicted_is_in_no_mean():
+    y, labels = np.array([*"aabbz"]), np.array([*"aaacb"])
+    result = evaluate("classification", np.array([*"abcd"]), y, labels, np.zeros((5, 4)))
+    expected = {"accuracy": 2 / 5, "balanced_accuracy": 1 / 2, "precision": 2 / 9, "recall": 1 / 3, "f1": 4 / 15}
+    assert {name: result[name] for name in expected} == pytest.approx(expected)
+    assert [(row["rows"], row["recall"]) for row in result["per_class"]] == [(2, 1), (2, 0), (0, None), (0, None)]
+
+
+def test_rows_of_unknown_labels_alone_are_all_wrong():
+    result = evaluate("classification", np.arange(2), np.array([7]), np.array([1]), np.ones(1))
+    assert (result["accuracy"], result["auc"], result["confusion_matrix"]) == (0, None, [[0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e200, 1e-200])
+def test_regression_worked_out_by_hand(unit):
+    y, fitted = unit * np.array([[1.0, 2, 5], [2, 2, 3]])
+    result = evaluate("regression", None, y, fitted, fitted, np.array([2.0, 1, 1]))
+    assert (result["rmse"] / unit, result["mae"] / unit, result["r2"]) == pytest.approx((1.5**0.5, 1, 1 - 6 / 10.75))
+    assert np.divide(result["residuals"]["residual"], unit) == pytest.approx([-1, 0, 2])
+
+
+def test_nothing_imports_scikit_learn_before_a_score_is_asked_for():
+    modules = "kmdr_service.api.server, kmdr_service.cli.commands.predict, kmdr_service.training.train"
+    script = f"import sys, {modules}; sys.exit('sklearn' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], env=clean_environment(), check=True)
+
+
 def test_the_roc_curve_is_short_and_keeps_its_area():
     y, labels, scores, _ = predictions(np.array([0, 1]))
     result = evaluate("classification", np.array([0, 1]), y, labels, scores + np.linspace(0, 0.1, len(y)))
@@ -62,20 +105,15 @@ def test_undefined_measures_are_null_in_json_and_refused_as_a_score():
         score("rmse", *arguments)
 
 
-@pytest.mark.parametrize("unit", [1.0, 1e200])
-def test_regression_errors_match_scikit_learn(unit):
-    y, noise, weights = np.random.default_rng(0).uniform(size=(3, 5000))
-    fitted = y + noise / 5
-    result = evaluate("regression", None, y * unit, fitted * unit, fitted * unit, weights)
-    assert result["rmse"] / unit == pytest.approx(reference.root_mean_squared_error(y, fitted, sample_weight=weights))
-    assert result["mae"] / unit == pytest.approx(reference.mean_absolute_error(y, fitted, sample_weight=weights))
-    assert result["r2"] == pytest.approx(reference.r2_score(y, fitted, sample_weight=weights))
-    assert len(result["residuals"]["residual"]) == 1000
+def test_the_residuals_shown_are_few_and_span_the_rows():
+    y = np.arange(5000.0)
+    shown = evaluate("regression", None, y, y, y)["residuals"]["predicted"]
+    assert (len(shown), shown[0], shown[-1]) == (1000, 0, 4999)
 
 
 def test_a_constant_target_has_an_r2_of_one_or_zero():
     y = np.full(7, 0.1)
-    assert score("r2", None, y, y, y) == 1
+    assert score("r2", None, y, y, y) == score("r2", None, y[:1], y[:1], y[:1]) == 1
     assert score("r2", None, y, np.arange(7.0), np.arange(7.0)) == 0
 
 
