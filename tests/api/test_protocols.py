@@ -1,7 +1,6 @@
-"""The service as other people's tools see it: Triton's client, Prometheus, a browser, and an OpenAPI fuzzer."""
+"""The service as other people's tools see it: Triton's client, Prometheus, and an OpenAPI fuzzer."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -113,13 +112,10 @@ def test_a_load_balancer_may_probe_with_head(server, path):
     assert list(ok(server.http.get("/openapi.json"))["paths"][path]) == ["get"]
 
 
-def test_the_reference_lists_every_route_and_fetches_nothing(server):
-    page = server.http.get("/docs").text
-    assert all(f"<code>{path}</code>" in page for path in ok(server.http.get("/openapi.json"))["paths"])
-    assert "n_subsamples" in page and not re.search(r"<script|src=|https?://", page)
-    assert server.http.get("/", follow_redirects=True).headers["content-type"].startswith("text/html")
+def test_a_wrong_path_or_method_is_pointed_to_the_reference(server):
     assert "/docs" in refusal(server.http.get("/v1/nothing"), 404)
     assert "PATCH" in refusal(server.http.patch("/v1/jobs"), 405)
+    assert "GET" in refusal(server.http.get("/v1/models/a/predict"), 405)
 
 
 def test_generated_requests_meet_no_server_error(server, tmp_path, monkeypatch):

@@ -2,9 +2,12 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
+from typing import Any
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from starlette.types import Message, Receive, Scope
 
 from kmdr_service.api.bodies import declared_length
@@ -13,10 +16,23 @@ from kmdr_service.service.settings import MIB
 LARGE_BYTES = MIB
 LARGEST_AT_ONCE = 2  # so that one can arrive while another is answered
 WAIT_SECONDS = 60
-# While others wait, a body may fall this far behind this pace.
+# While others wait for room, a sender that falls MAX_LAG_SECONDS behind PACE is cut off.
 MAX_LAG_SECONDS = 10.0
 PACE = MIB  # bytes a second
 _TICK_SECONDS = 1
+
+
+class AdmittedRoute(APIRoute):
+    """A route whose large bodies take room in `app.state.room`, and hold it until the answer is made."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_in_turn(request: Request) -> Response:
+            with closing(Admission(request.app.state.room, request.scope, request.receive)) as admission:
+                return await handle(Request(request.scope, admission.receive))
+
+        return handle_in_turn
 
 
 class Room:

@@ -7,7 +7,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from kmdr_service.api.bodies import allow_rows
-from kmdr_service.api.express import path_parameter
+from kmdr_service.api.middleware.admission import AdmittedRoute
 from kmdr_service.api.oip.tensors import datatype_of, decode, encode, receive_body
 from kmdr_service.api.routes.common import TheService, service_of
 from kmdr_service.api.routes.predictions import Writer, resident_model, respond
@@ -20,7 +20,7 @@ from kmdr_service.version import VERSION
 MODEL_VERSION = "1"  # models never change; an alias does the work of versions
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-express_router = APIRouter(prefix=router.prefix, tags=router.tags)
+infer_router = APIRouter(prefix=router.prefix, tags=router.tags, route_class=AdmittedRoute)
 
 _TENSOR = {
     "type": "object",
@@ -33,10 +33,7 @@ _TENSOR = {
     },
 }
 _REQUEST = {"type": "object", "required": ["inputs"], "properties": {"inputs": {"type": "array", "items": _TENSOR}}}
-_OPENAPI = {
-    "parameters": [path_parameter("name")],
-    "requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}},
-}
+_OPENAPI = {"requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}}}
 
 
 async def _find_model(name: str, request: Request) -> ResidentModel:
@@ -48,11 +45,10 @@ async def _find_model(name: str, request: Request) -> ResidentModel:
 TheModel = Annotated[ResidentModel, Depends(_find_model)]
 
 
-@express_router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
-@express_router.post("/models/{name}/infer", openapi_extra=_OPENAPI)
-async def infer(request: Request) -> Response:
+@infer_router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
+@infer_router.post("/models/{name}/infer", openapi_extra=_OPENAPI)
+async def infer(name: str, request: Request) -> Response:
     """One input of shape [rows, features], as JSON or as a binary tensor. Categorical columns are sent one-hot."""
-    name = request.path_params["name"]
     service, resident = await service_of(request), await _find_model(name, request)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "compressed requests are not supported; send the tensor as it is")

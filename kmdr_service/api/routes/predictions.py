@@ -1,4 +1,4 @@
-"""The prediction route, one of the express routes."""
+"""The prediction route. It declares few parameters and no dependencies, since each adds to a single row's time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ from kmdr_service.api.bodies import (
     parse_json,
     received_file,
 )
-from kmdr_service.api.express import path_parameter, query_parameter
+from kmdr_service.api.middleware.admission import AdmittedRoute
 from kmdr_service.api.routes.column_options import option_parameters, option_values
 from kmdr_service.api.routes.common import service_of
 from kmdr_service.arrays import Array
@@ -31,7 +31,7 @@ from kmdr_service.service.serving.resident import Answer, ResidentModel
 from kmdr_service.service.settings import Settings
 from kmdr_service.training.params import parse
 
-express_router = APIRouter(tags=["Models"])
+router = APIRouter(tags=["Models"], route_class=AdmittedRoute)
 
 Writer = Callable[[Answer], Response]
 _SMALL_ANSWER_VALUES = 4_096
@@ -52,19 +52,18 @@ _ROW = {"anyOf": [{"type": "array", "items": _CELL}, {"type": "object", "additio
 _ROWS = {"type": "object", "required": ["rows"], "properties": {"rows": {"type": "array", "items": _ROW}}}
 _OPENAPI = {
     "parameters": [
-        path_parameter("model_id"),
-        query_parameter("filename", "A data file's name, for messages."),
+        {"name": "filename", "in": "query", "description": "A data file's name.", "schema": {"type": "string"}},
         *option_parameters(skip=SETTLED_BY_MODEL),
     ],
     "requestBody": {"required": True, "content": {"application/json": {"schema": _ROWS}} | FILE_CONTENT},
 }
 
 
-@express_router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_OPENAPI)
-async def predict(request: Request) -> Response:
+@router.post("/v1/models/{model_id}/predict", response_model=Predictions, openapi_extra=_OPENAPI)
+async def predict(model_id: str, request: Request) -> Response:
     """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file with its options."""
     service = await service_of(request)
-    resident = await resident_model(service, request.path_params["model_id"])
+    resident = await resident_model(service, model_id)
     allow_rows(request, service.settings)
     kind = media_type(request)
     # `curl -d` calls its JSON a form, and `curl --data-binary` its file.
