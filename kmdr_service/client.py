@@ -60,14 +60,15 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections, as leaving a `with` block does."""
         self._http.close()
 
     def upload(self, path: PathLike, **column_options: Any) -> Json:
-        """Stream a data file to the server. Options are those of `read_dataset`."""
+        """Stream the data file at `path`, with the options of `read_dataset`. Returns the data set's record."""
         return self._send_file("/v1/datasets", path, column_options)
 
     def import_data(self, path: PathLike, **column_options: Any) -> Json:
-        """Have the server read a file or Parquet folder in its import directory, and wait until it has."""
+        """As `upload`, for a file or Parquet folder in the server's import directory. Waits until it is read."""
         record = self._call("POST", "/v1/datasets", {"path": os.fspath(path), **column_options})
         while record["state"] == "importing":
             time.sleep(_RETRY_SECONDS)
@@ -77,9 +78,11 @@ class Client:
         return record
 
     def dataset(self, dataset_id: str) -> Json:
+        """The data set's record: its `state`, its size, and what was understood of its columns and labels."""
         return self._call("GET", _path("datasets", dataset_id))
 
     def sample(self, dataset_id: str, rows: int = 1_000) -> Json:
+        """Up to `rows` rows from all over the data set, as `columns`, `rows` and `labels`."""
         return self._call("GET", _path("datasets", dataset_id, "sample"), params={"rows": rows})
 
     def submit(
@@ -91,12 +94,18 @@ class Client:
         test_fraction: float | None = None,
         idempotency_key: str | None = None,
     ) -> Json:
-        """Queue a job. Sending the same `idempotency_key` again returns the first job."""
+        """Queue a job on the data set, and return its record at once.
+
+        `task` is classification, regression or one_class. `params` are the estimators' training parameters, `search` is
+        `{"grid": {name: values}, "folds": ..., "scoring": ...}`, and `test_fraction` of the rows are set aside for a
+        final score. Sending the same `idempotency_key` again returns the first job.
+        """
         plan = {"task": task, "params": params or {}, "search": search, "test_fraction": test_fraction}
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
         return self._call("POST", "/v1/jobs", {"dataset_id": dataset_id, **plan}, headers=headers)
 
     def job(self, job_id: str) -> Json:
+        """The job's record: its `state` and `progress` and, once it has succeeded, its `model_id` and `report`."""
         return self._call("GET", _path("jobs", job_id))
 
     def wait(self, job_id: str, on_progress: Callable[[Any], None] | None = None, timeout: float | None = None) -> Json:
@@ -126,14 +135,17 @@ class Client:
                 raise TimeoutError(f"{job_id} is still {job['state']} after {timeout:g} s")
 
     def cancel(self, job_id: str) -> Json:
+        """Stop the job, unless it has ended. Returns its record."""
         return self._call("POST", _path("jobs", job_id, "cancel"))
 
     def model(self, model: str) -> Json:
+        """The model's record: its task, kernel, columns, classes and training report."""
         return self._call("GET", _path("models", model))
 
     def predict(self, model: str, rows: Any, **column_options: Any) -> Json:
-        """`rows` is a list of lists or of dictionaries, an array, a data frame, or a data file's path.
+        """`predictions`, `scores` and, from a calibrated model, `probabilities`, each with an entry for every row.
 
+        `rows` is a list of lists or of dictionaries, an array, a data frame, or a data file's path.
         The options, such as `label`, `decimal` or `sheet`, say how to read a file.
         """
         route = _path("models", model, "predict")
@@ -144,10 +156,11 @@ class Client:
         return self._call("POST", route, {"rows": _frame_rows(rows) if hasattr(rows, "columns") else rows})
 
     def evaluate(self, model: str, dataset_id: str) -> Json:
+        """The model's measures on a stored data set, by name, such as `accuracy` and `auc`, or `rmse`."""
         return self._call("POST", _path("models", model, "evaluate"), {"dataset_id": dataset_id})
 
     def download(self, model: str, path: PathLike, format: str = "kmdr") -> Path:
-        """Write the model to `path` as kmdr, libsvm or onnx. A failure leaves what was there."""
+        """Write the model to `path` as kmdr, libsvm or onnx, and return the path. A failure leaves the old file."""
         target = Path(path)
         partial = target.with_name(f".kmdr-{uuid.uuid4().hex}.part")
         try:
@@ -164,10 +177,11 @@ class Client:
         return target
 
     def upload_model(self, path: PathLike) -> Json:
-        """Import a .kmdr or LIBSVM model file."""
+        """Import the .kmdr or LIBSVM model file at `path`. Returns the new model's record."""
         return self._send_file("/v1/models", path, {})
 
     def set_alias(self, name: str, model: str) -> Json:
+        """Point the alias `name` at the model, atomically. Returns its `name` and `model_id`."""
         return self._call("PUT", _path("aliases", name), {"model_id": model})
 
     def records(self, kind: Literal["datasets", "jobs", "models", "aliases"]) -> Iterator[Json]:
@@ -179,9 +193,11 @@ class Client:
             route = page["next"]
 
     def delete(self, kind: Literal["datasets", "jobs", "models", "aliases"], name: str) -> None:
+        """Delete the record whose id, or alias, is `name`. One that is in use is refused."""
         self._call("DELETE", _path(kind, name))
 
     def cluster(self) -> Json:
+        """The cluster's `state`, its `workers`, the `dashboard`'s link, and the device `serving` predictions."""
         return self._call("GET", "/v1/cluster")
 
     def _send_file(self, route: str, path: PathLike, options: Mapping[str, Any]) -> Json:

@@ -35,7 +35,7 @@ FILE_CONTENT: dict[str, Any] = {
 
 
 def declared_length(scope: Scope) -> int:
-    """0 if the body's length is not known beforehand."""
+    """The request's Content-Length, or 0 if the body's length is not known beforehand."""
     headers = dict(scope["headers"])
     length = headers.get(b"content-length", b"")
     return int(length) if length.isdigit() and b"transfer-encoding" not in headers else 0
@@ -91,7 +91,7 @@ class _StrictJsonRequest(Request):
 
 
 class JsonRoute(APIRoute):
-    """Python's own JSON reader lets half a surrogate pair through, which no text column or answer can hold."""
+    """Parses JSON with pydantic: Python's parser accepts lone surrogates, which cannot be stored or sent as UTF-8."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -113,7 +113,7 @@ def json_response(content: object) -> Response:
 @dataclass
 class Upload:
     path: Path
-    filename: str | None  # the user's text: never part of a path
+    filename: str | None  # as the user gave it, so never used in a path
     fields: list[tuple[str, str]] = field(default_factory=list)  # the rest of a multipart form
 
 
@@ -166,7 +166,7 @@ async def _pour(request: Request, write: Callable[[bytes], object]) -> None:
 
 
 async def _receive_form(request: Request, upload: Upload) -> None:
-    """Starlette's own form parser would spool to the system's temporary folder, which may be memory."""
+    """Write the form's file to `upload.path`. Starlette's parser would use the temporary folder, which may be RAM."""
 
     def on_field(part: Field) -> None:
         upload.fields.append((_text(part.field_name), _text(part.value)))

@@ -76,7 +76,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
 
 
 def _invalid_request(request: Request, error: RequestValidationError) -> Response:
-    """Never echoes the input, which may be huge or not valid JSON."""
+    """Name each faulty field, but not its value, which may be huge or not valid JSON."""
     if isinstance(error.body, bytes):
         return problem(request.scope["path"], 415, "send the body as JSON, with Content-Type: application/json")
     faults = []

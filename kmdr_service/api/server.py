@@ -37,12 +37,12 @@ class _Server(uvicorn.Server):
         self._service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.jobs.close()  # ends the event streams, which would hold the shutdown up
+        self._service.jobs.close()  # ends the open event streams, which uvicorn would wait for
         await super().shutdown(sockets)
 
 
 def serve(settings: Settings) -> None:
-    """Run until SIGINT or SIGTERM. Unfinished jobs resume at the next start."""
+    """Run the service that `settings` describe until SIGINT or SIGTERM. Unfinished jobs resume at the next start."""
     log_to_stderr(settings.log_level)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the workers are stopped too
@@ -52,7 +52,7 @@ def serve(settings: Settings) -> None:
 
 @contextmanager
 def running(settings: Settings) -> Iterator[str]:
-    """The whole service on a background thread. Yields its base URL."""
+    """Run the service that `settings` describe on a background thread. Yields its base URL."""
     with _prepared(settings) as (server, listener):
         url = _url(listener)
         thread = threading.Thread(target=server.run, args=([listener],), name="kmdr-http", daemon=True)

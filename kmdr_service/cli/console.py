@@ -17,7 +17,7 @@ from kmdr_service.training.params import Params
 QUIET_SECONDS = 0.5  # quicker work shows no bar
 REDRAW_SECONDS = 0.1
 LOG_SECONDS = 10  # between lines of progress where stderr is no terminal
-# Labels and names come from files, and must not steer the terminal.
+# Labels and names come from users' files, so control characters in them must not reach the terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) != "\n"}
 _OPTION = re.compile(f"`({'|'.join([*Params.model_fields, *ColumnOptions.model_fields])})`")
 

@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 3  # then a job that has not begun says what it is waiting fo
 
 
 def train_on_server(request: Request, client: Client) -> Outcome:
-    """The data set, the job and the model stay on the server."""
+    """Upload the data, run the job, and download its model if a file is named. The server keeps all three."""
     if request.data.is_dir():
         raise InvalidInput(f"{request.data} is a folder, and only a file can be uploaded; see KMDR_IMPORT_DIR")
     say(f"Uploading {request.data} to {client.url}")

@@ -11,7 +11,7 @@ from kmdr_service.errors import InvalidInput
 
 
 def check_output(path: Path, inputs: Sequence[Path]) -> None:
-    """Refuse before the work, rather than lose its result or an input."""
+    """Refuse a path that cannot be written or is one of the `inputs`, before any time is spent on the work."""
     if path.is_dir():
         raise InvalidInput(f"-o {path}: this is a folder; name a file")
     if not path.parent.is_dir():

@@ -35,7 +35,10 @@ class Service:
 
 @contextmanager
 def open_service(settings: Settings) -> Iterator[Service]:
-    """Yields once the service can predict and a local cluster is warm. A remote scheduler may come up later."""
+    """Start the store, cluster and job queue that `settings` describe, and stop them on exit.
+
+    Yields once the service can predict and a local cluster is warm. A remote scheduler may come up later.
+    """
     backend = get_backend(settings.device)
     with ExitStack() as stack:
         store = Store(settings.data_dir)

@@ -122,7 +122,7 @@ class Datasets:
 
     def _publish(self, record: DatasetRecord, chunks: Path) -> None:
         folder = self._folder(record.id)
-        shutil.rmtree(folder, ignore_errors=True)  # an import that died between the next two steps
+        shutil.rmtree(folder, ignore_errors=True)  # left by a crash between the rename and the record's write
         chunks.rename(folder)
         try:
             self._store.datasets.put(record)

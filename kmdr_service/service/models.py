@@ -69,7 +69,7 @@ class Models:
         return record
 
     def open_as(self, name: str, file_format: FileFormat) -> BinaryIO:
-        """An export has no name on disk any more, so nothing is left of it once it is closed."""
+        """The model as an open file. An export is already unlinked, so closing it frees its space."""
         with self._reading(self.get(name).id) as stored:
             if file_format == "kmdr":
                 return stored.open("rb")
@@ -115,7 +115,7 @@ class Models:
             del self._aliases[name]
 
     def if_resident(self, name: str) -> ResidentModel | None:
-        """Touches neither the database nor the disk."""
+        """The model, if it is on the device. Safe on the event loop: it touches neither the database nor the disk."""
         model_id = self._aliases.get(name, name)
         with self._resident_lock:
             if model_id in self._resident:
@@ -158,7 +158,7 @@ class Models:
             return list(self._resident)
 
     def _over_budget(self, keep: str) -> list[str]:
-        """The models to drop, least recently used first. One that exceeds the budget alone still stays."""
+        """The least recently used models that must go to meet the budget. `keep` stays, however large it is."""
         held = self._resident[keep].nbytes
         others = [model_id for model_id in reversed(self._resident_ids()) if model_id != keep]
         for count, model_id in enumerate(others):

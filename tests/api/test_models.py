@@ -120,15 +120,26 @@ def test_a_libsvm_model_takes_wider_rows_with_a_warning(server, tmp_path):
         refusal(server.http.post(f"/v1/models/{model}/predict", json={"rows": rows}), 422)
 
 
-def test_both_readiness_routes_tell_of_a_broken_device():
-    service = Mock(settings=Settings(), metrics=Metrics(), **{"device.fault.return_value": "it fell off the bus"})
+def ask_broken_service(method, path, **faults):
+    app = create_app(Mock(settings=Settings(), metrics=Metrics(), **faults))
 
-    async def ask(path):
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(service))) as http:
-            return await http.get(f"http://localhost{path}")
+    async def ask():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app, raise_app_exceptions=False)) as http:
+            return await http.request(method, f"http://localhost{path}")
 
-    for path in ("/readyz", "/v2/health/ready"):
-        assert "off the bus" in refusal(asyncio.run(ask(path)), 503)
+    return asyncio.run(ask())
+
+
+@pytest.mark.parametrize("path", ["/readyz", "/v2/health/ready"])
+def test_both_readiness_routes_tell_of_a_broken_device(path):
+    response = ask_broken_service("GET", path, **{"device.fault.return_value": "it fell off the bus"})
+    assert "off the bus" in refusal(response, 503)
+
+
+@pytest.mark.parametrize("path", ["/v1/models/a/predict", "/v2/models/a/infer"])
+@pytest.mark.parametrize(("error", "status", "words"), [(MemoryError, 503, "out of memory"), (KeyError, 500, "log")])
+def test_a_prediction_that_fails_is_a_problem_detail(path, error, status, words):
+    assert words in refusal(ask_broken_service("POST", path, **{"models.if_resident.side_effect": error}), status)
 
 
 def test_libsvm_text_keeps_the_index_base_of_training(server):

@@ -103,7 +103,7 @@ class Admission:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
                     message = await self._receive()
-            # Time beyond a tick was lost by a busy server, not by the sender.
+            # Count at most one tick: a longer wait means that the event loop was busy, not that the sender was slow.
             waited = min(time.monotonic() - start, _TICK_SECONDS)
             earned = len(message.get("body", b"")) / PACE if message else 0
             self._lag = min(max(self._lag + waited - earned, 0), MAX_LAG_SECONDS)

@@ -60,7 +60,7 @@ class Guard:
     def _check_site(self, path: str, headers: Headers) -> Response | None:
         host = headers.get("host", "localhost").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        # A page can point its own name at this machine (DNS rebinding), but cannot borrow an address or our names.
+        # Against DNS rebinding: another site's name can resolve to this machine, so accept only addresses and ours.
         if name not in self._host_names and not _is_address(name):
             return problem(path, 403, f"to be called as {name!r}, the server needs it in KMDR_ALLOWED_HOSTS, or a key")
         origin = headers.get("origin")

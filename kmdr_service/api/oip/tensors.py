@@ -8,7 +8,7 @@ import numpy as np
 from fastapi import Request, Response
 from pydantic import BaseModel, Field, StrictInt
 
-from kmdr_service.api.bodies import parse_json, to_json
+from kmdr_service.api.bodies import declared_length, parse_json, to_json
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.inputs import Inputs
@@ -56,10 +56,9 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
 
 
 async def receive_body(request: Request) -> Body:
-    """Each piece goes straight to its place, in a buffer where the tensor behind the JSON is aligned."""
+    """Read the JSON and the binary tensor after it into one buffer, padded so that the tensor is aligned."""
     given = request.headers.get(JSON_LENGTH_HEADER)
-    is_declared = "content-length" in request.headers and "transfer-encoding" not in request.headers
-    total = int(request.headers["content-length"]) if is_declared else len(await request.body())
+    total = declared_length(request.scope) or len(await request.body())
     if given is not None and not (given.isdecimal() and len(given) < 20 and int(given) <= total):
         raise InvalidInput(f"{JSON_LENGTH_HEADER} must be the length of the JSON in the body, which has {total} bytes")
     json_length = total if given is None else int(given)

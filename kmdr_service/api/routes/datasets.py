@@ -32,7 +32,7 @@ async def add_dataset(
     the background. Column options go in the query, the form or that JSON."""
     query = request.query_params.multi_items()
     given = option_values(query)
-    parse(ColumnOptions, given)  # before a long upload, not after it
+    parse(ColumnOptions, given)  # refuse a bad option before a long upload
     if media_type(request) == "application/json":
         body = parse_json(await request.body())
         if not isinstance(body, dict) or not isinstance(path := body.pop("path", None), str):

@@ -66,7 +66,7 @@ async def predict(model_id: str, request: Request) -> Response:
     resident = await resident_model(service, model_id)
     allow_rows(request, service.settings)
     kind = media_type(request)
-    # `curl -d` calls its JSON a form, and `curl --data-binary` its file.
+    # By default curl labels any body as a form, so under a vague type the first character tells JSON from a file.
     is_unclear = kind in ("", "application/x-www-form-urlencoded", "text/plain")
     if kind == "application/json" or (is_unclear and (await request.body()).lstrip().startswith(b"{")):
         body = await request.body()

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="kmdr-demo-") as folder:
         data, test = (arguments.data, None) if arguments.data else write_examples(Path(folder))
         request = read_request(arguments, data, given_values(arguments, Params))
-        # Whatever the variables say, a demo touches no real data directory or cluster.
+        # Override the KMDR_ variables, so that a demo touches no real data directory or cluster.
         apart = {"host": "127.0.0.1", "data_dir": Path(folder) / "data", "scheduler": None}
         settings = parse(Settings, apart | given_values(arguments, Settings))
         say("Starting the service; the first start on a machine compiles the kernels")

@@ -25,7 +25,7 @@ from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.params import parse
 
-# What a spreadsheet would run: a sign counts only if more than a number follows it.
+# Labels that a spreadsheet would run as a formula. A signed number is not one.
 FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.]*([eE][-+]?\d+)?$))")
 
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     scored: list[tuple[Array, Array, Array]] = []
     with text_output(arguments.file) as output, ProgressBar() as bar:
         writer = csv.writer(output, lineterminator="\n")
-        # Results on the terminal would tear the bar.
+        # No bar when the results go to the terminal, where the two would overwrite each other.
         for chunk in source.chunks() if output.isatty() else bar.chunks("predicting", source):
             prediction = predictor.predict(chunk.X, probabilities=arguments.output == "probabilities")
             writer.writerows(_lines(getattr(prediction, arguments.output), for_spreadsheet))
@@ -83,7 +83,7 @@ def _describe_columns(model: Model, output: str) -> str:
 def _say_scores(model: Model, truth: Array, labels: Array, scores: Array) -> None:
     try:
         measures = evaluate(model.task, model.classes, truth, labels, scores)
-    except InvalidInput as error:  # the predictions stand all the same
+    except InvalidInput as error:  # unusable labels lose only the score, not the predictions
         say(f"Warning: no scores: {error}")
         return
     say(describe_scores(measures))

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def carry_out(request: Request, arguments: argparse.Namespace) -> None:
-    # Each way imports much that the other does not need.
+    # Imported late: a remote run need not load the solver, nor a local one the HTTP client.
     if arguments.server:
         from kmdr_service.cli.on_server import train_on_server
         from kmdr_service.client import Client

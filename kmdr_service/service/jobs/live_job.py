@@ -18,7 +18,7 @@ class LiveJob:
 
     @property
     def is_over(self) -> bool:
-        """Whether this server has no more to tell: the job has ended, or is left to the next server."""
+        """Whether the record will change no more here: the job has ended, or the server is shutting down."""
         return self.record.is_final or self._is_suspended
 
     def suspend(self) -> None:
@@ -35,7 +35,7 @@ class LiveJob:
                 wake()
 
     def report_progress(self, event: Progress) -> None:
-        # The plots outlive the stage that drew them. The lists are copied because training goes on adding to them.
+        # Merge, so that an earlier stage's curves stay. Copy the lists, because training goes on adding to them.
         fresh = {name: list(value) if isinstance(value, list) else value for name, value in event.items()}
         self.update(progress=(self.record.progress or {}) | fresh)
 

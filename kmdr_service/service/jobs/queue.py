@@ -25,7 +25,8 @@ from kmdr_service.service.store import Store
 from kmdr_service.training.input_checks import check
 from kmdr_service.training.params import Plan
 
-MAX_ATTEMPTS = 3  # a job that kills the server must not do so for ever
+MAX_ATTEMPTS = 3  # then a job fails, in case it is what crashes the server
+# The plan's fields in release 0.1.0, which a fingerprint always includes.
 _FINGERPRINTED = re.findall(
     r"\w+",
     "task params search test_fraction grid folds scoring C kernel gamma degree coef0 n_subsamples subsample_size "
@@ -153,7 +154,7 @@ class Jobs:
         with self._changed:
             if job.stop.is_set():
                 raise Cancelled
-            # The report holds the plots in full.
+            # Drop the live curves from the progress: the report has them in full.
             progress = {"stage": (job.record.progress or {}).get("stage", "solve"), "fraction": 1.0}
             changes = _ending("succeeded") | {"model_id": model.id, "report": model.report, "progress": progress}
             with self._store.transaction():
@@ -170,7 +171,7 @@ class Jobs:
                 self._save(job)
 
     def save_ended(self) -> None:
-        """Try again to store the ends that a full disk refused."""
+        """Try again to store the final records that could not be written while the disk was full."""
         with self._changed:
             for job in [job for job in self._live.values() if job.record.is_final]:
                 self._save(job)

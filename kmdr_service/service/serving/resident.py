@@ -143,7 +143,7 @@ class ResidentModel:
         try:
             answer = self._compute(np.concatenate(inputs))
         except Exception as error:
-            # One request's bad row, or other width, must not fail its neighbours.
+            # Retry each request alone, so that a bad row or another width fails only the request that has it.
             return [error] if len(inputs) == 1 else [self._answer([X])[0] for X in inputs]
         self._last_seconds = time.perf_counter() - start
         if len(inputs) == 1:
