@@ -9,7 +9,7 @@ INSTALL = .venv/bin/python -m pip install --quiet --no-compile --constraint cons
 # pip would byte-compile on one core, and the packages' own tests too, which takes most of an installation's time.
 COMPILE = .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 
-.PHONY: demo serve test lint
+.PHONY: demo serve test lint fuzz
 demo: .venv/.run-ready
 	.venv/bin/kmdr demo $(ARGS)
 
@@ -25,6 +25,13 @@ lint: .venv/.test-ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
 
+# Short and seeded. For longer: make fuzz ARGS="-seed=0 -runs=-1 -max_total_time=600". Findings go to build/fuzz.
+fuzz: .venv/.fuzz-ready
+	for target in scanner files; do \
+		PYTHONHASHSEED=0 .venv/bin/python -m tests.fuzz.fuzz_readers $$target build/fuzz/$$target \
+			-artifact_prefix=build/fuzz/ -max_len=300 -seed=1 -runs=10000 -reload=0 -verbosity=0 $(ARGS) || exit; \
+	done
+
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
@@ -38,3 +45,7 @@ lint: .venv/.test-ready
 	$(INSTALL) ".$(TEST_EXTRAS)"
 	@$(COMPILE)
 	@touch $@ .venv/.run-ready
+
+.venv/.fuzz-ready: .venv/.run-ready
+	$(INSTALL) ".[fuzz]"
+	@touch $@

@@ -1,6 +1,6 @@
-"""Coverage-guided fuzzing of the data readers. It needs the atheris package, and is no part of the test run.
+"""Coverage-guided fuzzing of the data readers, which `make fuzz` runs.
 
-    python -m tests.fuzz.fuzz_readers scanner|files CORPUS_FOLDER [-max_total_time=300 -max_len=300]
+    python -m tests.fuzz.fuzz_readers scanner|files CORPUS_FOLDER [libFuzzer's flags]
 
 `scanner` holds the LIBSVM scanner to a plain parser; `files` opens any bytes as a data file.
 """
@@ -35,7 +35,7 @@ def fuzz_file(data, path):
 
 def main():
     target, corpus = sys.argv.pop(1), Path(sys.argv[1])
-    corpus.mkdir(exist_ok=True)
+    corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS):
         (corpus / f"seed{number}").write_bytes(seed)
     check_libsvm_scanner(SEEDS[0])  # Numba compiles the scanner before its Python form is instrumented
