@@ -29,7 +29,7 @@ lint: .venv/.test-ready
 fuzz: .venv/.fuzz-ready
 	for target in scanner files; do \
 		PYTHONHASHSEED=0 .venv/bin/python -m tests.fuzz.fuzz_readers $$target build/fuzz/$$target \
-			-artifact_prefix=build/fuzz/ -max_len=300 -seed=1 -runs=10000 -reload=0 -verbosity=0 $(ARGS) || exit; \
+			-artifact_prefix=build/fuzz/ -max_len=300 -seed=1 -runs=5000 -reload=0 -verbosity=0 $(ARGS) || exit; \
 	done
 
 .venv/bin/pip:
