@@ -1,12 +1,22 @@
-"""x"""
+"""The kernel functions: their names, and what the layers above need to know of each.
 
+Their formulas are in `cpu/sums.py` and `cuda/kernels/rows.cuh`, on rows x and z that gamma has been folded into:
+
+    linear  x.z          poly  (x.z + coef0)^degree          rbf  2^(-|x - z|² / 2)          sigmoid  tanh(x.z + coef0)
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
+
+import numpy as np
 
 from kmdr_service.arrays import Floats
 
 KernelName = Literal["linear", "poly", "rbf", "sigmoid"]
+# Compiled code knows a kernel by its position above. CUDA gets each as a define, under its name in capitals.
 LINEAR, POLY, RBF, SIGMOID = range(4)
+RADIAL = (RBF,)  # functions of |x - z| alone, which are 1 at x = z; the others are functions of x.z
 
 
 @dataclass(frozen=True)
@@ -21,18 +31,32 @@ class Kernel:
         return get_args(KernelName).index(self.name)
 
     @property
+    def is_radial(self) -> bool:
+        return self.code in RADIAL
+
+    @property
     def is_definite(self) -> bool:
         """Positive semi-definite, without which a duality gap proves nothing."""
         return self.name != "sigmoid" and not (self.name == "poly" and self.coef0 < 0 and self.degree > 1)
 
+    @property
+    def input_factor(self) -> float:
+        """Rows are multiplied by this, which folds gamma into them."""
+        if self.name == "rbf":
+            return math.sqrt(2 * self.gamma * math.log2(math.e))
+        return 1 if self.name == "linear" else math.sqrt(self.gamma)
+
+    def magnitude(self, largest_square: float) -> float:
+        """How large the numbers are from which a kernel value is made, or by which its rounding is multiplied."""
+        if self.name != "poly":
+            return largest_square / 2 if self.is_radial else largest_square
+        with np.errstate(over="ignore"):
+            return max(self.degree, 1) * float(np.float64(largest_square + abs(self.coef0)) ** self.degree)
+
 
 @dataclass(frozen=True, eq=False)
 class InputTransform:
-    """How a backend sees rows: as `x = (row - offset) * factor`, worked out in float64.
-
-    Scaling, centring and gamma are all folded in, so that the kernels are `x.z`, `(x.z + coef0)^degree`,
-    `2^(x.z - |x|²/2 - |z|²/2)` and `tanh(x.z + coef0)`.
-    """
+    """A backend sees `x = (row - offset) * factor`, worked out in float64. It folds in scaling, centring and gamma."""
 
     kernel: Kernel
     offset: Floats

@@ -29,7 +29,7 @@ class Groups:
 
     @classmethod
     def nonzero(cls, indices: Array, coefficients: Floats) -> Self:
-        """A group for each line of the two matrices, without its zeros."""
+        """A group for each row of the two matrices, without its zeros."""
         used = np.flatnonzero(coefficients != 0)
         starts = used.searchsorted(np.arange(len(indices) + 1) * indices.shape[1])
         return cls(starts, indices.take(used), coefficients.take(used)[None])

@@ -14,6 +14,9 @@ from kmdr_service.arrays import Array, Floats
 
 PairSelection = Literal["second_order", "first_order", "adaptive"]
 SECOND_ORDER, FIRST_ORDER, ADAPTIVE = range(3)  # compiled code knows a selection by its position above
+SMALLEST_GAP = 1 / 64  # of the violation; below it, rounding between near-duplicate rows would pose as a gain
+TRIAL_STEPS, TRIAL_PERIOD = 16, 256  # adaptive selection tries each order this long, this often
+FIRST_ORDER_COST = 0.6  # of a second-order step
 
 
 @dataclass(frozen=True, eq=False)

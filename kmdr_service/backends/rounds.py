@@ -1,8 +1,8 @@
 """The state of a QP that is solved in rounds, and what its driver tells it.
 
 To pick variables, a state ranks them. A variable is on side 0 if it may only rise, on side 1 if it may only fall,
-and, if free, on the side where it violates the threshold b. Its urge, `g - b` on side 0 and `b - g` on side 1, in
-units of the violation, falls into one of `BINS` logarithmic bins; bin 0 is the most urgent.
+and, if free, on the side where it violates the threshold b. Its own violation, `g - b` on side 0 and `b - g` on
+side 1, as a share of the QP's, falls into one of `BINS` logarithmic bins; bin 0 holds the worst.
 """
 
 import itertools
@@ -23,9 +23,9 @@ JOIN_SWEEPS = 10
 LEVEL_SHIFT, LOWEST_LEVEL = 20, (127 - 20) * 8
 
 
-def bin_of(urge: float) -> int:
-    level = min(max((int(np.float32(abs(urge)).view(np.int32)) >> LEVEL_SHIFT) - LOWEST_LEVEL, 0), BINS // 2 - 1)
-    return BINS // 2 - 1 - level if urge >= 0 else BINS // 2 + level
+def bin_of(violation: float) -> int:
+    level = min(max((int(np.float32(abs(violation)).view(np.int32)) >> LEVEL_SHIFT) - LOWEST_LEVEL, 0), BINS // 2 - 1)
+    return BINS // 2 - 1 - level if violation >= 0 else BINS // 2 + level
 
 
 def coprime_near(count: int, share: float = 0.618) -> int:
@@ -93,7 +93,7 @@ class Costs(NamedTuple):
     round: float
     step: float  # one SMO step
     value: float  # one kernel value in a kernel sum
-    lanes: int  # blocks that are solved at the same time
+    lanes: int  # how many blocks can be solved at the same time
     block: int  # the best number of variables in each of several blocks
     smallest_block: int  # a single block is made to measure, between these two
     largest_block: int

@@ -1,4 +1,4 @@
-"""The KMDR graph on Dask: `sample` and `solve` for each batch of members, then a tree of `mean`."""
+"""A `Runner` on Dask. The mean rule is `sample` and `solve` for each batch of members, then a tree of `mean`."""
 
 import contextlib
 import dataclasses
@@ -18,10 +18,12 @@ from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
-from kmdr_service.training.mean_rule.members import Piece, Sample, Setting, draw_sample, solve_sample
+from kmdr_service.training.diagnostics.validation_rows import ValidationRows
+from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.runner import MEAN_FAN_IN, Job, Result
+from kmdr_service.training.runner import MEAN_FAN_IN, Argument, Result, Shardable
+from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, draw_rows
 
 Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
@@ -37,18 +39,7 @@ class _Opaque:
 @sizeof.register(_Opaque)  # type: ignore[untyped-decorator]
 def _size(packed: _Opaque) -> int:
     """So that the scheduler leaves a solve beside its sample."""
-    return int(packed.value.rows.X.nbytes) if isinstance(packed.value, Sample) else 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class _Order:
-    """What a solve is told beside its sample."""
-
-    device: Device
-    setting: Setting
-    link: Link
-    peers: list[str]  # the workers that it may shard its rows over
-    must_shard: bool
+    return int(packed.value.rows.X.nbytes) if isinstance(packed.value, TaskRows) else 1000
 
 
 class _Graph:
@@ -87,22 +78,20 @@ class ClusterRunner:
     def workers(self) -> int:
         return max(len(self._client.nthreads()), 1)
 
-    def tally(
+    def sum_members(
         self,
         dataset: Dataset,
-        tasks: Sequence[list[Piece]],
-        setting: Setting,
+        tasks: Sequence[list[Share]],
+        setup: SolverSetup,
+        validation: ValidationRows | None,
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
         def run(graph: _Graph) -> PartialSums:
             source = None if isinstance(dataset, DaskDataset) else graph.reach(dataset)
-            addresses = list(self._client.nthreads())
-            name = "refine" if tasks[0][0].problem.params.refine else "solve"
-            sharing = addresses if name == "refine" and len(tasks) == 1 and self._shard is not False else []
-            order = _Opaque(_Order(self._device, setting, graph.link, sharing, bool(sharing and self._shard)))
-            # Samples are large, so only a few are let ahead of the solves, unless the user has asked for small ones.
-            ahead = 256 if tasks[0][0].problem.params.subsamples_per_task and source else 2 * max(len(addresses), 1)
+            shared = _Opaque((self._device, setup, validation, graph.link))
+            # Drawn rows are large, so only a few tasks may draw ahead of the solves, unless the user made them small.
+            ahead = 256 if tasks[0][0].problem.params.subsamples_per_task and source else 2 * self.workers()
             level, running = [], deque[tuple[Any, Any]]()
 
             def finish_one() -> None:
@@ -111,14 +100,14 @@ class ClusterRunner:
                 sample.release()
                 on_done(solved.result)
 
-            for pieces in tasks:
+            for shares in tasks:
                 if len(running) >= ahead:
                     finish_one()
                 if source is None:  # its chunks are reached through graphs of their own
-                    sample = graph.place(draw_sample(dataset, pieces))
+                    sample = graph.place(draw_rows(dataset, shares))
                 else:
-                    sample = graph.submit("sample", _sample, source, _Opaque(pieces))
-                level.append(graph.submit(name, _solve, sample, order))
+                    sample = graph.submit("sample", _sample, source, _Opaque(shares))
+                level.append(graph.submit("solve", _solve, sample, shared))
                 running.append((sample, level[-1]))
             while len(level) > MEAN_FAN_IN:
                 level = [
@@ -136,17 +125,19 @@ class ClusterRunner:
     def map(
         self,
         name: str,
-        work: Callable[[Backend, Dataset, Job, Monitor], Result],
+        work: Callable[[Backend, Dataset, Argument, Monitor], Result],
         dataset: Dataset,
-        jobs: Sequence[Job],
+        arguments: Sequence[Argument],
         monitor: Monitor,
         on_done: Callable[[int], None],
+        shardable: Shardable | None = None,
     ) -> list[Result]:
         whole = MemoryDataset(dataset.load(), dataset.columns) if isinstance(dataset, DaskDataset) else dataset
 
         def run(graph: _Graph) -> list[Result]:
-            source, link = graph.reach(whole), _Opaque(graph.link)
-            futures = [graph.submit(name, _work, work, self._device, source, _Opaque(job), link) for job in jobs]
+            peers = list(self._client.nthreads()) if shardable and self._shard is not False else []
+            source, shared = graph.reach(whole), _Opaque((self._device, graph.link, peers, shardable, self._shard))
+            futures = [graph.submit(name, _work, work, source, _Opaque(it), shared) for it in arguments]
             for count, future in enumerate(futures, 1):
                 wait_for(future, monitor)
                 on_done(count)
@@ -173,8 +164,8 @@ class ClusterRunner:
                 graph.release()
 
 
-def _sample(dataset: _Opaque, pieces: _Opaque) -> _Opaque:
-    return _Opaque(draw_sample(dataset.value, pieces.value))
+def _sample(dataset: _Opaque, shares: _Opaque) -> _Opaque:
+    return _Opaque(draw_rows(dataset.value, shares.value))
 
 
 @contextlib.contextmanager
@@ -187,19 +178,17 @@ def _borrowed(device: Device) -> Iterator[Backend]:
         backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 
 
-def _solve(sample: _Opaque, packed: _Opaque) -> PartialSums:
-    drawn: Sample = sample.value
-    order: _Order = packed.value
-    monitor, variables = order.link.monitor(), max(piece.problem.variables for piece in drawn.pieces)
-    with _borrowed(order.device) as backend:
-        if order.must_shard or sharding_pays(
-            backend, drawn.rows.X, order.setting.transform, variables, len(order.peers)
-        ):
-            with contextlib.closing(ShardedBackend(backend, Peers(order.peers, monitor))) as sharded:
-                return solve_sample(sharded, drawn, order.setting, monitor)
-        return solve_sample(backend, drawn, order.setting, monitor)
-
-
-def _work(work: Callable[..., Result], device: Device, dataset: _Opaque, job: _Opaque, link: _Opaque) -> Result:
+def _solve(drawn: _Opaque, shared: _Opaque) -> PartialSums:
+    device, setup, validation, link = shared.value
     with _borrowed(device) as backend:
-        return work(backend, dataset.value, job.value, link.value.monitor())
+        return solve_members(backend, drawn.value, setup, validation, link.monitor())
+
+
+def _work(work: Callable[..., Result], dataset: _Opaque, argument: _Opaque, shared: _Opaque) -> Result:
+    device, link, peers, shardable, must_shard = shared.value
+    monitor = link.monitor()
+    with _borrowed(device) as backend:
+        if peers and (must_shard or sharding_pays(backend, *shardable, len(peers))):  # type: ignore[call-arg]
+            with contextlib.closing(ShardedBackend(backend, Peers(peers, monitor))) as sharded:
+                return work(sharded, dataset.value, argument.value, monitor)
+        return work(backend, dataset.value, argument.value, monitor)

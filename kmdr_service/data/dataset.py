@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 
 class Dataset(ABC):
+    """Rows are numbered from 0 through the chunks. A row is usable unless its weight is 0."""
+
     def __init__(self, summaries: list[Summary], columns: Columns) -> None:
         self.summaries, self.columns = summaries, columns
         self.row_starts = np.cumsum([0] + [summary.rows for summary in summaries])

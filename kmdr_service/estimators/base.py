@@ -43,7 +43,13 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     client: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, columns: Columns | None = None) -> Self:
-        """Train on the rows of X. `columns`, from `read_dataset`, lets the saved model read files like that one."""
+        """Train, and return this estimator.
+
+        X: (rows, features); a NumPy, CuPy or Dask array, a sparse matrix or a data frame.
+        y: (rows,) labels of any sortable type, or regression targets. One class ignores it.
+        sample_weight: (rows,), multiplies C. A row of weight 0 takes no part.
+        columns: from `read_dataset`; it lets the saved model read files like that one.
+        """
         plan = self._plan()
         if self._task == "one_class":
             y = None
@@ -89,14 +95,12 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         model = self._fitted
         if model.kernel.name != "linear":
             raise AttributeError("coef_ is only available with the linear kernel")
-        return model.linear_weights * model.scaling.factor if model.scaling else model.linear_weights
+        return model.linear_function[0]
 
     @property
     def intercept_(self) -> Floats:
         model = self._fitted
-        if model.kernel.name == "linear" and model.scaling:
-            return model.intercept - self.coef_ @ model.scaling.offset
-        return model.intercept
+        return model.linear_function[1] if model.kernel.name == "linear" else model.intercept
 
     @property
     def n_features_in_(self) -> int:

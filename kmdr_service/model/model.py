@@ -19,8 +19,8 @@ Task = Literal["classification", "regression", "one_class"]
 class Model:
     """Shapes and signs are those of scikit-learn's public attributes.
 
-    There is one output for each pair of classes (i, j), i < j, in the order of `class_pairs`; regression and one
-    class have a single output. With two classes a positive output means `classes[1]`; with more, class i.
+    There is one output for each pair of classes (i, j), i < j, ordered and signed as `one_vs_one` says;
+    regression and one class have a single output.
     Regression coefficients are in the user's units, whatever scaling training applied to the target.
     """
 
@@ -48,10 +48,20 @@ class Model:
     def class_starts(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.class_sizes)]).astype(np.int64)
 
+    @property
+    def scaled_vectors(self) -> Array:
+        """The support vectors as the kernel sees them."""
+        return self.scaling.apply(self.support_vectors) if self.scaling else self.support_vectors
+
     @cached_property
     def linear_weights(self) -> Floats:
         """(outputs, features): the linear kernel's weight vectors, which act on scaled rows."""
-        vectors = self.scaling.apply(self.support_vectors) if self.scaling else self.support_vectors
-        starts = self.class_starts
+        vectors, starts = self.scaled_vectors, self.class_starts
         groups = map(slice, starts[:-1], starts[1:])
         return join_class_sums(np.stack([self.dual_coef[:, group] @ vectors[group] for group in groups]))
+
+    @property
+    def linear_function(self) -> tuple[Floats, Floats]:
+        """The linear kernel's weights and intercepts for the rows as given."""
+        function = self.linear_weights, self.intercept
+        return self.scaling.unscaled(*function) if self.scaling else function

@@ -1,4 +1,8 @@
-"""x"""
+"""One against one: the order and the signs of the class pairs, and their votes.
+
+Training solves each pair (i, j), i < j, as a QP that is positive for j. A model follows scikit-learn instead, whose
+single output is positive for j too, but whose outputs for more classes are positive for i. Only this module knows that.
+"""
 
 import numpy as np
 
@@ -11,6 +15,23 @@ def class_pairs(n_classes: int) -> tuple[Array, Array]:
     return first, second
 
 
+def later_class_sign(n_outputs: int) -> int:
+    """The sign of a model's output where the later class of its pair wins; 1 for any single output."""
+    return 1 if n_outputs == 1 else -1
+
+
+def model_outputs(qp_outputs: Floats) -> Floats:
+    """(rows, outputs): from the values of the pairs' QPs to a model's."""
+    return qp_outputs * later_class_sign(qp_outputs.shape[1])
+
+
+def class_layout(n_classes: int, counts: list[int], beta: Floats) -> tuple[Array, Array]:
+    """For the pairs' multipliers, `counts` of each end to end: each one's class, and its row of `dual_coef`."""
+    first, second = (np.repeat(side, counts) for side in class_pairs(n_classes))
+    # A vector has a row of `dual_coef` for each other class, in their order.
+    return np.where(beta > 0, second, first), np.where(beta > 0, first, second - 1)
+
+
 def join_class_sums(sums: Floats) -> Floats:
     """Turn sums over each class's vectors, (classes, rows of dual_coef, n), into (outputs, n)."""
     if len(sums) == 1:
@@ -21,7 +42,7 @@ def join_class_sums(sums: Floats) -> Floats:
 
 
 def decide(task: str, n_classes: int, outputs: Floats, tie_order: Array | None = None) -> tuple[Array, Floats]:
-    """From a model's outputs to what it predicts (for classes, their numbers) and scikit-learn's decision values."""
+    """From outputs (rows, outputs) to predictions (for classes, their numbers) and scikit-learn's decision values."""
     if outputs.shape[1] == 1:
         f = outputs[:, 0]
         return (f if task == "regression" else np.where(f > 0, 1, -1 if task == "one_class" else 0)), f

@@ -15,7 +15,7 @@ from kmdr_service.model.inputs import Inputs, with_width
 from kmdr_service.model.model import Model
 from kmdr_service.model.one_vs_one import decide, join_class_sums
 from kmdr_service.model.probabilities import class_probabilities
-from kmdr_service.preprocessing.kernel_input import input_transform
+from kmdr_service.preprocessing.scaling import input_transform
 from kmdr_service.solver.kernel_matrix import FAST_MAGNITUDE, KernelMatrix
 
 _ALLOWED_ERROR = 5e-3  # of an output's unit; a model whose fast scores are worse is served in float64
@@ -24,20 +24,22 @@ TILE_BYTES = 256 << 20  # the working memory of a prediction, however many rows 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    labels: Array
-    scores: Floats
+    labels: Array  # (rows,): classes as given, regression values, or 1 and -1
+    scores: Floats  # scikit-learn's decision values: (rows,), or (rows, classes) for more than two
     outputs: Floats  # (rows, outputs); with many classes it has no columns, unless `pairs` was asked for
-    probabilities: Floats | None = None
+    probabilities: Floats | None = None  # (rows, classes)
 
 
 class Predictor:
+    """Loads a model on a device, in float64 if the fast kernel sum is not accurate enough for it."""
+
     def __init__(self, model: Model, device: Device = "auto") -> None:
         self.inputs = Inputs.of(model)
         model = with_width(model, model.n_features + 1) if self.inputs.is_open else model
         self.model, self._backend = model, get_backend(device)
         self.device = self._backend.device
         if model.kernel.name == "linear":
-            # The weights act on scaled rows; this gives them the units of a row, as any other vector has.
+            # One weight vector stands for each output's vectors. It is already scaled, unlike the queries.
             vectors, scaling = model.linear_weights, model.scaling
             self._transform = input_transform(model.kernel, scaling, Moments.of(vectors))
             rows = self._backend.load(vectors, input_transform(model.kernel, None, Moments.of(vectors)), precise=True)
@@ -51,15 +53,16 @@ class Predictor:
             groups = Groups(model.class_starts, everything, model.dual_coef)
             if len(model.dual_coef) == 1:
                 groups = Groups.single(everything, model.dual_coef[0])
-            work = KernelMatrix(self._backend, model.support_vectors, self._transform, FAST_MAGNITUDE)
-            if not work.error_is_under(_ALLOWED_ERROR * _output_unit(model, work, groups), groups):
-                work.use_float64()
-            rows = work.rows
+            matrix = KernelMatrix(self._backend, model.support_vectors, self._transform, FAST_MAGNITUDE)
+            if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, matrix, groups), groups):
+                matrix.use_float64()
+            rows = matrix.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
         self._row_bytes = 24 * model.n_features + 40 * len(groups) * len(groups.coefficients)
         self.nbytes = self._expansion.nbytes
 
     def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
+        """Predict X (rows, features), a NumPy or CuPy array. `pairs` keeps the output of every pair of classes."""
         model, X = self.model, as_matrix(X)
         if probabilities and model.sigmoids is None:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
@@ -100,9 +103,9 @@ class Predictor:
         return outputs
 
 
-def _output_unit(model: Model, work: KernelMatrix, groups: Groups) -> float:
+def _output_unit(model: Model, matrix: KernelMatrix, groups: Groups) -> float:
     """A classifier's margin is 1. Other outputs are measured by their spread at some of the support vectors."""
     if model.task == "classification" or not len(groups.indices):
         return 1.0
-    sums = work.sums(groups, model.support_vectors[:: len(groups.indices) // 64 + 1])
+    sums = matrix.sums(groups, model.support_vectors[:: len(groups.indices) // 64 + 1])
     return float(max(sums.std(), 1e-3 * abs(sums + model.intercept).mean()))

@@ -1,4 +1,4 @@
-"""Class probabilities: a sigmoid for each pair of classes (Platt), coupled across pairs (Wu, Lin and Weng)."""
+"""Class probabilities: each pair's sigmoid, coupled across the pairs as by Wu, Lin and Weng."""
 
 import numpy as np
 

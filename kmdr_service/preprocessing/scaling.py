@@ -1,17 +1,55 @@
-"""x"""
+"""Scaling the features. It is affine, so backends apply it as they load rows, and no scaled copy is ever made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.data.moments import Moments
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """The kernel sees `(x - offset) * factor`."""
+    """The kernel sees `(x - offset) * factor`; both are (features,)."""
 
     offset: Floats
     factor: Floats
 
+    @classmethod
+    def fit(cls, kind: str, moments: Moments) -> "Scaling":
+        """`kind` is standard or minmax. A constant feature is shifted only."""
+        offset, unit = moments.mean, np.sqrt(moments.variance)
+        if kind == "minmax":
+            offset, unit = moments.low, moments.high - moments.low
+        return cls(offset, 1 / np.where((moments.high > moments.low) & (unit > 1e-150), unit, 1.0))
+
     def apply(self, X: Array) -> Floats:
         scaled: Floats = (X - self.offset) * self.factor
         return scaled
+
+    def onnx(self, op: Callable[..., str], X: str) -> str:
+        return op("Mul", op("Sub", X, self.offset), self.factor)
+
+    def unscaled(self, weights: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        """The linear functions (outputs, features) of scaled rows, as functions of the rows as given."""
+        weights = weights * self.factor
+        return weights, intercept - weights @ self.offset
+
+
+def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:
+    """1 / (features * the variance of all the scaled values together), as in scikit-learn."""
+    means = scaling.apply(moments.mean) if scaling else moments.mean
+    variance = float((moments.variance * (scaling.factor**2 if scaling else 1)).mean() + (means - means[0]).var())
+    return 1 / (len(means) * variance) if variance > 1e-250 else 1.0
+
+
+def input_transform(kernel: Kernel, scaling: Scaling | None, moments: Moments) -> InputTransform:
+    """How a backend is to load rows that have these moments."""
+    scaling = scaling or Scaling(np.zeros_like(moments.mean), np.ones_like(moments.mean))
+    offset = scaling.offset
+    if kernel.is_radial:
+        # Distances ignore a shift, and centred rows round less. Columns around zero stay, so sparse rows stay sparse.
+        offset = np.where(moments.mean**2 > moments.variance / 4, moments.mean, 0.0)
+    return InputTransform(kernel, offset, scaling.factor * kernel.input_factor)

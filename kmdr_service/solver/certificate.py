@@ -12,7 +12,7 @@ from kmdr_service.backends.qp import QPBatch
 from kmdr_service.runtime.jit import compiled
 
 
-class Stop(Enum):
+class StopReason(Enum):
     """From best to worst."""
 
     TOL = "the violation is under tol"
@@ -23,24 +23,34 @@ class Stop(Enum):
 
     @property
     def converged(self) -> bool:
-        return self in (Stop.TOL, Stop.GAP)
+        return self in (StopReason.TOL, StopReason.GAP)
 
-    def worse(self, other: "Stop") -> "Stop":
-        return self if self is other else max(self, other, key=list(Stop).index)
+    def worse(self, other: "StopReason") -> "StopReason":
+        return self if self is other else max(self, other, key=list(StopReason).index)
 
 
 @dataclass(frozen=True)
 class Certificate:
-    stop: Stop
+    stop: StopReason
     violation: float
     gap: float  # relative; see `gap_scale`
     dual: float
     rounds: int = 0
 
     def join(self, other: "Certificate") -> "Certificate":
-        """Of two solves together."""
+        """For two QPs together: the worse of their measures, and the sums of their objectives and rounds."""
         worst = (max(self.violation, other.violation), max(self.gap, other.gap))
         return Certificate(self.stop.worse(other.stop), *worst, self.dual + other.dual, self.rounds + other.rounds)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    beta: Floats  # (QPs, width)
+    thresholds: Floats  # (QPs,): b
+    certificates: list[Certificate]
+
+    def __getitem__(self, qps: slice) -> "Solution":
+        return Solution(self.beta[qps], self.thresholds[qps], self.certificates[qps])
 
 
 class GapPoint(TypedDict):
@@ -61,7 +71,10 @@ def gap_scale(dual: Any, gap: Any, mass: Any, spread: Any) -> Any:
 
 @compiled
 def violations_and_thresholds(lo: Floats, hi: Floats, beta: Floats, g: Floats) -> Floats:
-    """(2, qps). b is LIBSVM's: the mean g of the free variables, or else the middle of the allowed interval."""
+    """(2, QPs): the violations and the thresholds b.
+
+    b is LIBSVM's: the mean g of the free variables, or else the middle of the allowed interval.
+    """
     out = np.empty((2, len(beta)))
     for i in range(len(beta)):
         top, bottom, total, free = -np.inf, np.inf, 0.0, 0

@@ -1,6 +1,6 @@
-"""Rows on a backend, at the lowest precision that will do.
+"""The kernel matrix of some rows, computed on demand by a backend at the lowest precision that will do.
 
-A fast kernel value is wrong by about 1e-7 of its `magnitude`, and multipliers multiply that. Limits that are known
+A fast kernel value is wrong by about 1e-7 of `Kernel.magnitude`, and multipliers multiply that. Limits that are known
 beforehand choose the precision; where the multipliers leave a doubt, the error is measured against float64.
 """
 
@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Floats
-from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
-from kmdr_service.backends.qp import QPBatch
-from kmdr_service.backends.rounds import Costs, State
 from kmdr_service.data.chunks import take_rows
 from kmdr_service.errors import InvalidInput
 
@@ -22,23 +20,17 @@ _ROUNDING = 1e-7
 _CHECKED_ROWS = 64
 
 
-def magnitude(kernel: Kernel, largest_square: float) -> float:
-    """How large the numbers are from which a kernel value is made, or by which its rounding is multiplied."""
-    if kernel.name != "poly":
-        return largest_square / 2 if kernel.name == "rbf" else largest_square
-    with np.errstate(over="ignore"):
-        return max(kernel.degree, 1) * float(np.float64(largest_square + abs(kernel.coef0)) ** kernel.degree)
-
-
 def fast_limit_for(tol: float, largest_cost: float) -> float:
     """The magnitude up to which a block's gradient is good to about `tol`.
 
-    A small magnitude is no help past a point: values are then all near 1, so that every multiplier adds its error.
+    The 40 is a floor on the error: at a small magnitude all values are near 1, and every multiplier adds its rounding.
     """
     return min(FAST_MAGNITUDE, 2 * tol / _ROUNDING / largest_cost - 40)
 
 
 class KernelMatrix:
+    """X is (rows, features), on the host. Past a magnitude of `fast_limit`, all arithmetic is float64."""
+
     def __init__(self, backend: Backend, X: Any, transform: InputTransform, fast_limit: float) -> None:
         self.backend, self.X, self.transform = backend, X, transform
         self.rows: DeviceRows = backend.load(X, transform, precise=fast_limit <= 0)
@@ -47,10 +39,12 @@ class KernelMatrix:
 
     @property
     def _magnitude(self) -> float:
-        return magnitude(self.transform.kernel, self.rows.largest_square)
+        return self.transform.kernel.magnitude(self.rows.largest_square)
+
+    def fits_a_block(self, variables: int) -> bool:
+        return variables <= self.backend.block_limit
 
     def use_float64(self) -> None:
-        """Move to float64."""
         if not self.rows.precise:
             del self.rows  # both copies may not fit
             self.rows = self.backend.load(self.X, self.transform, precise=True)
@@ -81,9 +75,3 @@ class KernelMatrix:
     def sums(self, groups: Groups, X: Any) -> Floats:
         """(groups, sets, len(X)): the groups' kernel sums at other rows."""
         return self._sums(self.rows, groups, X)
-
-    def start(self, qp: QPBatch) -> State:
-        return self.backend.start(self.rows, qp)
-
-    def costs(self) -> Costs:
-        return self.backend.costs(self.rows)

@@ -4,74 +4,63 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+
+import numpy as np
 
 from kmdr_service.arrays import Floats
-from kmdr_service.backends.qp import PairSelection
 from kmdr_service.backends.rounds import Costs, State, Status
-from kmdr_service.solver.certificate import Certificate, GapPoint, Stop, gap_scale
+from kmdr_service.solver.certificate import Certificate, GapPoint, Solution, StopReason, gap_scale
 from kmdr_service.solver.schedule import Schedule
+from kmdr_service.solver.stopping import Observer, Stopping
 
 MAX_ROUNDS = 50_000
 # A run has stalled after so many rounds, and so many passes over the variables, without a lower gap, a lower
 # violation or a noticeably higher objective. One pass over a large set can take hundreds of rounds.
 _PATIENCE_ROUNDS, _PATIENCE_PASSES = 200, 20
-_FAILED_CERTIFICATES = 4  # in a row, and no closer: rounding in the kernel is then as large as the tolerance
+_FAILED_CERTIFICATES = 4  # recomputed gradients in a row that miss the goal: rounding is then as large as `tol`
 _WORK_BEFORE_UNSHRINKING = 6  # times what unshrinking costs
 _GAP_BEFORE_UNSHRINKING = 0.05  # of the gap when the state was shrunk
 _AIM = 0.9  # of the tolerances, so that the recomputed gradient usually agrees at the first try
 
 
-@dataclass(frozen=True)
-class Goal:
-    tol: float
-    gap: float
-    deadline: float  # on the wall clock, which tasks on other hosts share
-    selection: PairSelection
-    seed: int
-
-
-@dataclass(frozen=True, eq=False)
-class Refined:
-    beta: Floats
-    threshold: float
-    certificate: Certificate
-
-
-class Observer(Protocol):
-    def __call__(self, point: GapPoint, multipliers: Callable[[], Floats]) -> None:
-        """Told of each round; may raise to cancel."""
-
-
-def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: Goal, observe: Observer) -> Refined:
+def solve_in_rounds(
+    start: Callable[[Floats], State], beta: Floats, costs: Costs, stopping: Stopping, observer: Observer
+) -> Solution:
+    """Solve one QP from the multipliers `beta`. `start` puts it on a backend at any multipliers."""
     state = start(beta)
-    schedule = Schedule(costs, goal.tol, goal.selection, goal.seed)
-    watch = _Watch(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
-    clock = _Clock(goal.deadline)
+    schedule = Schedule(costs, stopping.tol, stopping.selection, stopping.seed)
+    stalls = _StallDetector(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
+    clock = _Clock(stopping.deadline)
     began, rounds = time.perf_counter(), 0
     status = whole = state.status()  # `whole` is the last status of all the variables
-    dual, fresh = status.dual, True
+    dual, fresh = status.dual, True  # fresh: g was just recomputed, so it can certify
     shrunk: _Shrunk | None = None
-    ending: Stop | None = None
+    ending: StopReason | None = None
     while True:
         gap = min(status.gap / float(gap_scale(dual, status.gap, whole.mass, whole.spread)), 1e300)
         point = GapPoint(seconds=time.perf_counter() - began, round=rounds, gap=gap, violation=status.violation)
-        observe(point, state.multipliers)
+        observer.after_round(point, state.multipliers)
         aim = 1.0 if fresh else _AIM
-        reached = Stop.TOL if status.violation < aim * goal.tol else Stop.GAP if gap < aim * goal.gap else None
+        reached = (
+            StopReason.TOL
+            if status.violation < aim * stopping.tol
+            else StopReason.GAP
+            if gap < aim * stopping.gap
+            else None
+        )
         refresh_seconds = whole.active * max(whole.support, status.support) * costs.value + costs.round
         if not reached and not ending:
             clock.keep_if_best(dual + status.gap, state)
             if clock.is_up(refresh_seconds):
-                ending = Stop.TIME
-            elif watch.is_stalled(status, rounds):
-                ending = Stop.STALLED
+                ending = StopReason.TIME
+            elif stalls.is_stalled(status, rounds):
+                ending = StopReason.STALLED
             elif rounds >= MAX_ROUNDS:
-                ending = Stop.STEP_LIMIT
+                ending = StopReason.STEP_LIMIT
         stop = reached or ending
         if stop and fresh:
             certificate = Certificate(stop, status.violation, gap, status.dual, rounds)
-            return Refined(state.multipliers(), status.threshold, certificate)
+            return Solution(state.multipliers()[None], np.array([status.threshold]), [certificate])
 
         if shrunk and not ending and (reached or shrunk.is_spent(status, whole, costs)):
             state.unshrink()
@@ -79,20 +68,20 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
             dual, shrunk = status.dual, None
             continue
         if stop:
-            if stop is Stop.TIME and clock.best is not None:
+            if stop is StopReason.TIME and clock.best is not None:
                 del state
                 state = start(clock.best)
             else:
                 state.refresh()
             status = whole = state.status()
             dual, fresh, shrunk = status.dual, True, None
-            watch.restart(status, rounds, was_certificate=reached is not None)
+            stalls.restart(status, rounds, was_certificate=reached is not None)
             continue
 
         if shrinking := schedule.shrinking(status):
             state.shrink(*shrinking)
             status, shrunk = state.status(), shrunk or _Shrunk(status.gap)
-        state.advance(schedule.plan(status, needed=goal.gap / max(gap, 1e-300)))
+        state.advance(schedule.plan(status, needed=stopping.gap / max(gap, 1e-300)))
         status, fresh, rounds = state.status(), False, rounds + 1
         clock.modelled += schedule.seconds(status)
         if not math.isfinite(status.gap):
@@ -104,7 +93,7 @@ def refine(start: Callable[[Floats], State], beta: Floats, costs: Costs, goal: G
 
 @dataclass
 class _Shrunk:
-    """The rounds since variables were set aside."""
+    """The rounds since the QP was shrunk."""
 
     first_gap: float
     seconds: float = 0.0
@@ -132,17 +121,19 @@ class _Clock:
         self._best_primal = math.inf
 
     def keep_if_best(self, primal: float, state: State) -> None:
-        # The primal objective is the training loss, and it does not fall steadily. Zero multipliers are no model.
+        # The primal objective is the training loss, which does not fall steadily from round to round.
+        # Skip round 0: its multipliers are all zero, so it predicts a constant.
         if self._deadline < math.inf and self.modelled and primal < self._best_primal:
             self.best, self._best_primal = state.multipliers(), primal
 
     def is_up(self, modelled_reserve: float) -> bool:
+        """Whether to stop now, so as to leave time for a last step that the costs put at `modelled_reserve`."""
         now = time.time()
         pace = (now - self._began) / self.modelled if self.modelled else 0.0
         return now + min(modelled_reserve, self.modelled) * pace > self._deadline
 
 
-class _Watch:
+class _StallDetector:
     """Notices when rounds have stopped getting anywhere."""
 
     def __init__(self, patience: int) -> None:

@@ -13,7 +13,7 @@ from kmdr_service.backends.qp import BlockStop, PairSelection
 from kmdr_service.backends.rounds import BINS, Costs, Cut, Round, Status, bin_of, coprime_near
 
 _STRONG = bin_of(0.3)  # a violator in this bin or an earlier one is strong
-_SETTLED = bin_of(-0.07) + 1  # a variable from this bin on may be set aside
+_SETTLED = bin_of(-0.07) + 1  # a variable from this bin on may be shrunk away
 _COVER = 1.5  # room in a round, for each free variable and strong violator
 _WORST_SHARE = 0.25  # of the picks, where there are more violators than room
 _REDUCTION = 0.15  # of its violation, at which a block stops

@@ -1,14 +1,12 @@
-"""Fitting a model's sigmoids to the scores of rows that the scoring model did not see."""
+"""Platt scaling: fitting a model's sigmoids to the scores of rows that the scoring model did not see."""
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.model.one_vs_one import class_pairs
+from kmdr_service.model.one_vs_one import class_pairs, later_class_sign
 from kmdr_service.model.probabilities import sigmoid
-from kmdr_service.training.fitting import Fit, Job
-from kmdr_service.training.mean_rule.out_of_bag import unseen_outputs
+from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.model_selection.cross_validation import cross_validate
-from kmdr_service.training.params import Params
 from kmdr_service.training.problems import class_weights
 
 FOLDS = 5
@@ -16,22 +14,24 @@ MAX_NEWTON_STEPS = 100
 MIN_CLASS_ROWS = 2  # one to learn from and one to be scored
 
 
-def fit_sigmoids(job: Job, params: Params, fit: Fit, deadline: float) -> tuple[Floats, bool]:
-    """From out-of-bag scores where every class has them, else by cross-validation; and whether its fits converged."""
-    classes, sizes = np.asarray(job.dataset.classes), job.statistics.subset.sizes
-    by_class = class_weights(params, classes, sizes)
-    if fit.probe:
-        probe = fit.probe
-        outputs = unseen_outputs(probe, fit.problems, fit.parts)
-        if np.isfinite(outputs).all(axis=1).mean() > 0.9 and _scores_every_class(outputs, probe.strata):
-            row_weights = 1.0 if probe.rows.weights is None else probe.rows.weights
-            return _sigmoids(outputs, probe.strata, by_class[probe.strata] * probe.shares * row_weights), True
-    verdicts = cross_validate(job, [params], min(FOLDS, int(sizes.sum())), None, deadline, "calibrate")
-    rows = job.dataset.take(np.concatenate([verdict.trial.rows for verdict in verdicts]))
+def fit_sigmoids(run: Run, fit: Fit, deadline: float) -> tuple[Floats, bool]:
+    """`Model.sigmoids` (outputs, 2), and whether the fits behind them converged.
+
+    They come from out-of-bag scores where every class has them, and else from cross-validation.
+    """
+    classes, sizes = np.asarray(run.dataset.classes), run.statistics.subset.sizes
+    by_class = class_weights(fit.params, classes, sizes)
+    if fit.out_of_bag:
+        unseen, outputs = fit.out_of_bag.rows, fit.out_of_bag.outputs()
+        if np.isfinite(outputs).all(axis=1).mean() > 0.9 and _scores_every_class(outputs, unseen.strata):
+            row_weights = 1.0 if unseen.rows.weights is None else unseen.rows.weights
+            return _sigmoids(outputs, unseen.strata, by_class[unseen.strata] * unseen.weights * row_weights), True
+    folds = cross_validate(run, [fit.params], min(FOLDS, int(sizes.sum())), None, deadline, "calibrate")
+    rows = run.dataset.take(np.concatenate([fold.trial.rows for fold in folds]))
     strata = np.searchsorted(classes, np.asarray(rows.y))
     weights = by_class[strata] * (1.0 if rows.weights is None else rows.weights)
-    outputs = np.concatenate([verdict.result for verdict in verdicts])
-    return _sigmoids(outputs, strata, weights), all(verdict.converged for verdict in verdicts)
+    outputs = np.concatenate([fold.result for fold in folds])
+    return _sigmoids(outputs, strata, weights), all(fold.converged for fold in folds)
 
 
 def _scores_every_class(outputs: Floats, strata: Array) -> bool:
@@ -43,7 +43,7 @@ def _sigmoids(outputs: Floats, strata: Array, weights: Floats) -> Floats:
     sigmoids = []
     for f, first, second in zip(outputs.T, *class_pairs(n_classes), strict=True):
         used = ((strata == first) | (strata == second)) & np.isfinite(f)
-        positive = second if n_classes == 2 else first
+        positive = second if later_class_sign(outputs.shape[1]) > 0 else first
         sigmoids.append(fit_sigmoid(f[used], strata[used] == positive, weights[used] / weights[used].mean()))
     return np.array(sigmoids)
 

@@ -44,7 +44,7 @@ class Params(_Strict):
     subsamples_per_task: int | None = Field(
         default=None, ge=1, le=MAX_SUBSAMPLES, description="Solves in one Dask task; automatic if not given."
     )
-    refine: bool = Field(default=False, description="Go on from the mean rule to the exact SVM.")
+    refine: bool = Field(default=False, description="Train the exact SVM in place of the mean rule.")
     tol: Positive = Field(default=1e-3, description="Largest optimality violation, as in LIBSVM.")
     gap: float = Field(default=1e-3, ge=0, lt=1, description="Refinement also stops at this relative duality gap.")
     max_time: Positive | None = Field(default=None, description="Seconds; then the best model so far is returned.")

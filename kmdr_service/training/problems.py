@@ -1,4 +1,4 @@
-"""Each task as the one quadratic programme of `backends.protocol`; w is class weight times row weight.
+"""Each task as the one QP of `backends.qp`; w is class weight times row weight.
 
 | Task        | Variables | p                        | Box                            | Sum         |
 |-------------|-----------|--------------------------|--------------------------------|-------------|
@@ -7,6 +7,7 @@
 | One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,17 +25,26 @@ from kmdr_service.training.params import Params
 
 
 @dataclass(frozen=True, eq=False)
+class Rule:
+    """The solution of a problem, in the user's units: f(x) = sum_j coefficients[j] K(row rows[j], x) + intercept"""
+
+    rows: Array
+    coefficients: Floats
+    intercept: float
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """One output of a model: the mean of `members` solves, each on its own draw from the subset."""
+    """The SVM behind one output of a model, and the draws that it is solved on: all its rows once, or sub-samples."""
 
     task: Task
     params: Params
     subset: RowSubset
     output: int
     strata: tuple[int, ...]  # the negative and the positive class, or (0,)
-    counts: tuple[int, ...]  # rows that a member draws from each
+    counts: tuple[int, ...]  # rows that a draw takes from each
     costs: tuple[float, ...]  # the box of a row of weight 1 in each
-    members: int
+    members: int  # the number of draws
     target_offset: float = 0.0  # regression solves for (y - offset) / unit
     target_unit: float = 1.0
 
@@ -60,7 +70,7 @@ class Problem:
         return np.concatenate(parts, axis=1)
 
     def fill(self, batch: QPBatch, places: Array, rows: Chunk) -> None:
-        """Write into a batch of zeros the programmes of the members whose rows lie at `places` in `rows`."""
+        """Write into a batch of zeros the QPs of the draws whose rows lie at `places` in `rows`."""
         size = places.shape[1]
         box = np.repeat(self.costs, self.counts) * (1.0 if rows.weights is None else rows.weights[places])
         batch.lengths[:] = self.variables
@@ -80,12 +90,33 @@ class Problem:
             batch.beta[:, :size] = np.clip(self.params.nu * filled[..., -1:] - (filled - box), 0, box)
 
 
+def pose(draws: Sequence[tuple[Problem, Array]], rows: Chunk) -> tuple[QPBatch, list[slice]]:
+    """One batch of QPs from problems and the places (draws, size) of their rows in `rows`; and where each one's are."""
+    ends = np.cumsum([0] + [len(places) for _, places in draws]).tolist()
+    spans = list(map(slice, ends[:-1], ends[1:]))
+    batch = QPBatch.zeros(ends[-1], max(problem.variables for problem, _ in draws))
+    for (problem, places), span in zip(draws, spans, strict=True):
+        problem.fill(batch[span], places, rows)
+    return batch, spans
+
+
+def add_by_row(rows: Array, beta: Floats) -> tuple[Array, Floats]:
+    """Each row once, with the sum of its multipliers, unless that is zero."""
+    if rows.max(initial=0) < 16 * len(rows):
+        sums = np.bincount(rows, beta)
+        numbers = np.flatnonzero(sums != 0)
+        return numbers, sums.take(numbers).astype(np.float64, copy=False)
+    numbers, places = np.unique(rows, return_inverse=True)
+    sums = np.bincount(places, beta, len(numbers))
+    return numbers[sums != 0], sums[sums != 0].astype(np.float64, copy=False)
+
+
 def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> list[Problem]:
     """A problem for each output of the model."""
     subset = statistics.subset
     if task != "classification":
         size = int(subset.sizes[0])
-        # One class's threshold is set from rows that a member did not draw, so there must be enough of those.
+        # The mean rule sets one class's threshold from rows that a member did not draw, so it needs twice m rows.
         count, members = _draw_shape(params, size, room=2 if task == "one_class" else 1)
         offset, unit = 0.0, 1.0
         if task == "regression" and params.scaling:
@@ -100,7 +131,7 @@ def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> li
         count, members = _draw_shape(params, int(sizes.sum()))
         counts = sampling.apportion(count, sizes.astype(np.float64), sizes)
         if params.class_weight is not None and count < sizes.sum():
-            # Draw by weight, and undo in the costs what that does to each class's share.
+            # Draw classes in proportion to their weight, then scale the costs so that each keeps its share of the loss.
             counts = sampling.apportion(count, weights[pair] * statistics.class_weights[pair], sizes)
             costs = costs * (sizes / sizes.sum()) / (counts / count)
         shape = (tuple(part.tolist()) for part in (pair, counts, costs))

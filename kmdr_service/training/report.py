@@ -16,7 +16,7 @@ class OutOfBag(TypedDict):
     """Rows scored by the members that did not draw them."""
 
     rows: int
-    metric: Literal["accuracy", "rmse", "flagged"]  # what `curve` and `smaller_m` measure
+    metric: Literal["accuracy", "rmse", "flagged"]  # what `curve` measures
     curve: list[CurvePoint]  # over the first 1, 2, 4 ... k members
     accuracy: NotRequired[float]
     recall: NotRequired[list[float | None]]  # in the order of the classes
@@ -40,7 +40,7 @@ class SearchTable(TypedDict):
 
 class Report(TypedDict):
     task: str
-    method: Literal["mean rule", "exact"]
+    method: str  # "mean rule" or "exact"
     device: str  # "cpu" or "cuda"
     device_name: str
     params: dict[str, Any]  # as resolved: gamma is a number, random_state is set

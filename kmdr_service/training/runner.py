@@ -1,18 +1,30 @@
-"""Where the tasks of a job run. `cluster.runner` places the same functions on Dask workers."""
+"""Where the tasks of a run are carried out. `cluster.runner` places the same functions on Dask workers."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
+from kmdr_service.arrays import Array
 from kmdr_service.backends import get_backend
+from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.training.mean_rule.members import Piece, Setting, draw_sample, solve_sample
+from kmdr_service.training.diagnostics.validation_rows import ValidationRows
+from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.tasks import Share, SolverSetup, draw_rows
 
-Job = TypeVar("Job")
+Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 MEAN_FAN_IN = 8
+
+
+class Shardable(NamedTuple):
+    """Enough of a task's largest QP to tell whether to spread its rows over several workers."""
+
+    some_rows: Array
+    transform: InputTransform
+    variables: int
 
 
 class Runner(Protocol):
@@ -20,46 +32,51 @@ class Runner(Protocol):
 
     def workers(self) -> int: ...
 
-    def tally(
+    def sum_members(
         self,
         dataset: Dataset,
-        tasks: Sequence[list[Piece]],
-        setting: Setting,
+        tasks: Sequence[list[Share]],
+        setup: SolverSetup,
+        validation: ValidationRows | None,
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
-        """Sample, solve and add up. `on_done` hears of each task in order, and may fetch its result, then or later."""
+        """The mean rule's graph. `on_done` hears of each task in order, and may fetch its result, then or later."""
 
     def map(
         self,
         name: str,
-        work: Callable[[Backend, Dataset, Job, Monitor], Result],
+        work: Callable[[Backend, Dataset, Argument, Monitor], Result],
         dataset: Dataset,
-        jobs: Sequence[Job],
+        arguments: Sequence[Argument],
         monitor: Monitor,
         on_done: Callable[[int], None],
+        shardable: Shardable | None = None,
     ) -> list[Result]:
-        """Run `work` on each job, with the whole data set within reach. `on_done` is told how many have ended."""
+        """A task called `name` for each argument, with the whole data set in reach. `on_done` counts those ended."""
 
 
 class LocalRunner:
+    """A `Runner` in this process."""
+
     def __init__(self, device: Device = "auto") -> None:
         self._backend, self.own_device = get_backend(device), device
 
     def workers(self) -> int:
         return 1
 
-    def tally(
+    def sum_members(
         self,
         dataset: Dataset,
-        tasks: Sequence[list[Piece]],
-        setting: Setting,
+        tasks: Sequence[list[Share]],
+        setup: SolverSetup,
+        validation: ValidationRows | None,
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
         parts: list[PartialSums] = []
-        for pieces in tasks:
-            part = solve_sample(self._backend, draw_sample(dataset, pieces), setting, monitor)
+        for shares in tasks:
+            part = solve_members(self._backend, draw_rows(dataset, shares), setup, validation, monitor)
             on_done(lambda part=part: part)  # type: ignore[misc]
             parts = [*parts, part] if len(parts) < MEAN_FAN_IN else [merge(*parts, part)]
         return merge(*parts)
@@ -67,14 +84,15 @@ class LocalRunner:
     def map(
         self,
         name: str,
-        work: Callable[[Backend, Dataset, Job, Monitor], Result],
+        work: Callable[[Backend, Dataset, Argument, Monitor], Result],
         dataset: Dataset,
-        jobs: Sequence[Job],
+        arguments: Sequence[Argument],
         monitor: Monitor,
         on_done: Callable[[int], None],
+        shardable: Shardable | None = None,
     ) -> list[Result]:
         results = []
-        for job in jobs:
-            results.append(work(self._backend, dataset, job, monitor))
+        for argument in arguments:
+            results.append(work(self._backend, dataset, argument, monitor))
             on_done(len(results))
         return results

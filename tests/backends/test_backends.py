@@ -12,7 +12,7 @@ from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.backends.rounds import BINS, Cut, Round, bin_of
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import DeviceUnavailable
-from kmdr_service.preprocessing.kernel_input import input_transform
+from kmdr_service.preprocessing.scaling import input_transform
 from tests.support import oracle
 
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]

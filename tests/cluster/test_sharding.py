@@ -136,7 +136,7 @@ def test_the_certificate_is_true_where_float32_only_just_suffices(device, three)
 
 def test_shards_follow_a_move_to_float64(device, three):
     def change(patches):
-        patches.setattr("kmdr_service.solver.entry._may_be_rounding", lambda *_: True)
+        patches.setattr("kmdr_service.solver.solve._may_be_rounding", lambda *_: True)
 
     with changed(three, change):
         model = train(DATA, plan_for(C=10), ClusterRunner(three, device, shard=True))

@@ -21,7 +21,7 @@ from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
-# A single block that holds the free variables saves more rounds than its longer lines cost.
+# A single block that holds the free variables saves more rounds than its longer kernel rows cost.
 _LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
 
 
@@ -52,8 +52,8 @@ class CpuBackend:
             for i in range(first, last):
                 used = (i, slice(batch.lengths[i]))
                 p, lo, hi, beta, g = (part[used] for part in (batch.p, batch.lo, batch.hi, solution.beta, solution.g))
-                lines = kernel_cache_for(rows.take(batch.rows[used]), self._scratch, thread_count() // len(batch))
-                solution.steps[i], solution.gains[i] = solve_qp(lines, p, lo, hi, beta, g, *settings)
+                cache = kernel_cache_for(rows.take(batch.rows[used]), self._scratch, thread_count() // len(batch))
+                solution.steps[i], solution.gains[i] = solve_qp(cache, p, lo, hi, beta, g, *settings)
 
         with serial_blas() if rows.X.shape[1] > 96 else contextlib.nullcontext():
             spread(work, len(batch), batch.p.shape[1] ** 2)
@@ -65,14 +65,14 @@ class CpuBackend:
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
         value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
-        # One lane: several blocks take more rounds than one large one, and were slower even on 16 threads.
+        # One block a round: several blocks take more rounds than one large one, and were slower even on 16 threads.
         return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 
     def release_memory(self, beyond: float = 0.0) -> None:
-        if not beyond:  # a kernel matrix a thread is never much
+        if not beyond:  # each thread's kernel cache is too small to matter otherwise
             self._scratch = threading.local()
 
     def warm_up(self) -> None:
@@ -105,4 +105,4 @@ class _LocalEngine:
         return self.active_sums(self._row_of[changed], changes[changed]) if len(changed) else np.zeros(len(changes))
 
     def expect(self, variables: Array, changes: Floats) -> None:
-        """There is no idle time in which to use the hint."""
+        """One process has no idle time in which to work ahead."""

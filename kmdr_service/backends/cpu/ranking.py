@@ -1,4 +1,4 @@
-"""Measuring, ranking and picking variables on the host, as `rounds` describes. `cuda/ranking.cu` is its twin."""
+"""Measuring, ranking and picking variables on the host, as `rounds` describes and `ranking.cu` does on a GPU."""
 
 import numpy as np
 
@@ -30,7 +30,10 @@ def survey(p: Floats, lo: Floats, hi: Floats, beta: Floats, g: Floats) -> tuple[
 
 @compiled
 def best_threshold(lo: Floats, hi: Floats, beta: Floats, g: Floats, top: float, bottom: float) -> float:
-    """The gap's slope in b starts at minus the room to rise, and gains a variable's whole box as b passes its g."""
+    """The b of least duality gap, from a histogram of g.
+
+    The gap is convex in b. Its slope starts at -sum(hi - beta), and rises by hi - lo as b passes each variable's g.
+    """
     if not top > bottom:
         return bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
     boxes = np.zeros(THRESHOLD_BINS)
@@ -68,7 +71,7 @@ def rank(
 
 @compiled
 def select(places: Array, cuts: Array, count: int) -> Array:
-    """The `count` variables that `cuts` (a line for each side, in the order of `Cut`) select, in order."""
+    """The `count` variables that `cuts` (a row for each side, in the order of `Cut`) select, in order."""
     chosen = np.empty(count + 1, np.int64)
     credit = cuts[:, 4].copy()
     end = 0

@@ -9,21 +9,22 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.simd import WIDTH
-from kmdr_service.backends.kernels import RBF, InputTransform, Kernel
+from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.threads import spread
 
 _CACHE_LINE = 64
-_FAR = 1e15  # an RBF query this far out is near no vector; clipping it keeps its products finite in float32
+_FAR = 1e15  # a query this far out is near no vector; clipping it keeps its products finite in float32
 
 
-class Form(NamedTuple):
+class KernelCode(NamedTuple):
     """A kernel, for compiled code."""
 
     code: int
     degree: int
     coef0: float
-    by_differences: bool  # RBF from |x - z|², which does not cancel however far the rows are from the centre
+    is_radial: bool
+    by_differences: bool  # from |x - z|², which does not cancel however far the rows are from the centre
 
 
 class Panels(NamedTuple):
@@ -33,7 +34,7 @@ class Panels(NamedTuple):
     norms: Array  # (blocks * WIDTH,)
 
 
-class Sparse(NamedTuple):
+class CsrRows(NamedTuple):
     """Rows without their zeros; row i is the entries `starts[i]:starts[i + 1]`."""
 
     starts: Array
@@ -54,7 +55,7 @@ class CpuRows:
         source = read_only(X)
         values = np.empty(X.shape, np.float64 if precise else np.float32)
         squares = np.empty(len(X))
-        limit = _FAR if transform.kernel.code == RBF and not precise else math.inf
+        limit = _FAR if transform.kernel.is_radial and not precise else math.inf
 
         def work(start: int, stop: int) -> None:
             _transform(
@@ -70,9 +71,9 @@ class CpuRows:
         return bool(self.X.dtype == np.float64)
 
     @property
-    def form(self) -> Form:
-        kernel = self.kernel
-        return Form(kernel.code, int(kernel.degree), float(kernel.coef0), self.precise and kernel.code == RBF)
+    def function(self) -> KernelCode:
+        kernel, radial = self.kernel, self.kernel.is_radial
+        return KernelCode(kernel.code, int(kernel.degree), float(kernel.coef0), radial, radial and self.precise)
 
     def __len__(self) -> int:
         return len(self.X)
@@ -92,18 +93,20 @@ class CpuRows:
         return Panels(values, self.padded_norms)
 
     @cached_property
-    def sparse(self) -> Sparse:
-        return Sparse(*_compress(self.X, self.form.by_differences), self.norms)
+    def sparse(self) -> CsrRows:
+        return CsrRows(*_compress(self.X, self.function.by_differences), self.norms)
 
     @cached_property
     def entries_a_row(self) -> float:
         sample = self.X[:: len(self) // 64 + 1]
-        return float(sample.shape[1] if self.form.by_differences else np.count_nonzero(sample) / max(len(sample), 1))
+        return float(
+            sample.shape[1] if self.function.by_differences else np.count_nonzero(sample) / max(len(sample), 1)
+        )
 
     @property
     def suits_blas(self) -> bool:
         """Long dense rows outgrow the first-level cache, and BLAS blocks them better."""
-        return not self.form.by_differences and self.entries_a_row > max(96, self.X.shape[1] / 4)
+        return not self.function.by_differences and self.entries_a_row > max(96, self.X.shape[1] / 4)
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:

@@ -1,6 +1,6 @@
 """A Numba type for `WIDTH` floats held in vector registers, and its arithmetic.
 
-LLVM splits a strip into whatever registers the processor has. Numba's own vectoriser would keep the accumulators of
+LLVM splits it into whatever registers the processor has. Numba's own vectoriser would keep the accumulators of
 a sparse dot product in memory, and has no exponential without Intel's SVML.
 """
 
@@ -28,8 +28,8 @@ class Simd(types.Type):  # type: ignore[misc]
 
 
 class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, strip: Simd) -> None:
-        super().__init__(manager, strip, ir.VectorType(manager.lookup(strip.dtype).get_value_type(), WIDTH))
+    def __init__(self, manager: Any, simd: Simd) -> None:
+        super().__init__(manager, simd, ir.VectorType(manager.lookup(simd.dtype).get_value_type(), WIDTH))
 
 
 register_model(Simd)(_SimdModel)
@@ -40,12 +40,12 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any
     return builder.bitcast(builder.gep(data, [start]), context.get_value_type(Simd(array_type.dtype)).as_pointer())
 
 
-def _widen(context: Any, builder: Any, value: Any, value_type: Any, strip: Simd) -> Any:
-    """A strip as it is, or a number in every lane."""
+def _widen(context: Any, builder: Any, value: Any, value_type: Any, simd: Simd) -> Any:
+    """A SIMD vector as it is, or a number in every lane."""
     if isinstance(value_type, Simd):
         return value
-    undefined = ir.Constant(context.get_value_type(strip), None)
-    first = builder.insert_element(undefined, context.cast(builder, value, value_type, strip.dtype), _INT32(0))
+    undefined = ir.Constant(context.get_value_type(simd), None)
+    first = builder.insert_element(undefined, context.cast(builder, value, value_type, simd.dtype), _INT32(0))
     return builder.shuffle_vector(first, undefined, ir.Constant(ir.VectorType(_INT32, WIDTH), None))
 
 
@@ -57,18 +57,18 @@ def _fma(builder: Any, *operands: Any) -> Any:
 
 
 def _lanewise(operation: Callable[..., Any], *operand_types: Any) -> Any:
-    strip = next(kind for kind in operand_types if isinstance(kind, Simd))
+    simd = next(kind for kind in operand_types if isinstance(kind, Simd))
 
     def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         pairs = zip(operands, operand_types, strict=True)
-        return operation(builder, *(_widen(context, builder, value, kind, strip) for value, kind in pairs))
+        return operation(builder, *(_widen(context, builder, value, kind, simd) for value, kind in pairs))
 
-    return strip(*operand_types), generate
+    return simd(*operand_types), generate
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """The strip at flat position `start` of a C-ordered array; the bounds are not checked."""
+    """The SIMD vector at flat position `start` of a C-ordered array; the bounds are not checked."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments), align=4)
@@ -78,7 +78,7 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, start: Any) -> Any:
-    """Start to bring a strip into the second-level cache."""
+    """Start to bring a SIMD vector into the second-level cache."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         first = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
@@ -91,7 +91,7 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
-def store(_: Any, array: Any, start: Any, strip: Any) -> Any:
+def store(_: Any, array: Any, start: Any, simd: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
 
@@ -99,23 +99,23 @@ def store(_: Any, array: Any, start: Any, strip: Any) -> Any:
 
 
 @intrinsic
-def accumulate(_: Any, array: Any, start: Any, strip: Any) -> Any:
-    """Add a strip to a float64 array."""
+def accumulate(_: Any, array: Any, start: Any, simd: Any) -> Any:
+    """Add a SIMD vector to a float64 array."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         address = _address(context, builder, array, *arguments[:2])
         before = builder.load(address, align=8)
-        wide = arguments[2] if strip.dtype == types.float64 else builder.fpext(arguments[2], before.type)
+        wide = arguments[2] if simd.dtype == types.float64 else builder.fpext(arguments[2], before.type)
         builder.store(builder.fadd(before, wide), address, align=8)
 
-    return types.none(array, types.intp, strip), generate
+    return types.none(array, types.intp, simd), generate
 
 
 @intrinsic
 def filled(_: Any, like: Any, value: Any) -> Any:
-    """`value` in every lane, with the precision of the array or strip `like`."""
-    strip = Simd(like.dtype)
-    return strip(like, value), lambda context, builder, _, args: _widen(context, builder, args[1], value, strip)
+    """`value` in every lane, with the precision of the array or SIMD vector `like`."""
+    simd = Simd(like.dtype)
+    return simd(like, value), lambda context, builder, _, args: _widen(context, builder, args[1], value, simd)
 
 
 @intrinsic
@@ -144,15 +144,15 @@ def divide(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def rough_inverse(_: Any, strip: Any) -> Any:
+def rough_inverse(_: Any, simd: Any) -> Any:
     """1 / x to about 5 % for positive x, by subtracting its bits from about twice those of 1. Division is slow."""
-    integers = ir.VectorType(ir.IntType(strip.dtype.bitwidth), WIDTH)
-    minuend = ir.Constant(integers, [0x7EF311C7 if strip.dtype == types.float32 else 0x7FDE6238 << 32] * WIDTH)
+    integers = ir.VectorType(ir.IntType(simd.dtype.bitwidth), WIDTH)
+    minuend = ir.Constant(integers, [0x7EF311C7 if simd.dtype == types.float32 else 0x7FDE6238 << 32] * WIDTH)
 
     def generate(builder: Any, x: Any) -> Any:
         return builder.bitcast(builder.sub(minuend, builder.bitcast(x, integers)), x.type)
 
-    return _lanewise(generate, strip)
+    return _lanewise(generate, simd)
 
 
 @intrinsic
@@ -180,8 +180,8 @@ def where_above(_: Any, a: Any, limit: Any, value: Any) -> Any:
 
 
 @intrinsic
-def keys(_: Any, strip: Any, start: Any) -> Any:
-    """Integers that sort like the strip, with `start + lane` in their low INDEX_BITS: their max is an argmax."""
+def keys(_: Any, simd: Any, start: Any) -> Any:
+    """Integers that sort like `simd`, with `start + lane` in their low INDEX_BITS: their max is an argmax."""
     integers = ir.VectorType(_INT32, WIDTH)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -195,16 +195,16 @@ def keys(_: Any, strip: Any, start: Any) -> Any:
         indices = builder.add(first, ir.Constant(integers, list(range(WIDTH))))
         return builder.or_(builder.and_(ordered, constant(-1 << INDEX_BITS)), indices)
 
-    return Simd(types.int32)(strip, types.intp), generate
+    return Simd(types.int32)(simd, types.intp), generate
 
 
 @intrinsic
-def largest_key(_: Any, strip: Any) -> Any:
+def largest_key(_: Any, simd: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         kind, name = ir.FunctionType(_INT32, [arguments[0].type]), f"llvm.vector.reduce.smax.v{WIDTH}i32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
-    return types.int32(strip), generate
+    return types.int32(simd), generate
 
 
 @intrinsic

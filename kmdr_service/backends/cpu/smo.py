@@ -1,4 +1,4 @@
-"""SMO on one QP, on one thread. `cuda/smo.cu` follows the same steps.
+"""SMO on one QP, on one thread. `cuda/kernels/smo.cu` follows the same steps.
 
 beta is float64, so the sum holds to rounding and bounds are met exactly. The working gradient has the precision of
 the kernel values and is kept centred on the threshold, where its precision is needed.
@@ -26,33 +26,30 @@ from kmdr_service.backends.cpu.simd import (
     subtract,
     where_above,
 )
-from kmdr_service.backends.qp import ADAPTIVE, SECOND_ORDER
+from kmdr_service.backends.qp import ADAPTIVE, FIRST_ORDER_COST, SECOND_ORDER, SMALLEST_GAP, TRIAL_PERIOD, TRIAL_STEPS
 from kmdr_service.runtime.jit import borrowing, compiled, inlined
 
 _INDEX_MASK = (1 << INDEX_BITS) - 1
 _BARRED = -1e38  # added to the key of a variable that cannot move that way
-_SMALLEST_GAP = 1 / 64  # of the violation; below it, rounding between near-duplicate rows would pose as a gain
-_TRIAL_STEPS, _TRIAL_PERIOD = 16, 256  # adaptive selection tries each order this long, this often
-_FIRST_ORDER_COST = 0.6  # of a second-order step
 
 
 @compiled
-def _recompute(lines: KernelCache, p: Floats, beta: Floats, g: Floats) -> None:
+def _recompute(cache: KernelCache, p: Floats, beta: Floats, g: Floats) -> None:
     for t in range(len(p)):
         g[t] = p[t]
     for j in range(len(p)):
         if beta[j] != 0:
-            line, multiplier = lines.values[slot_for(lines, j)], beta[j]
+            row, multiplier = cache.values[slot_for(cache, j)], beta[j]
             for t in range(len(p)):
-                g[t] -= multiplier * line[t]
+                g[t] -= multiplier * row[t]
 
 
 @borrowing
-def _step_and_rank(g: Array, line_i: Array, line_j: Array, step: Any, shift: Any, rise: Array, fall: Array) -> Any:
+def _step_and_rank(g: Array, row_i: Array, row_j: Array, step: Any, shift: Any, rise: Array, fall: Array) -> Any:
     """Apply a step to g, and return the variables that most want to rise and to fall."""
     top = bottom = keys(filled(g, -np.inf), 0)
     for t in range(0, len(g), WIDTH):
-        value = subtract(load(g, t), fma(subtract(load(line_i, t), load(line_j, t)), step, shift))
+        value = subtract(load(g, t), fma(subtract(load(row_i, t), load(row_j, t)), step, shift))
         store(g, t, value)
         top = larger(top, keys(add(load(rise, t), value), t))
         bottom = larger(bottom, keys(subtract(load(fall, t), value), t))
@@ -60,12 +57,12 @@ def _step_and_rank(g: Array, line_i: Array, line_j: Array, step: Any, shift: Any
 
 
 @borrowing
-def _best_partner(g: Array, line: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
+def _best_partner(g: Array, row: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
     """The variable whose pair with i gains most, or nearly; -1 if there is none."""
     best, top, own = keys(filled(g, 0), 0), g[i], diagonal[i]
     for t in range(0, len(g), WIDTH):
         gap = add(subtract(top, load(g, t)), load(fall, t))
-        curvature = larger(fma(load(line, t), -2, add(load(diagonal, t), own)), floor)
+        curvature = larger(fma(load(row, t), -2, add(load(diagonal, t), own)), floor)
         gain = multiply(multiply(gap, gap), rough_inverse(curvature))
         best = larger(best, keys(where_above(gap, least_gap, gain), t))
     key = largest_key(best)
@@ -80,10 +77,10 @@ def _mark(t: int, beta: Floats, lo: Floats, hi: Floats, rise: Array, fall: Array
 
 @borrowing
 def _descend(
-    lines: KernelCache, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
+    cache: KernelCache, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
 ) -> tuple[int, float]:
-    """Take steps until the gradient in `lines.spare[0]` meets `tol`. Returns their number and their gain."""
-    diagonal, g, rise, fall = lines.diagonal, lines.spare[0], lines.spare[1], lines.spare[2]
+    """Take steps until the gradient in `cache.spare[0]` meets `tol`. Returns their number and their gain."""
+    diagonal, g, rise, fall = cache.diagonal, cache.spare[0], cache.spare[1], cache.spare[2]
     real = g.dtype.type
     largest = 1e-20
     for t in range(len(g)):
@@ -99,17 +96,17 @@ def _descend(
         violation, middle = g[i] - g[j], (g[i] + g[j]) / 2
         if rise[i] or fall[j] or not violation >= tol:
             return steps, gain
-        phase = steps % _TRIAL_PERIOD
+        phase = steps % TRIAL_PERIOD
         second_order = selection == SECOND_ORDER
         if selection == ADAPTIVE:
-            second_order = phase % 2 == 0 if phase < 2 * _TRIAL_STEPS else first_order_lead <= 0
-        line_i = lines.values[slot_for(lines, i)]
+            second_order = phase % 2 == 0 if phase < 2 * TRIAL_STEPS else first_order_lead <= 0
+        row_i = cache.values[slot_for(cache, i)]
         if second_order:
-            partner = _best_partner(g, line_i, diagonal, fall, i, real(violation * _SMALLEST_GAP), floor)
+            partner = _best_partner(g, row_i, diagonal, fall, i, real(violation * SMALLEST_GAP), floor)
             j = j if partner < 0 else partner
-        line_j = lines.values[slot_for(lines, j)]
+        row_j = cache.values[slot_for(cache, j)]
         gap = np.float64(g[i] - g[j])
-        curvature = np.float64((line_i[i] - line_j[i]) + (line_j[j] - line_i[j]))
+        curvature = np.float64((row_i[i] - row_j[i]) + (row_j[j] - row_i[j]))
         room_i, room_j = hi[i] - beta[i], beta[j] - lo[j]
         step = min(gap / max(curvature, 1e-30), room_i, room_j)
         beta[i] = hi[i] if step == room_i else min(beta[i] + step, hi[i])
@@ -118,15 +115,15 @@ def _descend(
         _mark(j, beta, lo, hi, rise, fall)
         gained = step * (gap - step * curvature / 2)
         gain += gained
-        if phase < 2 * _TRIAL_STEPS:
-            first_order_lead = (first_order_lead if phase else 0) + gained * (-_FIRST_ORDER_COST if second_order else 1)
-        i, j = _step_and_rank(g, line_i, line_j, real(step), real(middle), rise, fall)
+        if phase < 2 * TRIAL_STEPS:
+            first_order_lead = (first_order_lead if phase else 0) + gained * (-FIRST_ORDER_COST if second_order else 1)
+        i, j = _step_and_rank(g, row_i, row_j, real(step), real(middle), rise, fall)
     return max_steps, gain
 
 
 @compiled
 def solve_qp(
-    lines: KernelCache,
+    cache: KernelCache,
     p: Floats,
     lo: Floats,
     hi: Floats,
@@ -137,10 +134,10 @@ def solve_qp(
     max_steps: int,
     selection: int,
 ) -> tuple[int, float]:
-    """Solve in place, as `BlockStop` describes."""
+    """Solve for beta and g in place, as `BlockStop` describes; all five are (variables,). Returns steps and gain."""
     steps, gain = 0, 0.0
     while True:
-        _recompute(lines, p, beta, g)
+        _recompute(cache, p, beta, g)
         top, bottom = -np.inf, np.inf
         for t in range(len(p)):
             top = max(top, g[t]) if beta[t] < hi[t] else top
@@ -148,10 +145,10 @@ def solve_qp(
         if not top - bottom >= tol or steps >= max_steps:
             return steps, gain
         for t in range(len(p)):
-            lines.spare[0, t] = g[t] - (top + bottom) / 2
+            cache.spare[0, t] = g[t] - (top + bottom) / 2
         # A little under tol, so that the recomputed gradient usually agrees at the first try.
         target = max(0.98 * tol, reduction * (top - bottom))
-        taken, gained = _descend(lines, lo, hi, beta, target, max_steps - steps, selection)
+        taken, gained = _descend(cache, lo, hi, beta, target, max_steps - steps, selection)
         steps, gain = steps + max(taken, 1), gain + gained
         if reduction:
             return steps, gain

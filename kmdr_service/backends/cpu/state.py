@@ -61,7 +61,7 @@ class HostState:
             self._activate(np.arange(len(self._whole_beta)))
 
     def _store_beta(self) -> None:
-        if self._is_shrunk:  # or else it is a view
+        if self._is_shrunk:  # unshrunk, `_beta` is a view of `_whole_beta`
             self._whole_beta[self._active] = self._beta
 
     def multipliers(self) -> Floats:
@@ -103,7 +103,7 @@ class HostState:
             picked = picked[_neighbour_order(self._engine.features(self._rows[picked]), plan.blocks)]
         blocks = picked.reshape(plan.blocks, plan.size)
 
-        # Blocks solve for their step, so that they need nothing of the other variables but g.
+        # A block's unknown is its step from beta, so the variables outside it enter only through g.
         rows, lo, hi, beta = (part[blocks] for part in (self._rows, self._lo, self._hi, self._beta))
         slopes = self._g[blocks] - self._threshold
         lengths = np.full(plan.blocks, plan.size, np.int32)
@@ -117,7 +117,7 @@ class HostState:
         moved = after != beta
         self._beta[blocks] = after
         if self._is_shrunk:
-            arrived = moved & ((after == lo) | (after == hi))  # and likely to stay, unlike a free variable
+            arrived = moved & ((after == lo) | (after == hi))  # at a bound, where it is likely to stay
             variables = self._active[blocks[arrived]]
             self._engine.expect(variables, after[arrived] - self._when_shrunk[0][variables])
         if moved.any():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.rows import CpuRows, Form, Panels, Sparse, aligned
+from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, KernelCode, Panels, aligned
 from kmdr_service.backends.cpu.simd import (
     WIDTH,
     accumulate,
@@ -20,7 +20,7 @@ from kmdr_service.backends.cpu.simd import (
     store,
     subtract,
 )
-from kmdr_service.backends.kernels import LINEAR, POLY, RBF, SIGMOID
+from kmdr_service.backends.kernels import LINEAR, POLY, SIGMOID
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import serial_blas, spread
@@ -59,7 +59,7 @@ class CpuExpansion:
         out = np.zeros((len(self._starts) - 1, self._sets, blocks * WIDTH))
         block_cost = len(vectors) * (vectors.entries_a_row + 12) * 4
         if self._sets == 1 and not vectors.suits_blas:
-            fixed = (queries.panels, vectors.sparse, vectors.form, self._starts, self._coefficients[0], out)
+            fixed = (queries.panels, vectors.sparse, vectors.function, self._starts, self._coefficients[0], out)
             spread(lambda first, stop: _sum_blocks(*fixed, first, stop), blocks, block_cost)
         else:
             prepare_tiles(vectors, queries)
@@ -88,60 +88,74 @@ def prepare_tiles(vectors: CpuRows, queries: CpuRows) -> object:
 def fill_tile(tile: Array, vectors: CpuRows, first_vector: int, queries: CpuRows, first_block: int) -> None:
     """`tile[j, i] = K(vectors[first_vector + j], queries[first_block * WIDTH + i])`; its width is whole blocks."""
     if not vectors.suits_blas:
-        _fill_blocks(tile, queries.panels, first_block, vectors.sparse, first_vector, vectors.form)
+        _fill_blocks(tile, queries.panels, first_block, vectors.sparse, first_vector, vectors.function)
         return
-    lines = slice(first_vector, first_vector + len(tile))
+    span = slice(first_vector, first_vector + len(tile))
     columns = slice(first_block * WIDTH, first_block * WIDTH + tile.shape[1])
     X = queries.X[columns]
-    np.matmul(vectors.X[lines], X.T, out=tile[:, : len(X)])
+    np.matmul(vectors.X[span], X.T, out=tile[:, : len(X)])
     tile[:, len(X) :] = 0
-    _finish_products(tile, queries.padded_norms[columns], vectors.norms[lines], vectors.form)
+    _finish_products(tile, queries.padded_norms[columns], vectors.norms[span], vectors.function)
 
 
 def kernel_diagonal(rows: CpuRows) -> Array:
-    """K(x, x) for each row, in whole strips."""
-    if rows.kernel.code == RBF:
+    """K(x, x) for each row, padded to WIDTH."""
+    if rows.kernel.is_radial:
         return np.ones_like(rows.padded_norms)
     products = 2 * rows.padded_norms[None]
-    _finish_products(products, rows.padded_norms, rows.padded_norms, rows.form)
+    _finish_products(products, rows.padded_norms, rows.padded_norms, rows.function)
     return products.ravel()
 
 
 @inlined
-def _from_products(products: Any, query_norms: Any, vector_norm: float, form: Form) -> Any:
-    if form.code == RBF:
-        return exp2(subtract(subtract(products, vector_norm), query_norms))
-    shifted = subtract(products, -form.coef0)
-    if form.code == POLY:
+def _radial(exponent: Any, function: KernelCode) -> Any:
+    """The formulas of the radial kernels, from `exponent` = -|x - z|² / 2. Rounding can leave that just above 0."""
+    return exp2(exponent)
+
+
+@inlined
+def _from_products(products: Any, query_norms: Any, vector_norm: float, function: KernelCode) -> Any:
+    """The formulas of the other kernels, from x.z."""
+    if function.is_radial:
+        return _radial(subtract(subtract(products, vector_norm), query_norms), function)
+    shifted = subtract(products, -function.coef0)
+    if function.code == POLY:
         power = filled(products, 1.0)
-        for _ in range(form.degree):
+        for _ in range(function.degree):
             power = multiply(power, shifted)
         return power
-    if form.code == SIGMOID:
+    if function.code == SIGMOID:
         growth = exp2(at_most(multiply(shifted, 2 * _LOG2_E), 80.0))
         return divide(subtract(growth, 1.0), subtract(growth, -1.0))
     return products
 
 
 @inlined
-def kernel_lanes(queries: Panels, block: int, vectors: Sparse, vector: int, form: Form) -> Any:
+def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, function: KernelCode) -> Any:
     """K between one vector and the WIDTH queries of a block."""
     panel = block * queries.values.shape[1] * WIDTH
     entries = range(vectors.starts[np.uint64(vector)], vectors.starts[np.uint64(vector + 1)])
     total = filled(queries.values, 0.0)
-    if form.by_differences:
+    if function.by_differences:
         for entry in entries:
             difference = subtract(load(queries.values, panel + vectors.places[entry]), vectors.values[entry])
             total = fma(difference, difference, total)
-        return exp2(multiply(total, -0.5))
+        return _radial(multiply(total, -0.5), function)
     for entry in entries:
         total = fma(load(queries.values, panel + vectors.places[entry]), vectors.values[entry], total)
-    return _from_products(total, load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)], form)
+    return _from_products(total, load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)], function)
 
 
 @compiled
 def _sum_blocks(
-    queries: Panels, vectors: Sparse, form: Form, starts: Array, coefficients: Array, out: Floats, first: int, stop: int
+    queries: Panels,
+    vectors: CsrRows,
+    function: KernelCode,
+    starts: Array,
+    coefficients: Array,
+    out: Floats,
+    first: int,
+    stop: int,
 ) -> None:
     """Add each group's sum to `out` (groups, 1, blocks * WIDTH), for the query blocks `first:stop`."""
     for block in range(first, stop):
@@ -149,28 +163,30 @@ def _sum_blocks(
             for run in range(starts[group], starts[group + 1], _RUN):
                 total = filled(queries.values, 0.0)
                 for vector in range(run, min(run + _RUN, starts[group + 1])):
-                    values = kernel_lanes(queries, block, vectors, vector, form)
+                    values = kernel_lanes(queries, block, vectors, vector, function)
                     total = fma(values, coefficients[np.uint64(vector)], total)
                 accumulate(out, group * out.shape[2] + block * WIDTH, total)
 
 
 @compiled
 def _fill_blocks(
-    tile: Array, queries: Panels, first_block: int, vectors: Sparse, first_vector: int, form: Form
+    tile: Array, queries: Panels, first_block: int, vectors: CsrRows, first_vector: int, function: KernelCode
 ) -> None:
-    lines, width = tile.shape
-    # A few lines at a time: the writes then run along the lines, and each panel is still used more than once.
-    for run in range(0, lines, 8):
+    height, width = tile.shape
+    # A few rows at a time: the writes then run along the rows, and each panel is still used more than once.
+    for run in range(0, height, 8):
         for block in range(width // WIDTH):
-            for line in range(run, min(run + 8, lines)):
-                values = kernel_lanes(queries, first_block + block, vectors, first_vector + line, form)
-                store(tile, line * width + block * WIDTH, values)
+            for row in range(run, min(run + 8, height)):
+                values = kernel_lanes(queries, first_block + block, vectors, first_vector + row, function)
+                store(tile, row * width + block * WIDTH, values)
 
 
 @compiled
-def _finish_products(tile: Array, query_norms: Array, vector_norms: Array, form: Form) -> None:
-    lines, width = tile.shape
-    for line in range(lines):
+def _finish_products(tile: Array, query_norms: Array, vector_norms: Array, function: KernelCode) -> None:
+    height, width = tile.shape
+    for row in range(height):
         for column in range(0, width, WIDTH):
-            place = line * width + column
-            store(tile, place, _from_products(load(tile, place), load(query_norms, column), vector_norms[line], form))
+            place = row * width + column
+            store(
+                tile, place, _from_products(load(tile, place), load(query_norms, column), vector_norms[row], function)
+            )

@@ -7,8 +7,9 @@ import numpy as np
 
 from kmdr_service.backends import self_test
 from kmdr_service.backends.cuda import launch
+from kmdr_service.backends.cuda.compiler import BLOCK_LIMIT
 from kmdr_service.backends.cuda.rows import CudaRows
-from kmdr_service.backends.cuda.smo import BLOCK_LIMIT, gram_side, run_smo
+from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.state import CudaState, stores_kernel
 from kmdr_service.backends.cuda.sums import CudaExpansion
 from kmdr_service.backends.kernels import InputTransform

@@ -8,10 +8,32 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 from cupy_backends.cuda.libs import nvrtc
 
+from kmdr_service.backends import qp, rounds
+from kmdr_service.backends.kernels import RADIAL, KernelName
+
 _FOLDER = Path(__file__).parent / "kernels"
+
+BLOCK_LIMIT = 4096  # variables of a QP in one thread block; a power of two
+MOST_BLOCKS = 512  # thread blocks in a grid that runs over all variables
+MATRIX_TILE = 128  # the side of a tile of the kernel matrix
+SKETCH = 64  # coordinates to find neighbours in; wider rows are folded onto them with random signs, keeping distances
+SETS = 8  # sets of coefficients that share one reading of the kernel matrix
+
+# Every constant that the CUDA code shares with Python.
+_DEFINES = {
+    **{name: value for module in (qp, rounds) for name, value in vars(module).items() if name.isupper()},
+    **{name.upper(): code for code, name in enumerate(get_args(KernelName))},
+    "RADIAL_KINDS": sum(1 << code for code in RADIAL),
+    "INDEX_MASK": BLOCK_LIMIT - 1,
+    "MOST_BLOCKS": MOST_BLOCKS,
+    "MATRIX_TILE": MATRIX_TILE,
+    "SKETCH": SKETCH,
+    "SETS": SETS,
+}
 
 
 def source(file: str) -> str:
@@ -21,7 +43,9 @@ def source(file: str) -> str:
 
 
 def compile_cubin(file: str, architecture: str, macros: dict[str, int]) -> bytes:
-    options = ["-std=c++17", f"-arch=sm_{architecture}", *(f"-D{name}={int(value)}" for name, value in macros.items())]
+    """Machine code for one file of kernels/. `macros` are the options that its first comment lists."""
+    defines = _DEFINES | {name: int(value) for name, value in macros.items()}
+    options = ["-std=c++17", f"-arch=sm_{architecture}", *(f"-D{name}={value}" for name, value in defines.items())]
     program = nvrtc.createProgram(source(file), file, [], [])
     try:
         nvrtc.compileProgram(program, options)
@@ -35,7 +59,7 @@ def compile_cubin(file: str, architecture: str, macros: dict[str, int]) -> bytes
 def cached_cubin(file: str, architecture: str, macros: dict[str, int]) -> Path:
     """The compiled file, kept beside CuPy's own kernels between runs."""
     folder = Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
-    identity = repr((source(file), architecture, sorted(macros.items()), nvrtc.getVersion()))
+    identity = repr((source(file), architecture, sorted((_DEFINES | macros).items()), nvrtc.getVersion()))
     path = folder / f"kmdr-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,10 +9,10 @@ import cupy
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.cuda.compiler import MATRIX_TILE
 from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, upload
 from kmdr_service.backends.kernels import InputTransform, Kernel
 
-TILE = 128
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
 _UPLOAD_BYTES = 512 << 20
 
@@ -78,19 +78,19 @@ class CudaRows:
 
     def matrix(self, columns: "CudaRows") -> DeviceArray:
         """K(self, columns), padded to whole tiles."""
-        tiles = (ceil_div(len(columns), TILE), ceil_div(len(self), TILE))
-        out = cupy.empty((tiles[1] * TILE, tiles[0] * TILE), self.norms.dtype)
+        tiles = (ceil_div(len(columns), MATRIX_TILE), ceil_div(len(self), MATRIX_TILE))
+        out = cupy.empty((tiles[1] * MATRIX_TILE, tiles[0] * MATRIX_TILE), self.norms.dtype)
         sides = (self.packed, self.norms, len(self), columns.packed, columns.norms, len(columns))
         self.kernels("tiles.cu").kernel_matrix(tiles, 256, *sides, None, int(columns is self), self.shape, out)
         return out
 
     def grams(self, indices: DeviceArray, side: int) -> DeviceArray:
-        """The Gram matrix of each line of `indices`, padded to `side`, a multiple of TILE."""
+        """The Gram matrix of each row of `indices`, padded to `side`, a multiple of MATRIX_TILE."""
         matrices, count = indices.shape
         out = cupy.empty((matrices, side, side), self.norms.dtype)
         sides = (self.packed, self.norms, count) * 2
         self.kernels("tiles.cu").kernel_matrix(
-            (side // TILE, side // TILE, matrices), 256, *sides, indices, 1, self.shape, out
+            (side // MATRIX_TILE, side // MATRIX_TILE, matrices), 256, *sides, indices, 1, self.shape, out
         )
         return out
 

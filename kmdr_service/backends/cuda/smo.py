@@ -3,28 +3,25 @@
 import cupy
 
 from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels
-from kmdr_service.backends.kernels import RBF, Kernel
+from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.qp import BlockStop
 
-BLOCK_LIMIT = 4096
 
-
-def _each(width: int) -> int:
-    """Variables a thread."""
+def _variables_a_thread(width: int) -> int:
     return 4 if width <= 1024 else 8
 
 
 def gram_side(width: int) -> int:
-    """A Gram matrix is padded so that its lines divide evenly among whole warps."""
-    return ceil_div(width, 32 * _each(width)) * 32 * _each(width)
+    """A Gram matrix is padded so that its rows divide evenly among whole warps."""
+    return ceil_div(width, 32 * _variables_a_thread(width)) * 32 * _variables_a_thread(width)
 
 
 def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: BlockStop) -> DeviceArray:
     """`vectors` is p, lo, hi, beta and g, (5, qps, width); beta and g are written. Returns steps and gains."""
     _, qps, width = vectors.shape
-    each, side = _each(width), grams.shape[1]
+    each, side = _variables_a_thread(width), grams.shape[1]
     macros = {
-        "UNIT_DIAGONAL": kernel.code == RBF,
+        "UNIT_DIAGONAL": kernel.is_radial,
         "SELECTION": stop.selection_code,
         "EACH": each,
     }

@@ -6,19 +6,18 @@ import cupy
 import numpy as np
 
 from kmdr_service.arrays import Floats
+from kmdr_service.backends.cuda.compiler import MOST_BLOCKS, SKETCH
 from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_grid, free_bytes, kernels, upload
 from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
-from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_lines, partial_sums
+from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_parts, partial_sums
 from kmdr_service.backends.qp import QPBatch
 from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near
 
-# The sizes of board.cuh, in float64 words.
-_MOST_BLOCKS = 512
+# The sizes of round_summary.cuh, in float64 words.
 _STATUS_FIELDS = len(Status._fields) - 1
-_BOARD_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * _MOST_BLOCKS
+_SUMMARY_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * MOST_BLOCKS
 _CUTS = np.dtype([("sides", "i4", (2, len(Cut._fields)))])
-_SKETCH = 64
 _STORED_FROM_STEPS = 33  # rows of over 512 features
 _P, _BETA, _G = 0, 3, 4
 
@@ -35,7 +34,7 @@ class _Active:
         self.labels = labels  # (2, n) int32: each one's number in the QP, and its row
         self.n, self.row_of, self.g = int(vectors.shape[1]), labels[1], vectors[_G]
         self.places = cupy.empty(self.n, np.int16)
-        self.grid = min(ceil_div(self.n, 1024), _MOST_BLOCKS)
+        self.grid = min(ceil_div(self.n, 1024), MOST_BLOCKS)
         self.rows: CudaRows | None = None  # in the variables' order, once a kernel sum has needed them
 
 
@@ -48,8 +47,8 @@ class CudaState:
             self._stored = StoredKernel(rows.matrix(rows))
         self._rows = rows
         self._ranking, self._join = kernels("ranking.cu"), kernels("join.cu", PRECISE=rows.precise)
-        self._board = upload(np.zeros(_BOARD_WORDS))
-        self._shown = self._board[: _STATUS_FIELDS + BINS]
+        self._summary = upload(np.zeros(_SUMMARY_WORDS))
+        self._shown = self._summary[: _STATUS_FIELDS + BINS]
         self._all_terms = cupy.empty(2, np.int32)  # the starts of a single group
         n = qp.p.shape[1]
         vectors = cupy.empty((5, n))
@@ -61,9 +60,9 @@ class CudaState:
 
     def status(self) -> Status:
         active, ranking = self._active, self._ranking
-        ranking.survey(active.grid, 256, active.vectors, active.n, self._board)
-        ranking.find_threshold(active.grid, 256, active.vectors, active.n, self._board)
-        ranking.rank(active.grid, 256, active.vectors, active.n, self._board, active.places)
+        ranking.survey(active.grid, 256, active.vectors, active.n, self._summary)
+        ranking.find_threshold(active.grid, 256, active.vectors, active.n, self._summary)
+        ranking.rank(active.grid, 256, active.vectors, active.n, self._summary, active.places)
         words = self._shown.get()
         return Status._make([*words[:_STATUS_FIELDS].tolist(), words[_STATUS_FIELDS:].view(np.int32).reshape(2, BINS)])
 
@@ -100,7 +99,7 @@ class CudaState:
         """Make all variables active, and bring their g from the multipliers `before` (or zeros) to the present ones."""
         self._store_multipliers()
         whole = self._active = self._whole
-        self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._board, whole.places)
+        self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._summary, whole.places)
         if count := int(self._shown.get()[Status._fields.index("moved")]):
             changed = self._select((Cut.before(1),) * 2, count, coprime_near(count))  # as in Groups.single
             rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
@@ -135,17 +134,17 @@ class CudaState:
         else:
             active.rows = active.rows or self._rows.gather(active.row_of)
             parts = partial_sums(active.rows, vectors, terms)
-        add_lines(parts, active.g, active.g, -1.0)
+        add_parts(parts, active.g, active.g, -1.0)
 
     def advance(self, plan: Round) -> None:
-        active, join, board = self._active, self._join, self._board
+        active, join, summary = self._active, self._join, self._summary
         blocks, size, count = plan.blocks, plan.size, plan.blocks * plan.size
         picks = self._select(plan.cuts, count, plan.stride, plan.seed)
         if plan.by_neighbours and blocks > 1:
             picks = self._split(picks, blocks)
 
         posed, rows = cupy.empty((5, blocks, size)), cupy.empty((blocks, size), np.int32)
-        arguments = (active.vectors, active.n, active.row_of, picks, count, board, float(plan.damping), posed, rows)
+        arguments = (active.vectors, active.n, active.row_of, picks, count, summary, float(plan.damping), posed, rows)
         join.pose_blocks(covering_grid(count), 256, *arguments)
         results = run_smo(
             self._rows.kernel, (self._stored or self._rows).grams(rows, gram_side(size)), posed, plan.stop
@@ -154,13 +153,13 @@ class CudaState:
         steps, starts = posed[_BETA], cupy.empty(blocks + 1, np.int32)
         moved, moved_rows = cupy.empty(count, np.int32), cupy.empty(count, np.int32)
         coefficients, moved_count = cupy.empty(count, self._rows.norms.dtype), self._all_terms[1:]
-        join.count_moved(blocks, 256, steps, size, board, starts, self._all_terms)
+        join.count_moved(blocks, 256, steps, size, summary, starts, self._all_terms)
         join.list_moved(blocks, 256, steps, rows, size, starts, moved, moved_rows, coefficients)
         vectors = moved_rows if self._stored else self._rows.gather(moved_rows, moved_count)
         terms, weights = cupy.empty((blocks + 1, blocks)), cupy.empty(blocks)
         if blocks > 1:
             by_block = Terms(coefficients, starts, blocks)
-            if self._stored:  # whole lines are quicker to read than scattered values
+            if self._stored:  # whole kernel rows are quicker to read than scattered values
                 sums, places = self._stored.partial_sums(active.row_of, vectors, by_block), picks
             else:
                 sums, places = partial_sums(vectors, vectors, by_block, moved_count), None
@@ -168,14 +167,14 @@ class CudaState:
             join.join_terms(
                 (blocks, blocks), 256, *parts, starts, moved, places, steps, posed, float(plan.damping), terms
             )
-        join.best_weights(1, max(blocks, 32), terms, blocks, results, board, weights)
+        join.best_weights(1, max(blocks, 32), terms, blocks, results, summary, weights)
         join.take_steps(blocks, 256, active.vectors, active.n, picks, steps, starts, moved, weights, coefficients)
         self._subtract(vectors, coefficients)
 
     @functools.cached_property
     def _sketches(self) -> DeviceArray:
         rows = self._rows
-        width = min(ceil_div(rows.features, 4) * 4, _SKETCH)
+        width = min(ceil_div(rows.features, 4) * 4, SKETCH)
         out, scale = cupy.empty((len(rows), width), np.float32), np.float32(max(rows.largest_square, 1e-60) ** -0.5)
         arguments = (rows.packed, rows.norms, np.int64(len(rows)), rows.steps, width, scale, out)
         rows.kernels("split.cu").sketch_rows(covering_grid(out.size), 256, *arguments)

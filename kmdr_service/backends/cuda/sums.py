@@ -9,8 +9,9 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.cuda import launch
+from kmdr_service.backends.cuda.compiler import MATRIX_TILE, SETS
 from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, processors, upload
-from kmdr_service.backends.cuda.rows import TILE, CudaRows
+from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.protocol import Groups
 
 _NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
@@ -45,13 +46,13 @@ class _SumKernel(NamedTuple):
 def _sum_kernel(rows: CudaRows) -> _SumKernel:
     steps, kind = rows.steps, rows.kernel.code
     if rows.precise or steps > _NARROW_STEPS:
-        return _SumKernel(rows.kernels("tiles.cu"), 256, TILE, lines=4)
+        return _SumKernel(rows.kernels("tiles.cu"), 256, MATRIX_TILE, lines=4)
     if not launch.uses_hopper():
         return _SumKernel(kernels("narrow_sums.cu", KIND=kind, STEPS=steps), 256, 256)
     # As many queries as the registers hold, since every block reads all the vectors.
-    strips, tile = (4, 512) if steps == 1 else (2, 256) if steps <= 4 else (1, 128)
-    code = kernels("hopper_sums.cu", KIND=kind, STEPS=steps, STRIPS=strips, TILE=tile)
-    return _SumKernel(code, 512, 256 * strips, shared_bytes=128 * tile * steps)
+    fragments, tile = (4, 512) if steps == 1 else (2, 256) if steps <= 4 else (1, 128)
+    code = kernels("hopper_sums.cu", KIND=kind, STEPS=steps, FRAGMENTS=fragments, TILE=tile)
+    return _SumKernel(code, 512, 256 * fragments, shared_bytes=128 * tile * steps)
 
 
 def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None = None) -> DeviceArray:
@@ -66,9 +67,9 @@ def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: Devi
     return out
 
 
-def add_lines(parts: DeviceArray, out: DeviceArray, base: DeviceArray | None = None, sign: float = 1.0) -> None:
+def add_parts(parts: DeviceArray, out: DeviceArray, base: DeviceArray | None = None, sign: float = 1.0) -> None:
     groups, lines, n = parts.shape
-    kernels("weigh.cu", PRECISE=False).add_lines(
+    kernels("weigh.cu", PRECISE=False).add_parts(
         covering_grid(groups * n), 256, parts, lines, np.int64(n), n, groups, base, sign, out
     )
 
@@ -112,12 +113,12 @@ class CudaExpansion:
         if not len(queries) or not len(self._vectors):
             return np.zeros(shape)
         if self._sets > 1:
-            each = max(1, _MATRIX_BYTES // (self._vectors.norms.nbytes * TILE)) * TILE
+            each = max(1, _MATRIX_BYTES // (self._vectors.norms.nbytes * MATRIX_TILE)) * MATRIX_TILE
             return np.concatenate([self._weigh(queries, first, each) for first in range(0, len(queries), each)], axis=2)
         parts = partial_sums(queries, self._vectors, self._terms)
         if parts.shape[1] > 1:
             parts, lines = cupy.empty(shape), parts
-            add_lines(lines, parts)
+            add_parts(lines, parts)
         return np.asarray(parts.get())
 
     def _weigh(self, queries: CudaRows, first: int, most: int) -> Floats:
@@ -125,7 +126,7 @@ class CudaExpansion:
         span, vectors, terms = slice(first, first + most), self._vectors, self._terms
         part = CudaRows(queries.kernel, queries.features, queries.packed[span], queries.norms[span], 0.0)
         matrix, out = vectors.matrix(part), cupy.empty((terms.groups, self._sets, len(part)))
-        grid = (ceil_div(len(part), 128), terms.groups, ceil_div(self._sets, 8))
+        grid = (ceil_div(len(part), 128), terms.groups, ceil_div(self._sets, SETS))
         sizes = (np.int64(matrix.shape[1]), len(part), terms.coefficients, self._sets, len(vectors))
         kernels("weigh.cu", PRECISE=vectors.precise).weigh_sets(grid, 128, matrix, *sizes, terms.starts, out)
         return np.asarray(out.get())

@@ -20,7 +20,7 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.models.checks import check_class_count, check_width
 from kmdr_service.model.inputs import OPEN_WIDTH
 from kmdr_service.model.model import Model, Task
-from kmdr_service.model.one_vs_one import class_pairs
+from kmdr_service.model.one_vs_one import class_pairs, later_class_sign
 from kmdr_service.runtime.memory import check_fits_memory
 
 MAX_LINE_BYTES = 32 << 20
@@ -88,7 +88,7 @@ def read_libsvm_model(file: BinaryIO) -> Model:
         sigmoids = np.column_stack([header.numbers(key, float, n_outputs) for key in ("probA", "probB")])
     as_in_file = dataclasses.replace(model, classes=labels, class_sizes=sizes, sigmoids=sigmoids)
     order = np.argsort(labels)
-    model = _swap_two_class_sign(_reorder_classes(as_in_file, order))
+    model = _flip_to_other_convention(_reorder_classes(as_in_file, order))
     # LIBSVM gives a tie in votes to the label that it lists first.
     return dataclasses.replace(model, tie_order=np.argsort(order)) if n_classes > 2 else model
 
@@ -105,7 +105,7 @@ def libsvm_lines(model: Model) -> Iterator[bytes]:
     }
     if model.classes is not None and len(model.classes) == 2:
         # With the larger label first, LIBSVM's decision values have our sign.
-        model = _reorder_classes(_swap_two_class_sign(model), np.array([1, 0]))
+        model = _reorder_classes(_flip_to_other_convention(model), np.array([1, 0]))
     elif model.tie_order is not None:
         model = _reorder_classes(model, model.tie_order)
     header["rho"] = (-model.intercept).tolist()
@@ -232,9 +232,9 @@ def _reorder_classes(model: Model, order: Array) -> Model:
     )
 
 
-def _swap_two_class_sign(model: Model) -> Model:
-    """With two classes our positive output means the later class, and LIBSVM's the earlier."""
-    if len(model.class_sizes) != 2:
+def _flip_to_other_convention(model: Model) -> Model:
+    """LIBSVM's positive output always means the earlier class. This converts to and from ours, where that differs."""
+    if later_class_sign(len(model.intercept)) < 0:
         return model
     sigmoids = None if model.sigmoids is None else model.sigmoids * [1, -1]
     return dataclasses.replace(model, dual_coef=-model.dual_coef, intercept=-model.intercept, sigmoids=sigmoids)
@@ -248,6 +248,8 @@ def _check_can_hold(model: Model) -> None:
         is_number = isinstance(label, int | float | np.integer | np.floating) and not isinstance(label, bool)
         if not (is_number and label == int(label) and int(label) in INT32):
             raise refusal(f"the label {label!r:.60}, only 32-bit integers", "train on labels coded as integers")
+    if model.kernel.name not in _KERNEL_KEYS:
+        raise refusal(f"the {model.kernel.name} kernel", "train with another")
     if model.scaling:
         raise refusal("scaling", "scale the rows beforehand (as svm-scale does) and train without `scaling`")
     if model.columns.categories:

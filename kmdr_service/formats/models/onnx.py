@@ -62,7 +62,7 @@ class _Graph:
 def onnx_bytes(model: Model) -> bytes:
     """The graph takes `X` (rows, features) and gives `labels`, `scores` and, if calibrated, `probabilities`."""
     op = _Graph()
-    rows = op("Mul", op("Sub", "X", model.scaling.offset), model.scaling.factor) if model.scaling else "X"
+    rows = model.scaling.onnx(op, "X") if model.scaling else "X"
     sums = op("MatMul", rows, model.linear_weights.T) if model.kernel.name == "linear" else _sums(op, model, rows)
     outputs = op("Add", sums, model.intercept)
     if model.classes is not None:
@@ -90,7 +90,7 @@ def onnx_bytes(model: Model) -> bytes:
 def _sums(op: _Graph, model: Model, rows: str) -> str:
     """(rows, outputs): the kernel sums, each kernel value computed once."""
     kernel = model.kernel
-    vectors = model.scaling.apply(model.support_vectors) if model.scaling else model.support_vectors.astype(np.float64)
+    vectors = model.scaled_vectors.astype(np.float64, copy=False)
     if kernel.name == "rbf" and len(vectors):
         centre = vectors.mean(axis=0)
         rows, vectors = op("Sub", rows, centre), vectors - centre
@@ -127,6 +127,8 @@ def _kernel(op: _Graph, kernel: Kernel, rows: str, vectors: Floats) -> str:
         row_terms = op("MatMul", op("Mul", rows, rows), np.full((vectors.shape[1], 1), kernel.gamma))
         exponent = op("Sub", op("MatMul", rows, 2 * kernel.gamma * vectors.T), kernel.gamma * (vectors**2).sum(axis=1))
         return op("Exp", op("Sub", exponent, row_terms))
+    if kernel.name not in ("poly", "sigmoid"):
+        raise InvalidInput(f"ONNX export lacks the {kernel.name} kernel; export as kmdr")
     affine = op("Add", op("MatMul", rows, kernel.gamma * vectors.T), float(kernel.coef0))
     return op("Tanh", affine) if kernel.name == "sigmoid" else op("Pow", affine, float(kernel.degree))
 
@@ -172,7 +174,7 @@ def _pair_table(op: _Graph, by_pair: str, n_classes: int, opposites_sum_to: floa
 
 
 def _couple(op: _Graph, beats: str, n_classes: int) -> str:
-    """As in `svm.calibration`. ONNX has no solver; a positive definite system needs no pivoting in Gauss-Jordan."""
+    """As in `model.probabilities`. ONNX has no solver; a positive definite system needs no pivoting in Gauss-Jordan."""
     identity = np.eye(n_classes)
     diagonal = op("Mul", op.total(op("Mul", beats, beats), 1, keepdims=1), identity)
     system = op("Add", op("Sub", 1.0, op("Mul", beats, op("Transpose", beats, perm=[0, 2, 1]))), diagonal)
@@ -187,7 +189,7 @@ def _couple(op: _Graph, beats: str, n_classes: int) -> str:
 
 
 def _level(op: _Graph, probabilities: str, predicted: str, n_classes: int) -> str:
-    """As in `svm.calibration`: where the predicted class is not the likeliest, pool it with those above it."""
+    """As in `model.probabilities`: where the predicted class is not the likeliest, pool it with those above it."""
     is_predicted = op("Equal", op("Unsqueeze", predicted, [1]), np.arange(n_classes))
     own = op.total(op("Where", is_predicted, probabilities, 0.0), 1, keepdims=1)
     rivals = op("TopK", op("Where", is_predicted, 0.0, probabilities), [n_classes], results=2)

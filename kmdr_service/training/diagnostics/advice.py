@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kmdr_service.solver.certificate import Stop
-from kmdr_service.training.fitting import SCOUT_LEVELS, Fit, Job
-from kmdr_service.training.mean_rule.out_of_bag import ValidationRows, unseen_outputs
+from kmdr_service.solver.certificate import StopReason
+from kmdr_service.training.fit import Fit, Run
+from kmdr_service.training.mean_rule.fit import PILOT_LEVELS
 from kmdr_service.training.params import Params
 from kmdr_service.training.report import OutOfBag
 
@@ -13,8 +13,8 @@ _NOTABLE_ACCURACY = 0.01
 _NOTABLE_SQUARED_ERROR = 0.06  # of itself; 3 % of the RMSE
 
 
-def advise(job: Job, params: Params, fit: Fit, unseen: OutOfBag | None) -> list[str]:
-    notes = [_stopped_short(params, fit), _unscaled(job, params, fit), _missed_classes(job, params, fit, unseen)]
+def advise(run: Run, params: Params, fit: Fit, unseen: OutOfBag | None) -> list[str]:
+    notes = [_stopped_short(params, fit), _unscaled(run, params, fit), _missed_classes(run, params, fit, unseen)]
     return [note for note in [*notes, _small_subsamples(params, fit)] if note]
 
 
@@ -22,18 +22,18 @@ def _stopped_short(params: Params, fit: Fit) -> str | None:
     stop = fit.certificate.stop
     if stop.converged:
         return None
-    remedy = "raise max_time" if stop is Stop.TIME else "lower C or raise tol"
-    scale = "" if params.scaling or stop is Stop.TIME else "set scaling to 'standard' or 'minmax', or "
+    remedy = "raise max_time" if stop is StopReason.TIME else "lower C or raise tol"
+    scale = "" if params.scaling or stop is StopReason.TIME else "set scaling to 'standard' or 'minmax', or "
     return f"Training has not converged: {stop.value}. To go further, {scale}{remedy}."
 
 
-def _unscaled(job: Job, params: Params, fit: Fit) -> str | None:
-    moments, kernel = job.dataset.moments, fit.model.kernel
+def _unscaled(run: Run, params: Params, fit: Fit) -> str | None:
+    moments, kernel = run.dataset.moments, fit.model.kernel
     spans = np.sort((moments.high - moments.low)[moments.high > moments.low])
     if params.scaling or not len(spans):
         return None
     widest, deviation = int(moments.variance.argmax()), float(np.sqrt(moments.variance.max()))
-    name = (job.dataset.columns.feature_names or range(len(moments.mean)))[widest]
+    name = (run.dataset.columns.feature_names or range(len(moments.mean)))[widest]
     narrow = spans[len(spans) // 4]
     if deviation > 10 * narrow:
         cause = f"feature {name!r} varies by {deviation:.3g}, which drowns others whose whole range is {narrow:.3g}"
@@ -44,18 +44,18 @@ def _unscaled(job: Job, params: Params, fit: Fit) -> str | None:
     return f"The features probably need scaling: {cause}. Set scaling to 'standard' or 'minmax'."
 
 
-def _missed_classes(job: Job, params: Params, fit: Fit, unseen: OutOfBag | None) -> str | None:
-    model, subset = fit.model, job.statistics.subset
+def _missed_classes(run: Run, params: Params, fit: Fit, unseen: OutOfBag | None) -> str | None:
+    model, subset = fit.model, run.statistics.subset
     if model.classes is None:
         return None
     recall = unseen["recall"] if unseen else [None] * len(model.classes)
-    # A row that is predicted wrongly is a support vector, so only a class made up of them needs a look.
+    # A row that is predicted wrongly is a support vector, so only a class made up of them can have a low recall.
     if any(
         r is None and share > 1 - _ALMOST_NEVER
         for r, share in zip(recall, model.class_sizes / subset.sizes, strict=True)
     ):
-        probe = ValidationRows.draw(job.task, job.dataset, subset, params.random_state or 0, size=400)
-        seen = probe.recall(probe.losses(job.predictor(model).predict(probe.rows.X, pairs=True).outputs))
+        rows = run.validation_rows(params, 400)
+        seen = rows.recall(rows.losses(run.predictor(model).predict(rows.rows.X, pairs=True).outputs))
         recall = [trained if known is None else known for known, trained in zip(recall, seen, strict=True)]
     missed = [
         f"{label!r} (recall {value:.1%})"
@@ -64,7 +64,7 @@ def _missed_classes(job: Job, params: Params, fit: Fit, unseen: OutOfBag | None)
     ]
     if not missed:
         return None
-    remedies = ["class_weight='balanced'"] * (params.class_weight is None) + ["refine"] * (not fit.is_exact)
+    remedies = ["class_weight='balanced'"] * (params.class_weight is None) + ["refine"] * (fit.method != "exact")
     subject = (
         f"Class {missed[0]} is" if len(missed) == 1 else f"{len(missed)} classes, first {', '.join(missed[:5])}, are"
     )
@@ -73,21 +73,19 @@ def _missed_classes(job: Job, params: Params, fit: Fit, unseen: OutOfBag | None)
 
 def _small_subsamples(params: Params, fit: Fit) -> str | None:
     """A mean removes the variance of small samples and not their bias, which shows as a gain from m / 4 to m."""
-    probe = fit.probe
-    if not probe or not fit.scouts[0]:
+    if not fit.out_of_bag or not fit.pilots:
         return None
-    losses = probe.losses(unseen_outputs(probe, fit.problems, fit.parts, SCOUT_LEVELS))
-    smaller = probe.losses(unseen_outputs(probe, *fit.scouts))
-    lead, error = probe.lead(losses, smaller)
-    notable = _NOTABLE_SQUARED_ERROR * probe.mean(losses) if probe.task == "regression" else _NOTABLE_ACCURACY
+    rows, losses, smaller = fit.pilots.rows, fit.out_of_bag.losses(PILOT_LEVELS), fit.pilots.losses()
+    lead, error = rows.lead(losses, smaller)
+    notable = _NOTABLE_SQUARED_ERROR * rows.mean(losses) if rows.task == "regression" else _NOTABLE_ACCURACY
     if not lead > notable + 1.5 * error:
         return None
     measure, style = (
-        ("RMSE is still falling", ".4g") if probe.task == "regression" else ("accuracy is still rising", ".1%")
+        ("RMSE is still falling", ".4g") if rows.task == "regression" else ("accuracy is still rising", ".1%")
     )
     m = params.subsample_size
     return (
         f"The mean rule is probably leaving accuracy behind: out-of-bag {measure} with the sub-sample size, from "
-        f"{probe.score(smaller):{style}} at m = {m // 4} to {probe.score(losses):{style}} at m = {m}. "
+        f"{rows.score(smaller):{style}} at m = {m // 4} to {rows.score(losses):{style}} at m = {m}. "
         "Set refine for the exact SVM, or raise subsample_size."
     )

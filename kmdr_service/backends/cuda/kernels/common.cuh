@@ -1,4 +1,5 @@
 // Types and block-wide sums that several kernels share. Every sum has a fixed order, so results repeat exactly.
+// Constants in capitals that no file defines come from compiler.py.
 #include "ptx.cuh"
 
 typedef long long int64;

@@ -1,5 +1,5 @@
 // The fused kernel sum of narrow_sums.cu on Hopper's warp-group instructions (sm_90a). They run asynchronously, so
-// one group's products overlap another's exponentials. Options: KIND, STEPS (1 to 8), STRIPS (of 16 queries in
+// one group's products overlap another's exponentials. Options: KIND, STEPS (1 to 8), FRAGMENTS (of 16 queries in
 // a warp), TILE (vectors in shared memory at a time).
 #include "rows.cuh"
 
@@ -23,7 +23,7 @@ __device__ inline void multiply(float (&c)[32], const unsigned (&a)[4], unsigned
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor), "n"(ADD));
 }
 
-// The arguments and the output are those of narrow_sums.cu; a query tile has THREADS / 2 * STRIPS rows.
+// The arguments and the output are those of narrow_sums.cu; a query tile has THREADS / 2 * FRAGMENTS rows.
 // Shared memory: 2 * BUFFER bytes.
 KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
     const unsigned* __restrict__ queries, const float* __restrict__ query_norms, int n, const int* count,
@@ -31,10 +31,10 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
     const int* starts, int splits, int query_tiles, Shape shape, double* __restrict__ out, int64 pitch) {
   SHARED_BYTES(tiles);
   __shared__ float4 sides[2][TILE / 2];
-  const Share share(starts, splits, query_tiles, THREADS / 2 * STRIPS, CHUNK);
+  const Share share(starts, splits, query_tiles, THREADS / 2 * FRAGMENTS, CHUNK);
   if (count) n = *count;
   if (share.first_query >= n) return;
-  const int lane = threadIdx.x % 32, first_row = share.first_query + threadIdx.x / 32 * 16 * STRIPS + lane / 4;
+  const int lane = threadIdx.x % 32, first_row = share.first_query + threadIdx.x / 32 * 16 * FRAGMENTS + lane / 4;
 
   auto fetch = [&](int buffer, int first) {
 #pragma unroll 1
@@ -50,10 +50,10 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
   };
   if (share.first < share.last) fetch(0, share.first);
 
-  unsigned own[STRIPS][STEPS][2][4];  // high and low halves
-  RowSum sums[2 * STRIPS];
+  unsigned own[FRAGMENTS][STEPS][2][4];  // high and low halves
+  RowSum sums[2 * FRAGMENTS];
 #pragma unroll
-  for (int r = 0; r < 2 * STRIPS; r++) {
+  for (int r = 0; r < 2 * FRAGMENTS; r++) {
     const int64 row = min(first_row + 8 * r, n - 1);
     sums[r].norm = query_norms[row];
 #pragma unroll
@@ -71,7 +71,7 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
     for (int chunk = 0; chunk < TILE / CHUNK && first + chunk * CHUNK < share.last; chunk++) {
       const unsigned address = __cvta_generic_to_shared(tiles) + buffer * BUFFER + chunk * 2 * STEPS * OPERAND;
 #pragma unroll
-      for (int s = 0; s < STRIPS; s++) {
+      for (int s = 0; s < FRAGMENTS; s++) {
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
@@ -93,8 +93,8 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
       }
     }
 #pragma unroll
-    for (int r = 0; r < 2 * STRIPS; r++) sums[r].carry();
+    for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].carry();
   }
 #pragma unroll
-  for (int r = 0; r < 2 * STRIPS; r++) sums[r].write(out + share.line * pitch, first_row + 8 * r, n);
+  for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].write(out + share.line * pitch, first_row + 8 * r, n);
 }

@@ -1,33 +1,31 @@
-// Posing a round's blocks, and joining their steps; cpu/state.py is the twin. Options: PRECISE.
-#include "board.cuh"
+// Posing a round's blocks, and joining their steps; cpu/state.py does the same. Options: PRECISE.
+#include "round_summary.cuh"
 
 #define THREADS 256
-#define DUST 1e-6
-#define JOIN_SWEEPS 10
 
 // posed: five arrays of `count`, as smo takes them. A block solves for its step, so it starts at zero.
-KERNEL pose_blocks(double* all, int n, const int* row_of, const int* picks, int count, const Board* board, double damping,
+KERNEL pose_blocks(double* all, int n, const int* row_of, const int* picks, int count, const RoundSummary* summary, double damping,
                    double* posed, int* rows) {
   const Variables v(all, n), block(posed, count);
   FOR_EACH(i, count) {
     const int t = picks[i];
-    block.p[i] = (v.g[t] - board->threshold) / damping;
+    block.p[i] = (v.g[t] - summary->threshold) / damping;
     block.lo[i] = v.lo[t] - v.beta[t], block.hi[i] = v.hi[t] - v.beta[t], block.beta[i] = 0;
     rows[i] = row_of[t];
   }
 }
 
 // starts: (blocks + 1,), where each block's non-zero steps will lie; whole: {0, their number}. A block for each block.
-KERNEL __launch_bounds__(THREADS) count_moved(const double* steps, int size, Board* board, int* starts, int* whole) {
+KERNEL __launch_bounds__(THREADS) count_moved(const double* steps, int size, RoundSummary* summary, int* starts, int* whole) {
   int moved = 0;
   for (int i = threadIdx.x; i < size; i += THREADS) moved += steps[blockIdx.x * size + i] != 0;
   moved = block_reduce(moved, Add());
-  if (threadIdx.x == 0) board->parts[0][blockIdx.x] = moved;
-  if (!is_last_block(&board->arrivals)) return;
+  if (threadIdx.x == 0) summary->parts[0][blockIdx.x] = moved;
+  if (!is_last_block(&summary->arrivals)) return;
   int total;
-  const int before = block_scan(threadIdx.x < gridDim.x ? (int)__ldcg(&board->parts[0][threadIdx.x]) : 0, total);
+  const int before = block_scan(threadIdx.x < gridDim.x ? (int)__ldcg(&summary->parts[0][threadIdx.x]) : 0, total);
   if (threadIdx.x < gridDim.x) starts[threadIdx.x] = before;
-  if (threadIdx.x == 0) starts[gridDim.x] = whole[1] = total, whole[0] = 0, board->moved = total;
+  if (threadIdx.x == 0) starts[gridDim.x] = whole[1] = total, whole[0] = 0, summary->moved = total;
 }
 
 // Lists the moved variables, block by block: their place among the picks, their row, and their step.
@@ -61,7 +59,7 @@ KERNEL __launch_bounds__(THREADS) join_terms(const double* sums, int lines, int6
 
 // Maximises slopes.t - t.curvatures.t / 2 over 0 <= t <= 1 by coordinate ascent. One block, a thread for each weight,
 // rounded up to a warp. results: smo's, which for a single block already hold the gain.
-KERNEL best_weights(const double* __restrict__ terms, int blocks, const double* results, Board* board, double* weights) {
+KERNEL best_weights(const double* __restrict__ terms, int blocks, const double* results, RoundSummary* summary, double* weights) {
   __shared__ double changes[2];
   const int me = min((int)threadIdx.x, blocks - 1);
   const bool counts = threadIdx.x < blocks;
@@ -84,7 +82,7 @@ KERNEL best_weights(const double* __restrict__ terms, int blocks, const double* 
   if (counts) weights[me] = weight;
   gain = block_reduce(counts ? gain : 0, Add()), weight = block_reduce(counts ? weight : 0, Add());
   const double steps = block_reduce(results[2 * me], Max());
-  if (threadIdx.x == 0) board->gain = gain, board->weight = weight / blocks, board->steps = steps;
+  if (threadIdx.x == 0) summary->gain = gain, summary->weight = weight / blocks, summary->steps = steps;
 }
 
 // beta += weight * step, landing exactly on bounds and keeping each block's sum. `coefficients` become the changes.

@@ -32,8 +32,8 @@ KERNEL load_rows(const void* X, int wide, int64 n, int features, const double* o
   if (part == 0) norms[row] = 1;
 #else
   // An RBF row past the range of float16 is near no vector that this path accepts, so its norm alone says enough.
-  const int shift = KIND == RBF || !(square > 1e-60) ? 0 : ilogb(square) / 2 - 10;
-  const double scale = KIND == RBF && !(square < 1e9) ? 0 : ldexp(1.0, -shift);
+  const int shift = RADIAL || !(square > 1e-60) ? 0 : ilogb(square) / 2 - 10;
+  const double scale = RADIAL && !(square < 1e9) ? 0 : ldexp(1.0, -shift);
   for (int step = 0; step < steps; step++) {
     unsigned high[4], low[4];
     for (int i = 0; i < 4; i++) {
@@ -44,7 +44,7 @@ KERNEL load_rows(const void* X, int wide, int64 n, int features, const double* o
     rows[(row * steps + step) * 4 + part] =
         make_uint4(high[0] | high[1] << 16, high[2] | high[3] << 16, low[0] | low[1] << 16, low[2] | low[3] << 16);
   }
-  if (part == 0) norms[row] = KIND == RBF ? fmin(square / 2, 1e30) : ldexp(1.0, shift);
+  if (part == 0) norms[row] = RADIAL ? fmin(square / 2, 1e30) : ldexp(1.0, shift);
 #endif
 }
 

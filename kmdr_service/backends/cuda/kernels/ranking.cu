@@ -1,14 +1,12 @@
-// Measuring, ranking and picking variables, as rounds.py describes; cpu/ranking.py is the twin.
+// Measuring, ranking and picking variables, as rounds.py describes; cpu/ranking.py does the same.
 // All kernels take up to MOST_BLOCKS blocks of THREADS. Counts are integers, so no result depends on timing.
-#include "board.cuh"
+#include "round_summary.cuh"
 
 #define THREADS 256
-#define LEVEL_SHIFT 20
-#define LOWEST_LEVEL ((127 - 20) * 8)
 
 // Sums (the first MAXIMA: maxima) over the grid. Returns true in the last block, where `values` are then the results.
 template <int COUNT, int MAXIMA>
-__device__ bool grid_reduce(double (&values)[COUNT], Board* board) {
+__device__ bool grid_reduce(double (&values)[COUNT], RoundSummary* summary) {
   __shared__ double by_warp[COUNT][THREADS / 32];
   auto over_block = [&] {
 #pragma unroll
@@ -27,13 +25,13 @@ __device__ bool grid_reduce(double (&values)[COUNT], Board* board) {
   over_block();
 #pragma unroll
   for (int v = 0; v < COUNT; v++)
-    if (threadIdx.x == 0) board->parts[v][blockIdx.x] = values[v];
-  if (!is_last_block(&board->arrivals)) return false;
+    if (threadIdx.x == 0) summary->parts[v][blockIdx.x] = values[v];
+  if (!is_last_block(&summary->arrivals)) return false;
 #pragma unroll
   for (int v = 0; v < COUNT; v++) {
     values[v] = v < MAXIMA ? -INFINITE : 0;
     for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
-      const double part = __ldcg(&board->parts[v][block]);
+      const double part = __ldcg(&summary->parts[v][block]);
       values[v] = v < MAXIMA ? fmax(values[v], part) : values[v] + part;
     }
   }
@@ -41,8 +39,8 @@ __device__ bool grid_reduce(double (&values)[COUNT], Board* board) {
   return true;
 }
 
-// Fills the board but for threshold, gap and ranks, which it clears.
-KERNEL __launch_bounds__(THREADS) survey(double* all, int n, Board* board) {
+// Fills the summary but for threshold, gap and ranks, which it clears.
+KERNEL __launch_bounds__(THREADS) survey(double* all, int n, RoundSummary* summary) {
   const Variables v(all, n);
   enum { TOP, MINUS_BOTTOM, DUAL, MASS, TOTAL, SQUARES, FREE, SUPPORT, ROOM, COUNT };
   double sums[COUNT] = {-INFINITE, -INFINITE};
@@ -55,23 +53,23 @@ KERNEL __launch_bounds__(THREADS) survey(double* all, int n, Board* board) {
     sums[DUAL] += beta * (v.p[t] + g), sums[MASS] += fabs(beta), sums[TOTAL] += f, sums[SQUARES] += f * f;
     sums[FREE] += may_rise && may_fall, sums[SUPPORT] += beta != 0, sums[ROOM] += v.hi[t] - v.lo[t];
   }
-  if (!grid_reduce<COUNT, 2>(sums, board)) return;
-  for (int bin = threadIdx.x; bin < 2 * BINS; bin += THREADS) board->ranks[bin] = 0;
+  if (!grid_reduce<COUNT, 2>(sums, summary)) return;
+  for (int bin = threadIdx.x; bin < 2 * BINS; bin += THREADS) summary->ranks[bin] = 0;
   if (threadIdx.x) return;
-  board->top = sums[TOP], board->bottom = -sums[MINUS_BOTTOM], board->dual = sums[DUAL] / 2, board->mass = sums[MASS];
-  board->spread = sqrt(fmax(sums[SQUARES] / n - sums[TOTAL] / n * (sums[TOTAL] / n), 0.0));
-  board->free = sums[FREE], board->support = sums[SUPPORT], board->room = sums[ROOM];
+  summary->top = sums[TOP], summary->bottom = -sums[MINUS_BOTTOM], summary->dual = sums[DUAL] / 2, summary->mass = sums[MASS];
+  summary->spread = sqrt(fmax(sums[SQUARES] / n - sums[TOTAL] / n * (sums[TOTAL] / n), 0.0));
+  summary->free = sums[FREE], summary->support = sums[SUPPORT], summary->room = sums[ROOM];
 }
 
 // The gap's slope in b starts at minus the room to rise, and gains a variable's whole box as b passes its g.
 // Boxes are added in fixed point, where all of them together make 2^60; the last bin holds the room to rise.
-KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int n, Board* board) {
+KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int n, RoundSummary* summary) {
   __shared__ unsigned long long boxes[THRESHOLD_BINS];
   const Variables v(all, n);
-  const double top = board->top, bottom = board->bottom, unit = ldexp(1.0, 60) / board->room;
+  const double top = summary->top, bottom = summary->bottom, unit = ldexp(1.0, 60) / summary->room;
   if (!(top > bottom)) {
     if (blockIdx.x == 0 && threadIdx.x == 0)
-      board->threshold = top == -INFINITE ? bottom : bottom == INFINITE ? top : (top + bottom) / 2;
+      summary->threshold = top == -INFINITE ? bottom : bottom == INFINITE ? top : (top + bottom) / 2;
     return;
   }
   for (int bin = threadIdx.x; bin < THRESHOLD_BINS; bin += THREADS) boxes[bin] = 0;
@@ -85,27 +83,27 @@ KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int n, Board* boar
     room += (unsigned long long)((v.hi[t] - v.beta[t]) * unit);
   }
   room = block_reduce(room, Add());
-  if (threadIdx.x == 0) atomicAdd(&board->boxes[THRESHOLD_BINS], room);
+  if (threadIdx.x == 0) atomicAdd(&summary->boxes[THRESHOLD_BINS], room);
   for (int bin = threadIdx.x; bin < THRESHOLD_BINS; bin += THREADS)
-    if (boxes[bin]) atomicAdd(&board->boxes[bin], boxes[bin]);
-  if (!is_last_block(&board->arrivals)) return;
+    if (boxes[bin]) atomicAdd(&summary->boxes[bin], boxes[bin]);
+  if (!is_last_block(&summary->arrivals)) return;
 
   const int each = THRESHOLD_BINS / THREADS;
   unsigned long long own[each], sum = 0, total;
-  for (int i = 0; i < each; i++) sum += own[i] = atomicExch(&board->boxes[threadIdx.x * each + i], 0ULL);
-  room = __ldcg(&board->boxes[THRESHOLD_BINS]);
+  for (int i = 0; i < each; i++) sum += own[i] = atomicExch(&summary->boxes[threadIdx.x * each + i], 0ULL);
+  room = __ldcg(&summary->boxes[THRESHOLD_BINS]);
   unsigned long long passed = block_scan(sum, total);
   int short_bins = 0;
   for (int i = 0; i < each; i++) short_bins += (passed += own[i]) < room;
   short_bins = min(block_reduce(short_bins, Add()), THRESHOLD_BINS - 1);
-  if (threadIdx.x == 0) board->threshold = bottom + (short_bins + 0.5) / per_bin, board->boxes[THRESHOLD_BINS] = 0;
+  if (threadIdx.x == 0) summary->threshold = bottom + (short_bins + 0.5) / per_bin, summary->boxes[THRESHOLD_BINS] = 0;
 }
 
-// places[t] = side * BINS + bin. Fills the board's gap and ranks.
-KERNEL __launch_bounds__(THREADS) rank(double* all, int n, Board* board, short* places) {
+// places[t] = side * BINS + bin. Fills the summary's gap and ranks.
+KERNEL __launch_bounds__(THREADS) rank(double* all, int n, RoundSummary* summary, short* places) {
   __shared__ int counts[2 * BINS];
   const Variables v(all, n);
-  const double threshold = board->threshold, unit = 1 / fmax(board->top - board->bottom, 1e-300);
+  const double threshold = summary->threshold, unit = 1 / fmax(summary->top - summary->bottom, 1e-300);
   for (int bin = threadIdx.x; bin < 2 * BINS; bin += THREADS) counts[bin] = 0;
   __syncthreads();
   double gap[1] = {};
@@ -120,8 +118,8 @@ KERNEL __launch_bounds__(THREADS) rank(double* all, int n, Board* board, short* 
   }
   __syncthreads();
   for (int bin = threadIdx.x; bin < 2 * BINS; bin += THREADS)
-    if (counts[bin]) atomicAdd(&board->ranks[bin], counts[bin]);
-  if (grid_reduce<1, 0>(gap, board) && threadIdx.x == 0) board->gap = gap[0];
+    if (counts[bin]) atomicAdd(&summary->ranks[bin], counts[bin]);
+  if (grid_reduce<1, 0>(gap, summary) && threadIdx.x == 0) summary->gap = gap[0];
 }
 
 struct Cuts {
@@ -137,21 +135,21 @@ __device__ inline int64 standing(int place, const Cuts& cuts) {
 
 __device__ inline int counter(int64 packed, int which) { return packed >> 21 * which & (1 << 21) - 1; }
 
-// Each block has a run of `run` variables, a multiple of THREADS under 2^21. tallies: (blocks,) packed counters.
-KERNEL __launch_bounds__(THREADS) count_picks(const short* places, int n, int run, Cuts cuts, int64* tallies) {
-  int64 tally = 0;
+// Each block has a run of `run` variables, a multiple of THREADS under 2^21. counters: (blocks,) packed counters.
+KERNEL __launch_bounds__(THREADS) count_picks(const short* places, int n, int run, Cuts cuts, int64* counters) {
+  int64 counted = 0;
   for (int t = blockIdx.x * run + threadIdx.x; t < min((int)(blockIdx.x + 1) * run, n); t += THREADS)
-    tally += standing(places[t], cuts);
-  tally = block_reduce(tally, Add());
-  if (threadIdx.x == 0) tallies[blockIdx.x] = tally;
+    counted += standing(places[t], cuts);
+  counted = block_reduce(counted, Add());
+  if (threadIdx.x == 0) counters[blockIdx.x] = counted;
 }
 
 // Writes the i-th selected variable to picks[(i * stride + shift) % count].
-KERNEL __launch_bounds__(THREADS) write_picks(const short* places, int n, int run, Cuts cuts, const int64* tallies,
+KERNEL __launch_bounds__(THREADS) write_picks(const short* places, int n, int run, Cuts cuts, const int64* counters,
                                               int64 stride, int shift, int count, int* picks) {
   int before[3] = {};
   for (int block = threadIdx.x; block < blockIdx.x; block += THREADS)
-    for (int c = 0; c < 3; c++) before[c] += counter(tallies[block], c);
+    for (int c = 0; c < 3; c++) before[c] += counter(counters[block], c);
   for (int c = 0; c < 3; c++) before[c] = block_reduce(before[c], Add());
   auto taken = [&](int64 packed) {
     int64 sum = before[0] + counter(packed, 0);
@@ -169,7 +167,7 @@ KERNEL __launch_bounds__(THREADS) write_picks(const short* places, int n, int ru
   }
 }
 
-// Keeps the variables `kept` (count,) of `from` in `to`, with their numbers in the whole programme and their rows.
+// Keeps the variables `kept` (count,) of `from` in `to`, with their numbers in the whole QP and their rows.
 KERNEL keep_variables(const double* from, const int* from_labels, int n, const int* kept, int count, double* to, int* to_labels) {
   FOR_EACH(t, count) {
     for (int64 field = 0; field < 5; field++) to[field * count + t] = from[field * n + kept[t]];
@@ -181,13 +179,13 @@ KERNEL store_multipliers(double* active, int n, const int* numbers, double* whol
   FOR_EACH(t, n) Variables(whole, whole_n).beta[numbers[t]] = Variables(active, n).beta[t];
 }
 
-// Counts the variables whose beta is not `before` (or 0, if that is null) in the board's `moved`, and sets `places` so
+// Counts the variables whose beta is not `before` (or 0, if that is null) in the summary's `moved`, and sets `places` so
 // that a cut before bin 1 selects them.
-KERNEL __launch_bounds__(THREADS) mark_changed(double* all, int n, const double* before, Board* board, short* places) {
+KERNEL __launch_bounds__(THREADS) mark_changed(double* all, int n, const double* before, RoundSummary* summary, short* places) {
   double changed[1] = {};
   FOR_EACH(t, n) {
     const bool differs = Variables(all, n).beta[t] != (before ? before[t] : 0);
     places[t] = differs ? 0 : 2, changed[0] += differs;
   }
-  if (grid_reduce<1, 0>(changed, board) && threadIdx.x == 0) board->moved = changed[0];
+  if (grid_reduce<1, 0>(changed, summary) && threadIdx.x == 0) summary->moved = changed[0];
 }

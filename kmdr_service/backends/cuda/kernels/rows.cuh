@@ -2,20 +2,17 @@
 //
 // A row is `steps` steps of four uint4. PRECISE: a uint4 holds 2 float64 features. Otherwise it holds 4 features as
 // x = h + l in float16, (h0 h1, h2 h3, l0 l1, l2 l3), which is just what one thread gives the tensor cores.
-// Beside each row is its `norm`: |x|^2 / 2 for RBF, and else the power of two by which the row was divided.
+// Beside each row is its `norm`: |x|^2 / 2 for a radial kernel, and else the power of two by which the row was divided.
 #include "common.cuh"
 
-#define LINEAR 0
-#define POLY 1
-#define RBF 2
-#define SIGMOID 3
+#define RADIAL (RADIAL_KINDS >> KIND & 1)
 
 struct Shape {  // of the kernel function, whose KIND is fixed when compiling
   double coef0;
   int degree, steps;
 };
 
-// PRECISE RBF: `product` is |x - z|^2.
+// The formulas. For a radial kernel, `product` is |x - z|^2 if PRECISE; else product - norm_x - norm_z is -|x - z|^2 / 2.
 __device__ inline real kernel_value(real product, real norm_x, real norm_z, const Shape& shape) {
 #if KIND == RBF && PRECISE
   return exp2(-0.5 * product);

@@ -1,20 +1,13 @@
-// SMO with one thread block a programme, on its Gram matrix; cpu/smo.py follows the same steps.
+// SMO with one thread block a QP, on its Gram matrix; cpu/smo.py follows the same steps.
 //
 //   maximise p.beta - beta.K.beta / 2  with  lo <= beta <= hi  and  sum(beta) fixed;   g = p - K beta
 //
-// A step is a chain of two block-wide argmaxes and two reads of a Gram line, so its time is all latency. An argmax is
-// one max, with the index in the low bits of the key, and all other work is done while a line is on its way.
+// A step is a chain of two block-wide argmaxes and two reads of a kernel row, so its time is all latency. An argmax is
+// one max, with the index in the low bits of the key, and all other work is done while a row is on its way.
 // Steps use `real` copies of g and of the room to each bound; beta itself adds up in float64.
-// Options: PRECISE, UNIT_DIAGONAL (the kernel is RBF), SELECTION, EACH (variables a thread: 4 or 8).
+// Options: PRECISE, UNIT_DIAGONAL (the kernel is radial), SELECTION, EACH (variables a thread: 4 or 8).
 #include "common.cuh"
 
-#define INDEX_MASK 0xfff
-#define SECOND_ORDER 0
-#define ADAPTIVE 2
-#define SMALLEST_GAP (1.f / 64)
-#define TRIAL_STEPS 16
-#define TRIAL_PERIOD 256
-#define FIRST_ORDER_COST 0.6f
 #define EVERY(e) _Pragma("unroll") for (int e = 0; e < EACH; e++)
 
 struct __align__(16) Four {
@@ -24,7 +17,7 @@ struct __align__(2 * sizeof(real)) Room {
   real up, down;
 };
 
-// A warp has a run of variables, dealt to its threads in fours so that it reads whole lines of memory.
+// A warp has a run of variables, dealt to its threads in fours so that it reads whole cache lines.
 __device__ inline int variable(int e) { return threadIdx.x / 32 * 32 * EACH + e / 4 * 128 + threadIdx.x % 32 * 4 + e % 4; }
 
 // Bit e if t is this thread's variable e, else 0.
@@ -104,7 +97,7 @@ __device__ inline Descent descend(const real* gram, double* beta, real (&g)[EACH
       float squares[EACH];
       EVERY(e) {
         const float gap = (top - bottom) / 2 - (float)g[e];
-        squares[e] = fall >> e & 1 && gap > SMALLEST_GAP * (top - bottom) ? gap * gap : 0;
+        squares[e] = fall >> e & 1 && gap > (float)SMALLEST_GAP * (top - bottom) ? gap * gap : 0;
       }
       int best = 0;
       EVERY(e) {
@@ -140,7 +133,7 @@ __device__ inline Descent descend(const real* gram, double* beta, real (&g)[EACH
     const real gained = step * (gap - step * curvature / 2);
     gain += gained;
     if (SELECTION == ADAPTIVE && phase < 2 * TRIAL_STEPS)
-      first_order_lead = (phase ? first_order_lead : 0) + (float)gained * (second_order ? -FIRST_ORDER_COST : 1);
+      first_order_lead = (phase ? first_order_lead : 0) + (float)gained * (second_order ? -(float)FIRST_ORDER_COST : 1);
   }
 }
 
@@ -182,9 +175,9 @@ __device__ inline void settle(double* beta, const double* lo, const double* hi, 
   __syncthreads();
 }
 
-// gram: (programmes, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (programmes, width).
+// gram: (QPs, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (QPs, width).
 // beta is solved in place, as BlockStop describes. If `reduction` is 0, `exact` receives its gradient; else beta must
-// start at 0. results: (programmes, 2), the steps and the gain. Shared memory: 3 * side reals.
+// start at 0. results: (QPs, 2), the steps and the gain. Shared memory: 3 * side reals.
 KERNEL __launch_bounds__(512, 1) smo(const real* gram, const double* p, const double* lo, const double* hi,
                                               double* beta, double* exact, int width, double tol, double reduction,
                                               int max_steps, double* results) {

@@ -2,7 +2,6 @@
 #include "rows.cuh"
 
 #define THREADS 256
-#define SKETCH 64   // coordinates; wider rows are folded onto them with fixed random signs, which keeps distances
 #define SAMPLE 128  // rows that a direction is found on
 #define CUT_BINS 2048
 
@@ -11,7 +10,7 @@ __device__ inline float feature(const uint4* rows, const real* norms, int64 row,
 #if PRECISE
   return ((const double*)rows)[row * steps * 8 + f];
 #else
-  return from_half(((const unsigned short*)rows)[row * steps * 32 + f / 4 * 8 + f % 4]) * (KIND == RBF ? 1 : norms[row]);
+  return from_half(((const unsigned short*)rows)[row * steps * 32 + f / 4 * 8 + f % 4]) * (RADIAL ? 1 : norms[row]);
 #endif
 }
 

@@ -2,7 +2,7 @@
 #include "rows.cuh"
 
 #define THREADS 256
-#define TILE 128
+#define TILE MATRIX_TILE
 #define STAGES 3
 
 // A thread has 8 x 8 values of a tile.
@@ -34,7 +34,7 @@ __device__ inline void add_step(real (&value)[8][8], const uint4 (&a)[TILE][4], 
     for (int r = 0; r < 8; r++) {
       const double x = ((const double*)a[tile_row(r)])[f];
 #pragma unroll
-      for (int c = 0; c < 8; c++) value[r][c] += KIND == RBF ? (x - z[c]) * (x - z[c]) : x * z[c];
+      for (int c = 0; c < 8; c++) value[r][c] += RADIAL ? (x - z[c]) * (x - z[c]) : x * z[c];
     }
   }
 #else

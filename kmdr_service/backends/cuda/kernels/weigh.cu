@@ -1,8 +1,6 @@
 // Sums over kernel values that are already in memory. Options: PRECISE.
 #include "common.cuh"
 
-#define SETS 8  // sets of coefficients that share one reading of the matrix
-
 // matrix: (vectors, pitch), K(vector j, query i). coefficients: (sets, vectors). out: (groups, sets, n).
 // Grid: (ceil(n / 128), groups, ceil(sets / SETS)) blocks of 128.
 KERNEL weigh_sets(const real* __restrict__ matrix, int64 pitch, int n, const real* __restrict__ coefficients, int sets,
@@ -28,7 +26,7 @@ KERNEL weigh_sets(const real* __restrict__ matrix, int64 pitch, int n, const rea
 
 // parts: (groups, lines, pitch). out[group][i] = base[i] + sign * the sum of the group's lines, for i < n.
 // base may be null, or `out` itself. Any grid.
-KERNEL add_lines(const double* parts, int lines, int64 pitch, int n, int groups, const double* base, double sign, double* out) {
+KERNEL add_parts(const double* parts, int lines, int64 pitch, int n, int groups, const double* base, double sign, double* out) {
   for (int64 at = blockIdx.x * (int64)blockDim.x + threadIdx.x; at < (int64)groups * n; at += gridDim.x * blockDim.x) {
     const int64 group = at / n, i = at - group * n;
     double sum = 0;

@@ -35,7 +35,7 @@ export const MAIN_FIELDS = [
   param("n_subsamples", "Sub-samples, k", "More is steadier"),
   param("subsample_size", "Rows in each, m", "More sees finer detail"),
   { name: "test_fraction", at: ["test_fraction"], title: "Test fraction", hint: "Set aside for scoring" },
-  param("refine", "Refine to the exact SVM", "Goes on from the mean rule: slower, and often more accurate"),
+  param("refine", "Refine to the exact SVM", "In place of the mean rule: slower, and often more accurate"),
   {
     name: "search",
     title: "Search",

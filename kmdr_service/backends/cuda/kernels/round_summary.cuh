@@ -1,11 +1,7 @@
-// What the kernels of a round leave for each other and for the host; state.py has the same layouts.
+// What the kernels of a round leave for each other and for the host; state.py sizes it.
 #include "common.cuh"
 
-#define BINS 512
-#define THRESHOLD_BINS 1024
-#define MOST_BLOCKS 512  // in the grids that run over all variables
-
-struct Board {
+struct RoundSummary {
   // The fields of rounds.Status, which the host reads.
   double top, bottom, threshold, gap, dual, mass, spread, free, support, gain, weight, steps, moved;
   int ranks[2 * BINS];

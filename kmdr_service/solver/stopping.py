@@ -1,0 +1,25 @@
+"""What a caller tells a solve: when to stop, and whom to inform on the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kmdr_service.arrays import Floats
+from kmdr_service.backends.qp import PairSelection
+from kmdr_service.solver.certificate import GapPoint
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tol: float  # the violation to get under
+    gap: float  # the relative duality gap that also ends a solve in rounds; 0 for none
+    deadline: float  # on the wall clock, which tasks on other hosts share
+    selection: PairSelection
+    seed: int
+
+
+@dataclass
+class Observer:
+    check: Callable[[], None]  # called at least every second or so; it raises to cancel
+
+    def after_round(self, point: GapPoint, multipliers: Callable[[], Floats]) -> None:
+        self.check()

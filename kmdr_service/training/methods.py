@@ -1,0 +1,55 @@
+"""The one place that chooses a way to train."""
+
+import dataclasses
+import math
+import time
+
+import numpy as np
+
+from kmdr_service.training.exact import fit_exact
+from kmdr_service.training.fit import Fit, Run
+from kmdr_service.training.kernel import FittedKernel
+from kmdr_service.training.mean_rule.fit import fit_mean_rule
+from kmdr_service.training.params import Params
+from kmdr_service.training.problems import problems_for
+
+_COMPARED_ROWS = 8000
+_MEAN_RULE_SECONDS = 5.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
+
+
+def fit_model(run: Run, params: Params, deadline: float) -> Fit:
+    """Fit `params` to the run's training rows. A refinement that stops short gives way to a better mean rule."""
+    kernel = FittedKernel.fit(params, run.statistics)
+
+    def fit(params: Params, deadline: float) -> Fit:
+        problems = problems_for(run.task, params, run.statistics)
+        method = fit_exact if all(problem.is_exact for problem in problems) else fit_mean_rule
+        return method(run, problems, kernel, deadline)
+
+    def mean_rule(seconds: float) -> Fit:
+        return fit(params.model_copy(update={"refine": False}), time.time() + max(seconds, _MEAN_RULE_SECONDS))
+
+    largest = np.sort(run.statistics.subset.sizes)[-2:].sum()  # rows of the largest problem
+    if not params.refine or largest <= params.subsample_size:
+        return fit(params, deadline)
+    # Under a time limit a long refinement may need the mean rule to fall back on, and there will be no time afterwards.
+    is_long = deadline < math.inf and largest > 4 * params.subsample_size
+    plain = mean_rule((deadline - time.time()) / 2) if is_long else None
+    began, refined = time.time(), fit(params, deadline)
+    if refined.certificate.stop.converged:
+        return refined
+    return _better(run, refined, plain or mean_rule(min(time.time() - began, deadline - time.time())))
+
+
+def _better(run: Run, unfinished: Fit, plain: Fit) -> Fit:
+    """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if surely better."""
+    rows, nu = run.validation_rows(plain.params, _COMPARED_ROWS), plain.params.nu
+    losses, plain_losses = (
+        rows.losses(run.predictor(fit.model).predict(rows.rows.X, pairs=True).outputs) for fit in (unfinished, plain)
+    )
+    if run.task == "one_class":  # where the aim is to flag a share of nu, and less is no better
+        better = abs(rows.mean(losses) - nu) < abs(rows.mean(plain_losses) - nu)
+    else:
+        lead, error = rows.lead(losses, plain_losses)
+        better = lead >= 3 * error
+    return unfinished if better else dataclasses.replace(plain, certificate=unfinished.certificate)
