@@ -21,13 +21,15 @@ class Chunk:
     X: Array
     y: Array | None = None
     weights: Floats | None = None  # a row of weight 0 takes no part in training
+    ids: dict[str, Array] | None = None  # by column name: object arrays of text, as the file has it
 
     def __len__(self) -> int:
         return len(self.X)
 
     def __getitem__(self, rows: slice | Array) -> "Chunk":
         X = self.X[rows] if isinstance(rows, slice) else take_rows(self.X, rows)
-        return Chunk(X, *(None if part is None else part[rows] for part in (self.y, self.weights)))
+        y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
+        return Chunk(X, y, weights, self.ids and {name: texts[rows] for name, texts in self.ids.items()})
 
     @classmethod
     def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -35,7 +37,9 @@ class Chunk:
             return chunks[0]
         fields: Any = zip(*((chunk.X, chunk.y, chunk.weights) for chunk in chunks), strict=True)
         X, y, weights = (None if parts[0] is None else np.concatenate(parts) for parts in fields)
-        return cls(np.asarray(X), y, weights)
+        parts = [chunk.ids or {} for chunk in chunks]
+        ids = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return cls(np.asarray(X), y, weights, ids or None)
 
     def normalised(self) -> "Chunk":
         """With the dtypes and shapes that training relies on."""
@@ -44,7 +48,7 @@ class Chunk:
         for name, part in (("y", y), ("the weights", weights)):
             if part is not None and part.shape != (len(X),):
                 raise InvalidInput(f"{name} must have one value for each of the {len(X)} rows, not shape {part.shape}")
-        return Chunk(np.ascontiguousarray(X), y, weights)
+        return Chunk(np.ascontiguousarray(X), y, weights, self.ids)
 
     def usable_rows(self) -> Array:
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)

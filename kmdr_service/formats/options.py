@@ -14,16 +14,21 @@ def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _spelt(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
 def _one_as_list(value: Any) -> Any:
     if value is None:
         return []
-    return [value] if isinstance(value, str | int) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 _Name = Annotated[str, BeforeValidator(_number_as_text)]
 _Names = Annotated[list[_Name], BeforeValidator(_one_as_list)]
+_Spellings = Annotated[list[Annotated[str, BeforeValidator(_spelt)]], BeforeValidator(_one_as_list)]
 
-SETTLED_BY_MODEL = ("weight", "categorical")  # so prediction does not take them
+SETTLED_BY_MODEL = ("weight", "categorical", "numeric", "date", "text", "id")  # so prediction does not take them
 
 
 class ColumnOptions(BaseModel):
@@ -36,6 +41,13 @@ class ColumnOptions(BaseModel):
     drop: _Names = Field(default=[], description="Columns to leave out.")
     weight: _Name | None = Field(default=None, description="The column of row weights.")
     categorical: _Names = Field(default=[], description="Columns to code one-hot.")
+    numeric: _Names = Field(default=[], description="Columns of numbers; any other cell in them is a blank.")
+    date: _Names = Field(default=[], description="Columns of dates; any other cell in them is a blank.")
+    text: _Names = Field(default=[], description="Columns of free text, which are no features.")
+    id: _Names = Field(default=[], description="Columns that identify rows: no features, but kept beside predictions.")
+    blank: _Spellings = Field(default=[], description="More spellings of a missing number or date, such as -999.")
+    day_first: bool | None = Field(default=None, description="Whether a date like 03/04/2021 has the day first.")
+    strict: bool = Field(default=False, description="Refuse blanks, and text in columns that no option names.")
     header_line: int | None = Field(
         default=None, ge=0, description="The line of the column names, or 0 if there is none."
     )

@@ -24,8 +24,9 @@ class Inputs:
     """What readers need to know of a model to line rows up with it."""
 
     columns: Columns
-    n_features: int
+    n_features: int  # of the coded matrix
     is_open: bool = False
+    fills: bool = False  # whether blanks and values that training never saw are taken, or refused
 
     @classmethod
     def of(cls, model: Model) -> "Inputs":
@@ -40,7 +41,7 @@ class Inputs:
         if n_features is not None and n_features != self.width_for(n_features):
             has = f"at least {self.n_features:,}" if self.is_open else f"{self.n_features:,}"
             raise InvalidInput(f"The option `n_features` is {n_features:,}, and the model has {has}.")
-        return self if n_features is None else Inputs(self.columns, n_features)
+        return self if n_features is None else dataclasses.replace(self, n_features=n_features, is_open=False)
 
     def warnings(self, width: int) -> list[str]:
         note = (
