@@ -45,6 +45,7 @@ class Columns(BaseModel):
     blank: list[str] = []
     decimal: Literal[".", ","] | None = None
     strict: bool = False
+    coerced: list[str] = []  # named by `numeric` or `date`: any other cell in them is a blank
     # Every column of the table, in the file's order. Empty for LIBSVM text and arrays.
     found: list[FoundColumn] = []
 

@@ -50,7 +50,7 @@ def row_blocks(X: Any, inputs: Inputs) -> Iterator[Array]:
     elif _is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2:
         yield X
     elif inputs.columns.names is not None and _column_names(X) not in (None, inputs.columns.feature_names):
-        from kmdr_service.formats.tables.in_memory import frame_for_model
+        from kmdr_service.formats.frames import frame_for_model
 
         yield frame_for_model(_on_host(X), inputs)
     elif sparse.issparse(X := _on_host(X)) and X.ndim == 2 and min(X.shape):

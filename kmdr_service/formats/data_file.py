@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class DataFile:
     """Opening reads a file once, to learn its shape and its labels' type; `chunks()` reads it again, piece by piece."""
 
-    format: str  # libsvm, csv, parquet, xlsx, npz or npy
+    format: str  # libsvm, csv, arff, parquet, xlsx, npz, npy or frame
     columns: Columns
     n_rows: int
     n_features: int
@@ -31,4 +31,5 @@ def narrowed(values: Array) -> Array:
         return values.astype(np.float32, copy=False)
     with np.errstate(over="ignore", under="ignore"):
         single = values.astype(np.float32)
-    return single if np.array_equal(single, values) else values.astype(np.float64, copy=False)
+    is_exact = np.count_nonzero(single != values) == np.count_nonzero(np.isnan(single))
+    return single if is_exact else values.astype(np.float64, copy=False)

@@ -1,15 +1,17 @@
 """A whole data file in memory."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
+from kmdr_service.formats.limits import rows_per_chunk
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import parse_options
@@ -19,11 +21,17 @@ from kmdr_service.runtime.memory import check_fits_memory
 
 @dataclass(frozen=True)
 class LoadedData:
+    """X has a column for each of `feature_names`, with NaN for a blank; `ids` has the identifier columns as text."""
+
     X: Array
     y: Array | None
     weights: Floats | None
     columns: Columns
     warnings: list[str]
+    ids: dict[str, Array] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"ids": {}} | state)  # a pickle of release 0.1.0 has none
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -41,29 +49,31 @@ def read_dataset(
     if like is None:
         return _load(open_data(path, given))
     if isinstance(like, LoadedData):
-        return _load(open_for_model(path, Inputs(like.columns, like.X.shape[1]), given))
+        width = like.columns.coded(like.X[:0]).shape[1]
+        return _load(open_for_model(path, Inputs(like.columns, width, fills=not like.columns.strict), given))
     if not isinstance(like, str | os.PathLike):
         raise InvalidInput("`like` must be a result of read_dataset, or the path of a model file.")
     return _load(open_for_model(path, Inputs.of(read_model(like)), given))
 
 
 def _load(file: DataFile) -> LoadedData:
-    X = np.empty((0, file.n_features), np.float32)
-    labels, weights, filled = [], [], 0
+    X = file.columns.one_hot(np.empty((0, file.n_features), np.float32))
+    rest, filled, step = [], 0, rows_per_chunk(X.shape[1])
     for chunk in file.chunks():
         if filled == 0 or chunk.X.itemsize > X.itemsize:
-            check_fits_memory(file.n_rows * file.n_features * chunk.X.itemsize, "The data")
+            check_fits_memory(file.n_rows * X.shape[1] * chunk.X.itemsize, "The data")
             X = _with_room(X[:filled], file.n_rows, chunk.X.dtype)
         start, filled = filled, filled + len(chunk.X)
         if filled > file.n_rows:
             break
-        X[start:filled] = chunk.X
-        labels += [] if chunk.y is None else [chunk.y]
-        weights += [] if chunk.weights is None else [chunk.weights]
+        for first in range(0, len(chunk), step):
+            X[start:filled][first : first + step] = file.columns.one_hot(chunk.X[first : first + step])
+        rest.append(Chunk(np.empty((len(chunk), 0)), chunk.y, chunk.weights, chunk.ids))
     if filled != file.n_rows:
         raise InvalidInput("The file changed while it was being read.")
-    y = np.concatenate(labels) if labels else None
-    return LoadedData(X, y, np.concatenate(weights) if weights else None, file.columns, file.warnings)
+    whole = Chunk.join(rest)
+    y, weights = (None if part is None else np.array(part) for part in (whole.y, whole.weights))
+    return LoadedData(X, y, weights, file.columns, file.warnings, whole.ids or {})
 
 
 def _with_room(rows: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:

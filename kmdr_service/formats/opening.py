@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +15,8 @@ from kmdr_service.formats.limits import DEFAULT_MAX_BYTES
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.source import Source
 from kmdr_service.formats.tables.cells import listed
-from kmdr_service.formats.tables.tabular import open_for_prediction, open_for_training
+from kmdr_service.formats.tables.for_prediction import open_for_prediction
+from kmdr_service.formats.tables.for_training import open_for_training
 from kmdr_service.model.inputs import Inputs
 
 _NO_OPTIONS = ColumnOptions()
@@ -38,7 +40,7 @@ def open_data(
     max_bytes: int = DEFAULT_MAX_BYTES,
 ) -> DataFile:
     """Opens a file or a Parquet folder for training. `filename` is the user's name for an uploaded file."""
-    return _open(Path(path), filename, max_bytes, options, None)
+    return _open(Path(path), filename, max_bytes, options, None, None)
 
 
 def open_for_model(
@@ -46,23 +48,36 @@ def open_for_model(
     inputs: Inputs,
     options: ColumnOptions = _NO_OPTIONS,
     *,
+    keep: Sequence[str] | None = None,
     filename: str | None = None,
     max_bytes: int = DEFAULT_MAX_BYTES,
 ) -> DataFile:
-    """Opens a file with its features lined up with a model's. The chunks' y is None unless every row has a label."""
+    """Opens a file with its features lined up with a model's. The chunks' y is None unless every row has a label.
+
+    Their `ids` hold the columns `keep` as text: by default the model's identifiers, and unused columns named like one.
+    """
     inputs = inputs.closed_at(options.n_features)
-    file = _open(Path(path), filename, max_bytes, options, inputs)
+    file = _open(Path(path), filename, max_bytes, options, inputs, keep)
     file.warnings.extend(inputs.warnings(file.n_features))
     return file
 
 
-def _open(path: Path, name: str | None, max_bytes: int, options: ColumnOptions, inputs: Inputs | None) -> DataFile:
+def _open(
+    path: Path,
+    name: str | None,
+    max_bytes: int,
+    options: ColumnOptions,
+    inputs: Inputs | None,
+    keep: Sequence[str] | None,
+) -> DataFile:
     request = readers.Request(Source(path, name or path.name, max_bytes, options.encoding), options, inputs)
     opened = _reader_of(request).read(request)
     if isinstance(opened, DataFile):
+        if keep:
+            raise InvalidInput("The file has no named columns, so `keep` can name none.")
         return opened
     if inputs:
-        return open_for_prediction(opened, options, max_bytes, inputs)
+        return open_for_prediction(opened, options, max_bytes, inputs, keep)
     return open_for_training(opened, options, max_bytes)
 
 

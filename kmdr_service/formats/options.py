@@ -28,6 +28,7 @@ _Name = Annotated[str, BeforeValidator(_number_as_text)]
 _Names = Annotated[list[_Name], BeforeValidator(_one_as_list)]
 _Spellings = Annotated[list[Annotated[str, BeforeValidator(_spelt)]], BeforeValidator(_one_as_list)]
 
+COLUMN_LISTS = ("drop", "categorical", "numeric", "date", "text", "id")
 SETTLED_BY_MODEL = ("weight", "categorical", "numeric", "date", "text", "id")  # so prediction does not take them
 
 
@@ -61,6 +62,11 @@ class ColumnOptions(BaseModel):
     n_features: int | None = Field(
         default=None, ge=1, le=MAX_FEATURES, description="LIBSVM text: the number of features."
     )
+
+    @property
+    def named_columns(self) -> list[str]:
+        lists = (getattr(self, option) for option in COLUMN_LISTS)
+        return [*filter(None, [self.label, self.weight]), *(name for names in lists for name in names)]
 
     @field_validator("separator")
     @classmethod

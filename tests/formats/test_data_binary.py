@@ -76,7 +76,7 @@ def test_parquet_types(tmp_path):
     ],
 )
 def test_parquet_faults(tmp_path, columns, words):
-    assert words in refusal(tmp_path, parquet(**columns))
+    assert words in refusal(tmp_path, parquet(**columns), strict=True)
 
 
 def test_a_parquet_folder_is_read_in_the_order_of_its_numbers(tmp_path):
@@ -110,7 +110,7 @@ def test_a_header_can_start_like_parquet(tmp_path):
 def test_workbook(tmp_path, corner):
     assert_is_the_frame(read(tmp_path, workbook(corner, data=ROWS)))
     assert_is_the_frame(read(tmp_path, workbook(corner, data=[["Title"], [], *ROWS[:2], [], *ROWS[2:]])))
-    message = refusal(tmp_path, workbook(corner, data=[*ROWS, [1, None, "cat"]]))
+    message = refusal(tmp_path, workbook(corner, data=[*ROWS, [1, None, "cat"]]), strict=True)
     assert f"row {corner[0] + 4}, column 'b': the cell is empty" in message
 
 
@@ -162,7 +162,7 @@ def test_npz(tmp_path, monkeypatch, save, form):
     ],
 )
 def test_npz_faults(tmp_path, arrays, words):
-    assert words in refusal(tmp_path, saved(np.savez, **arrays))
+    assert words in refusal(tmp_path, saved(np.savez, **arrays), strict=True)
 
 
 @pytest.mark.parametrize("format", ["npy", "npz", "parquet", "xlsx"])

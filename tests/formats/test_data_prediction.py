@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.tables.in_memory import align_features, frame_for_model, rows_for_model
+from kmdr_service.formats.frames import frame_for_model
+from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.formats.tables.in_memory import rows_for_model
 from kmdr_service.model.inputs import Inputs
 from tests.support.data_files import for_model, read
 
@@ -49,7 +52,7 @@ def test_columns_are_found_by_name(tmp_path, training, text, y):
 )
 def test_files_that_do_not_line_up(tmp_path, training, text, words):
     with pytest.raises(InvalidInput, match=words):
-        for_model(tmp_path, training, text)
+        for_model(tmp_path, training, text, strict=True)
 
 
 def test_the_label_can_have_another_name_or_a_number(tmp_path, training):
@@ -139,6 +142,10 @@ def test_data_frames(training):
     )
     with pytest.raises(InvalidInput, match="needs the column 'size'"):
         frame_for_model(frame.drop(columns="size"), Inputs(training.columns, 5))
+
+
+def align_features(X, source, inputs):
+    return chunk_for_model(Chunk(X), source, inputs).X
 
 
 def test_a_stored_table_is_coded_anew(tmp_path, training):

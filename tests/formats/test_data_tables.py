@@ -111,23 +111,18 @@ def test_a_refusal_names_the_option_that_settles_it(tmp_path, text, option, rows
 def test_a_cell_that_is_not_a_number(tmp_path, cell, header, row):
     lines = ["1,2,0", "3,4,1", "5,6,0", "7,8,1"]
     lines[row] = f"9,{cell},1"
-    message = refusal(tmp_path, "\n".join(header + lines))
+    message = refusal(tmp_path, "\n".join(header + lines), strict=True)
     assert f"line {row + 1 + len(header)}, column {repr('b') if header else 2}:" in message
-    assert all(word in message for word in (cell or "empty", "`drop`", "`categorical`"))
+    assert (cell or "empty") in message
+    assert "`categorical`" not in message
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("a,colour,y\n1,red,0\n2,blue,1\n", "line 2, column 'colour': 'red'"),
-        ("a,b,y\n?,?,cat\n1,2,cat\n3,4,dog\n", "line 2, column 'a': '?'"),
         ("a,b,y\nx,z,cat\n1,2,cat\n3,4,dog\n5,6,dog\n", "line 2, column 'a': 'x'"),
-        (",,1\n1,2,0\n3,4,1\n5,6,1\n", "line 1, column 1: the cell is empty"),
-        ("when,a,y\n2024-01-01 12:30,1,0\n2024-01-02 12:31,2,1\n", "line 2, column 'when'"),
-        ("1,(2),0\n3,(4),1\n5,6,0\n7,8,1\n", "line 1, column 2: '(2)'"),
         ("a,b\n1,2,0\n3,4,1\n", "line 2, column 3: '0' stands outside"),
         ("a,b,y\n1,5,2,5,0\n3,5,4,5,1\n", "Line 1 has 3 names, and line 2 has 5 cells"),
-        ("t\ta\ty\n12:30\t1\t0\n12:31\t2\t1\n", "line 2, column 't': '12:30'"),
         (CLEAN + "7,8\n", "line 5: there are 2 cells"),
         (CLEAN + "7,8,cat,9\n", "line 5, column 4: '9'"),
         (CLEAN + "7,8,\n", "line 5, column 'label': an empty cell"),
@@ -147,11 +142,27 @@ def test_faults_are_named_where_they_stand(tmp_path, text, words):
     assert words in refusal(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a,colour,y\n1,red,0\n2,blue,1\n", "line 2, column 'colour': 'red'"),
+        ("a,b,y\n?,?,cat\n1,2,cat\n3,4,dog\n", "line 2, column 'a': '?'"),
+        (",,1\n1,2,0\n3,4,1\n5,6,1\n", "line 1, column 1: the cell is empty"),
+        ("when,a,y\n2024-01-01 12:30,1,0\n2024-01-02 12:31,2,1\n", "line 2, column 'when'"),
+        ("1,(2),0\n3,(4),1\n5,6,0\n7,8,1\n", "line 1, column 2: '(2)'"),
+        ("t\ta\ty\n12:30\t1\t0\n12:31\t2\t1\n", "line 2, column 't': '12:30'"),
+    ],
+)
+def test_strict_refuses_blanks_text_dates_and_amounts(tmp_path, text, words):
+    assert len(read(tmp_path, text).X) >= 2
+    assert words in refusal(tmp_path, text, strict=True)
+
+
 def test_lines_are_counted_across_blocks_and_quoted_line_feeds(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_CHARACTERS", 100)
     text = "Title\n\nnote,a,y\n" + '"one\n""two"", three",1,0\n\n5" disk,2,1\n' * 100
     assert read(tmp_path, text, drop="note").X[:, 0].tolist() == [1, 2] * 100
-    assert "line 404, column 'a': 'x'" in refusal(tmp_path, text + "note,x,1\n", drop="note")
+    assert "line 404, column 'a': 'x'" in refusal(tmp_path, text + "note,x,1\n", drop="note", strict=True)
 
 
 @pytest.mark.parametrize(("last", "kind"), [("2", "i"), ("2.5", "f"), ("two", "U")])

@@ -9,6 +9,8 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.libsvm.scan import MAX_INDEX, Fault, scan, scan_buffers
+from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.formats.tables.in_memory import rows_for_model
 from kmdr_service.model.inputs import Inputs
 
 
@@ -64,14 +66,19 @@ def _scanned_rows(n_rows, lines, ends, label_text, label_ends, indices, value_te
 
 
 def check_any_file(path, **options):
-    """A file is refused with our own error, or gives finite chunks of the announced shape."""
+    """A file is refused with our own error, or gives chunks of the announced shape, which a model can read back."""
     try:
         file = open_data(path, ColumnOptions(**options), max_bytes=1 << 22)
-        _check_chunks(file)
+        chunks = _check_chunks(file)
     except InvalidInput:
         return False
+    inputs = Inputs(file.columns, file.n_features, fills=not file.columns.strict)
     with suppress(InvalidInput):
-        _check_chunks(open_for_model(path, Inputs(file.columns, file.n_features), max_bytes=1 << 22))
+        _check_chunks(open_for_model(path, inputs, max_bytes=1 << 22))
+    with suppress(InvalidInput):
+        assert rows_for_model(file.columns.cells(chunks[0].X), inputs).shape == chunks[0].X.shape
+    with suppress(InvalidInput):
+        assert chunk_for_model(chunks[0], file.columns, inputs, keep=[]).X.shape == chunks[0].X.shape
     return True
 
 
@@ -82,5 +89,8 @@ def _check_chunks(file):
     for chunk in chunks:
         assert chunk.X.shape[1] == file.n_features > 0
         assert chunk.X.dtype in (np.float32, np.float64)
-        assert np.isfinite(chunk.X).all()
+        assert not np.isinf(chunk.X).any()
+        assert not (file.columns.strict and np.isnan(chunk.X).any())
+        assert all(len(texts) == len(chunk.X) for texts in (chunk.ids or {}).values())
         assert chunk.y is None or chunk.y.shape == (len(chunk.X),)
+    return chunks

@@ -14,7 +14,7 @@ from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.source import Lines, Source
 from kmdr_service.model.inputs import Inputs
 
-FORMATS = "LIBSVM text, CSV, Parquet, .xlsx, .npz or .npy"
+FORMATS = "LIBSVM text, CSV, ARFF, Parquet, .xlsx, .npz or .npy"
 
 
 @dataclass(frozen=True)

@@ -125,4 +125,5 @@ def _table(format: str, X: _Stored, y: _Stored | None, source: Source) -> Table:
             yield ArrayBlock(rows, row_labels, number * step)
 
     has_label = y is not None if format == "npz" else None
-    return Table(format, X.shape[1] + (y is not None), None, blocks, X.shape[0] * row_bytes, has_label=has_label)
+    width = X.shape[1] + (y is not None)
+    return Table(format, width, None, blocks, X.shape[0] * row_bytes, has_label=has_label, is_array=True)

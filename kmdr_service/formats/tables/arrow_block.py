@@ -1,7 +1,7 @@
-"""Rows that are Arrow columns: text from CSV files and workbooks, any type from Parquet."""
+"""Rows that are Arrow columns: text from CSV files and workbooks, any type from Parquet and data frames."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,38 +9,49 @@ import pyarrow.compute as pc
 
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.tables.array_block import check_finite
-from kmdr_service.formats.tables.cells import BadCell, as_text, quoted
-from kmdr_service.formats.tables.spelling import Spelling, plain_numbers, to_numpy
-from kmdr_service.formats.tables.table import cell_text
+from kmdr_service.formats.tables.cells import as_text, quoted
+from kmdr_service.formats.tables.dates import MICROSECONDS_A_DAY
+from kmdr_service.formats.tables.spelling import Spelling, from_numpy, plain_numbers, to_numpy
+
+_STRING, _MOMENT = pa.string(), pa.timestamp("us")
 
 
 @dataclass(frozen=True)
 class ArrowBlock:
     columns: list[pa.Array]
     place: Callable[[int], str]
-    spelling: Spelling = field(default_factory=Spelling)
+    decimal: str | None = None
     typed: frozenset[int] = frozenset()  # columns whose text is meant as text, even if it is digits
 
     @property
     def n_rows(self) -> int:
         return len(self.columns[0])
 
+    @property
+    def spelling(self) -> Spelling:
+        return Spelling(self.decimal)
+
     def numbers(self, columns: Sequence[int]) -> Array:
         chosen = [self.columns[column] for column in columns]
-        if all(cells.type == pa.string() for cells in chosen):
-            values = self.spelling.numbers(pa.concat_arrays(chosen)).reshape(len(chosen), -1).T
-        else:
-            values = np.stack([self._as_numbers(cells) for cells in chosen]).T
-        try:
-            check_finite(values, columns)
-        except BadCell as bad:
-            bad.advice = self.spelling.advice(cell_text(self, bad.row, bad.column))
-            raise
-        return values
+        if all(cells.type == _STRING for cells in chosen):
+            return self.spelling.numbers(pa.concat_arrays(chosen)).reshape(len(chosen), -1).T
+        return np.stack([self._as_numbers(cells) for cells in chosen]).T
 
-    def texts(self, column: int) -> tuple[list[str], Array]:
+    def days(self, column: int) -> Array | None:
         cells = self.columns[column]
+        try:
+            if cells.type == _STRING:
+                cells[:20].cast(_MOMENT)  # a cast that fails is slow
+            elif pa.types.is_timestamp(cells.type) and cells.type.unit == "ns":
+                cells = pc.floor_temporal(cells.cast(pa.timestamp("ns")), unit="microsecond")
+            elif not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
+                return None
+            return self._as_numbers(cells.cast(_MOMENT).cast(pa.int64())) / MICROSECONDS_A_DAY
+        except pa.ArrowInvalid:
+            return None
+
+    def texts(self, column: int, rows: Array | None = None) -> tuple[list[str], Array]:
+        cells = self.columns[column] if rows is None else self.columns[column].take(from_numpy(rows))
         try:
             coded = pc.dictionary_encode(cells.cast(pa.string()), null_encoding="encode")
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
@@ -89,6 +100,19 @@ class ArrowBlock:
             return np.full(len(cells), np.nan)
         numbers = cells.cast(pa.float64(), safe=False)
         return to_numpy(numbers.fill_null(np.nan) if numbers.null_count else numbers)
+
+
+def simplified(cells: pa.Array) -> pa.Array:
+    """With one type for text, no dictionary, and durations in seconds."""
+    if pa.types.is_dictionary(cells.type):
+        cells = simplified(cells.dictionary).take(cells.indices)
+    if cells.type in (pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null()):
+        cells = cells.cast(_STRING)
+    if pa.types.is_duration(cells.type):
+        ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+        cells = pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), ticks)
+    cells.validate(full=cells.type == _STRING)
+    return cells
 
 
 def _long_integers(cells: pa.Array, rounded: Array) -> Array:

@@ -7,9 +7,9 @@ from itertools import islice
 
 from kmdr_service.errors import InvalidInput
 
-MISSING_MARKS = frozenset(
-    {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "inf", "-inf", "+inf"}
-)
+BLANK_MARKS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
+MISSING_MARKS = BLANK_MARKS - {"nat"} | {"inf", "-inf", "+inf"}  # among labels, and where a header is sought
+ROW_NUMBER_NAMES = frozenset({"id", "index", "idx", "row", "row id", "rowid", "row number", "no", "no.", "nr", "#"})
 LABEL_NAMES = frozenset({"label", "class", "target", "outcome"})
 MINUS_SIGN = "\u2212"
 # Between groups of three digits: a space, no-break spaces, or an apostrophe.
@@ -20,14 +20,10 @@ _NUMBER = re.compile(
     r"(?:e[-+]?[0-9]+)?(?<!,)|true|false",
     re.IGNORECASE,
 )
-_WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)[.,]0+")
-
-
-class BadCell(Exception):
-    """A cell that is not a finite number. Whoever asked for numbers knows the column's name and what to advise."""
-
-    def __init__(self, row: int, column: int, advice: str = "") -> None:
-        self.row, self.column, self.advice = row, column, advice
+ERROR_VALUE = re.compile(
+    r"#(ref!|div/0!|value!|name\?|num!|null!|spill!|calc!|error!|####+)|err:5[0-9]{2}", re.IGNORECASE
+)
+_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)$|[a-z](?:Id|ID)$|^(?i:id)[\W_]")
 
 
 def looks_like_number(cell: str) -> bool:
@@ -45,13 +41,8 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def category(text: str) -> str:
-    """One spelling for a value that formats write differently: 1 and 1.0, TRUE and True, a null and NaN."""
-    if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
-        return whole[1]
-    if text in ("nan", "<NA>"):
-        return ""
-    return text.lower() if text.lower() in ("true", "false") else text
+def is_id_name(name: str) -> bool:
+    return _ID_NAME.search(name.strip()) is not None or loose(name) in ROW_NUMBER_NAMES
 
 
 def loose(name: str) -> str:

@@ -1,7 +1,10 @@
-"""Lines rows that are already in memory up with a model's features."""
+"""Lines JSON rows up with a model's features, cell by cell: for a few rows that is quicker than by columns."""
 
-from collections.abc import Mapping, Sequence
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,124 +12,129 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.tables.array_block import ArrayBlock
-from kmdr_service.formats.tables.cells import listed
-from kmdr_service.formats.tables.features import Features
-from kmdr_service.formats.tables.roles import columns_by_name, has_own_names
-from kmdr_service.formats.tables.table import numbered_name
+from kmdr_service.formats.tables.cells import as_text
+from kmdr_service.formats.tables.faults import refusal
+from kmdr_service.formats.tables.features import UNREADABLE, Features
+from kmdr_service.formats.tables.numbers import parse_number
+from kmdr_service.formats.tables.profile import DateOrder
+from kmdr_service.formats.tables.roles import columns_by_name
+from kmdr_service.formats.tables.table import column_title, numbered_name
 from kmdr_service.model.inputs import Inputs
+
+_MOST_DAYS = 1e6  # a larger number in a date column is a date like 20210314
 
 
 def rows_for_model(rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], inputs: Inputs) -> Array:
-    """Rows as lists in the order of the training columns, or as objects by name."""
+    """The coded matrix for rows that are objects by name, or lists in the order of the training columns.
+
+    A list of nothing but numbers may also be a row of the public matrix.
+    """
     if len(rows) == 0:
         raise InvalidInput("There are no rows.")
-    columns, n_features = inputs.columns, inputs.width_for(len(rows[0]) if isinstance(rows[0], list) else 0)
-    width = len(columns.names) if columns.names else n_features
-    orders: dict[tuple[str, ...], list[str]] = {}
+    columns = inputs.columns
+    if columns.names is None:
+        width = inputs.width_for(len(rows[0]) if isinstance(rows[0], list) else 0)
+        lists = _as_lists(rows, None, width, width)
+    else:
+        coder = _coder_of(columns)
+        lists = _as_lists(rows, coder, len(columns.names), coder.public_width)
+    is_public = columns.names is None or len(lists[0]) != len(columns.names)
+    if is_public or not (columns.categories or columns.levels or columns.dates or columns.decimal == ","):
+        with suppress(ValueError, TypeError, OverflowError):  # a fault is then found, and named, cell by cell
+            X = np.array(lists, np.float64)
+            if X.ndim == 2 and np.isfinite(X).all() and not columns.blank:
+                return columns.coded(X)
+    if is_public:
+        names = columns.feature_names or list(map(numbered_name, range(len(lists[0]))))
+        plain = Columns(names=names, blank=columns.blank, decimal=columns.decimal, coerced=columns.coerced)
+        return columns.coded(_Coder(plain).code(lists, inputs.fills))
+    return coder.code(lists, inputs.fills)
+
+
+class _Coder:
+    def __init__(self, columns: Columns) -> None:
+        self._features = features = Features(columns, fills=True)
+        self.public_width = len(columns.feature_names or [])
+        self.keys_in_order = lru_cache(maxsize=16)(partial(_keys_in_order, features.names))
+        self._readers = [self._reader(name) for name in features.names]
+        self._dates = [(position, name) for position, name in enumerate(features.names) if name in columns.dates]
+        self._is_coded = np.array([name in features.indexes for name in features.names])
+
+    def code(self, rows: list[Any], fills: bool) -> Array:
+        features, readers = self._features, list(self._readers)
+        for position, name in self._dates:
+            order = DateOrder()
+            for text in {as_text(row[position]) for row in rows} if len(rows) > 1 else ():
+                order.add(text, 0)
+            readers[position] = partial(self._date, name, order.day_first(features.columns.dates[name]))
+        values = np.array([[read(cell) for read, cell in zip(readers, row, strict=True)] for row in rows], np.float64)
+        refused = np.isinf(values) if fills else ~np.isfinite(values) | ((values < 0) & self._is_coded)
+        if refused.any():
+            faulty = np.flatnonzero(refused.any(axis=0))
+            raise refusal((self._fault(rows, values, refused[:, at].argmax(), at) for at in faulty), len(faulty))
+        return features.spread(values)
+
+    def _fault(self, rows: list[Any], values: Array, row: Any, position: Any) -> str:
+        features, cell, value = self._features, rows[row][position], values[row, position]
+        name, place = features.names[position], f"In row {row + 1}, {column_title(features.names[position])}"
+        if isinstance(cell, list | dict):
+            return f"{place}: a cell must be a number, text or null."
+        return f"{place}: {features.fault(name, as_text(cell), value, features.columns.decimal)}"
+
+    def _reader(self, name: str) -> Callable[[Any], float]:
+        index = self._features.indexes.get(name)
+        if index is None:
+            return partial(self._number, name)
+        return lambda cell: UNREADABLE if isinstance(cell, list | dict) else index.code(as_text(cell))
+
+    def _number(self, name: str, cell: Any) -> float:
+        features = self._features
+        if type(cell) in (int, float) and abs(cell) < 1e308:
+            return math.nan if cell in features.blanks.numbers else cell
+        text = as_text(cell)
+        decimal: str | None = features.columns.decimal if isinstance(cell, str) else None
+        if math.isnan(parse_number(text, decimal)):
+            # A cell that only one decimal mark fits needs no other evidence.
+            marks = [mark for mark in ".," if not math.isnan(parse_number(text, mark))]
+            decimal = marks[0] if len(marks) == 1 or (marks and "," not in text) else decimal
+        return features.number(name, decimal, text)
+
+    def _date(self, name: str, day_first: bool | None, cell: Any) -> float:
+        if isinstance(cell, int | float) and abs(cell) < _MOST_DAYS:  # as the public matrix holds it
+            return math.nan if cell in self._features.blanks.numbers else cell
+        return self._features.date(name, day_first, as_text(cell).removesuffix(".0"))
+
+
+_CODERS: dict[int, _Coder] = {}  # by the identity of a model's columns, for as long as they live
+
+
+def _coder_of(columns: Columns) -> _Coder:
+    if id(columns) not in _CODERS:
+        _CODERS[id(columns)] = _Coder(columns.model_copy())
+        weakref.finalize(columns, _CODERS.pop, id(columns), None)
+    return _CODERS[id(columns)]
+
+
+def _as_lists(rows: Sequence[Any], coder: _Coder | None, width: int, public_width: int) -> list[Any]:
     lists: list[Any] = []
     for number, row in enumerate(rows, 1):
         if isinstance(row, dict):
-            keys = tuple(row)
-            if keys not in orders:
-                orders[keys] = _keys_in_order(keys, columns, number)
-            lists.append([row[key] for key in orders[keys]])
+            if coder is None:
+                raise InvalidInput("The model was trained without column names. Give each row as a list of values.")
+            try:
+                lists.append([row[key] for key in coder.keys_in_order(tuple(row))])
+            except InvalidInput as error:
+                raise InvalidInput(f"In row {number}: {str(error)[0].lower()}{str(error)[1:]}") from None
         elif not isinstance(row, list | tuple | np.ndarray):
             raise InvalidInput(f"In row {number}: a row must be a list of values, or an object with one for each name.")
-        elif len(row) == width or (len(row) == n_features == len(rows[0]) and not orders):
+        elif len(row) == width or (len(row) == public_width and (not lists or len(lists[0]) == public_width)):
             lists.append(row)
         else:
             raise InvalidInput(f"In row {number}: there are {len(row)} values, and the model needs {width}.")
         if len(lists[-1]) != len(lists[0]):
             raise InvalidInput(f"In row {number}: there are {len(lists[-1])} values, and row 1 has {len(lists[0])}.")
-    if not columns.categories:
-        with suppress(ValueError, TypeError, OverflowError):  # a fault is then found, and named, cell by cell
-            X = np.array(lists, np.float64)
-            if X.ndim == 2 and np.isfinite(X).all():
-                return X
-    table = np.fromiter((cell for row in lists for cell in row), object).reshape(len(lists), -1)
-    return _coded(table, columns, n_features)
+    return lists
 
 
-def frame_for_model(frame: Any, inputs: Inputs) -> Array:
-    """A pandas or Polars data frame, by name if both it and the model have names."""
-    labels, columns, n_features = list(frame.columns), inputs.columns, inputs.n_features
-    if has_own_names(columns) and any(isinstance(label, str) for label in labels):
-        names = [str(label).strip() for label in labels]
-        if names == columns.feature_names:
-            return _coded(np.asarray(frame.to_numpy()), Columns(), n_features)
-        frame = frame[[labels[column] for column in columns_by_name(names, columns.names or [])]]
-    return _coded(np.asarray(frame.to_numpy()), columns, n_features)
-
-
-def align_features(X: Array, source: Columns, inputs: Inputs) -> Array:
-    """X as it was read with the `source` columns, lined up with a model."""
-    target, n_features = inputs.columns, inputs.n_features
-    if source.index_base is not None:
-        return _shifted(X, source.index_base, inputs)
-    if inputs.width_for(X.shape[1]) > n_features and not source.categories:
-        return X
-    if (source.names, source.categories) == (target.names, target.categories) or source.names is None:
-        return X if X.shape[1] == n_features else _coded(X, target, n_features)
-    table = _decoded(X, source) if source.categories else X
-    if has_own_names(source) and has_own_names(target):
-        table = table[:, columns_by_name(source.names, target.names or [])]
-    return _coded(table, target, n_features)
-
-
-def _keys_in_order(keys: tuple[str, ...], columns: Columns, number: int) -> list[str]:
-    if columns.names is None:
-        raise InvalidInput("The model was trained without column names. Give each row as a list of values.")
-    try:
-        return [keys[column] for column in columns_by_name(list(map(str, keys)), columns.names)]
-    except InvalidInput as error:
-        raise InvalidInput(f"In row {number}: {str(error)[0].lower()}{str(error)[1:]}") from None
-
-
-def _coded(table: Array, columns: Columns, n_features: int) -> Array:
-    """Takes the training columns in order, or the features with their categories already coded."""
-    width = table.shape[1]
-    if columns.names is not None and width == len(columns.names):
-        features = Features(range(width), columns.names, columns.categories, "")
-    elif width == n_features:
-        features = Features(range(width), columns.feature_names or list(map(numbered_name, range(width))), {}, "")
-    else:
-        needed = f"{len(columns.names)}: {listed(columns.names)}" if columns.names else n_features
-        raise InvalidInput(f"The data has {width} columns, and the model needs {needed}.")
-    if len(table) == 0:
-        return np.empty((0, n_features))
-    pieces = [X for _, X in features.code(ArrayBlock(table))]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-
-def _decoded(X: Array, columns: Columns) -> Array:
-    """The table that X was coded from."""
-    table = np.empty((len(X), len(columns.names or [])), object)
-    start = 0
-    for column, name in enumerate(columns.names or []):
-        values = columns.categories.get(name)
-        if values is None:
-            table[:, column] = X[:, start]
-        else:
-            table[:, column] = np.array(values, object)[X[:, start : start + len(values)].argmax(axis=1)]
-        start += len(values or [name])
-    return table
-
-
-def _shifted(X: Array, base: int, inputs: Inputs) -> Array:
-    """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
-    shift = 0 if inputs.columns.index_base is None else base - inputs.columns.index_base
-    n_features = inputs.width_for(X.shape[1] + shift)
-    if shift == 0 and X.shape[1] == n_features:
-        return X
-    used = np.flatnonzero(X.any(axis=0))
-    outside = used[(used + shift < 0) | (used + shift >= n_features)]
-    if len(outside):
-        first = base - shift
-        raise InvalidInput(
-            f"The data uses the index {outside[0] + base}, "
-            f"and the model's indices run from {first} to {first + n_features - 1}."
-        )
-    aligned = np.zeros((len(X), n_features), X.dtype)
-    aligned[:, used + shift] = X[:, used]
-    return aligned
+def _keys_in_order(names: list[str], keys: tuple[Any, ...]) -> list[Any]:
+    return [keys[column] for column in columns_by_name(list(map(str, keys)), names)]

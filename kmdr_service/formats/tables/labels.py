@@ -1,5 +1,6 @@
 """One type for a file's labels: integers if all are, else floats if all are numbers, else text."""
 
+import math
 import re
 
 import numpy as np
@@ -7,12 +8,14 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.limits import MAX_LABEL_LENGTH
-from kmdr_service.formats.tables.cells import is_missing, looks_like_number, loose, quoted
+from kmdr_service.formats.tables.cells import ERROR_VALUE, is_missing, looks_like_number, loose, quoted
+from kmdr_service.formats.tables.numbers import parse_number
 from kmdr_service.formats.tables.table import Block, cell_place
 
 _SEVERAL = re.compile(r"[-+]?[0-9.]+(, ?[-+]?[0-9.]+)+")
 _LONG_INTEGER = re.compile(r"\+?(-?[0-9]{16,})(\.0*)?")
 _SPELLINGS_KEPT = 2000
+AMOUNTS = "read as amounts"  # the note on a label column, by which prediction knows it
 
 
 class MissingLabel(InvalidInput):
@@ -22,15 +25,19 @@ class MissingLabel(InvalidInput):
 class Labels:
     """`survey` every block, then `settle`, then `read` the blocks."""
 
-    def __init__(self, column: int, name: str | None) -> None:
-        self._column, self._name = column, name
+    def __init__(self, column: int, name: str | None, *, amounts: bool | None = False) -> None:
+        """`amounts` says whether labels like $1,200 are numbers; None if they are where there are many."""
+        self._column, self.name = column, name
         self._dtypes: set[type[np.generic]] = set()
-        self._has_numbers = False
+        self._has_numbers, self.are_amounts = False, amounts
+        self._values: set[str] = set()  # the first different texts
+        self._n_rows = 0
         # The place and value of the first label of a kind.
         self._empty = self._missing = self._word = ""
         self._spellings: dict[str, set[str]] = {}
 
     def survey(self, block: Block) -> None:
+        self._n_rows += block.n_rows
         values = block.numeric_labels(self._column)
         if values is None:
             self._survey_text(block)
@@ -40,8 +47,11 @@ class Labels:
 
     def settle(self, *, may_mix: bool) -> list[str]:
         """Returns warnings."""
-        if missing := self._empty or (not self._word and self._missing):
+        self.are_amounts = bool(self._values) and (self.are_amounts or (self.are_amounts is None and self._are_many))
+        if missing := self._empty or ((self.are_amounts or not self._word) and self._missing):
             raise MissingLabel(f"{missing} stands where a label should be. Fill it in or remove the row.")
+        if self.are_amounts:
+            return []
         warnings = []
         if self._word and self._has_numbers:
             mixed = f"{self._word} is text, while other labels are numbers."
@@ -57,7 +67,21 @@ class Labels:
                 break
         return warnings
 
+    @property
+    def are_identifiers(self) -> bool:
+        """Whether the labels are text that is mostly distinct, and so no classes."""
+        is_distinct = len(self._values) * 2 > self._n_rows or len(self._values) > _SPELLINGS_KEPT
+        return bool(self._word) and not self.are_amounts and self._are_many and is_distinct
+
+    @property
+    def _are_many(self) -> bool:
+        return len(self._values) > 20
+
     def read(self, block: Block) -> Array:
+        if self.are_amounts:
+            texts, codes = block.texts(self._column)
+            amounts: Array = np.array([parse_number(text, block.decimal) for text in texts])[codes]
+            return amounts
         if np.str_ in self._dtypes:
             texts, codes = block.texts(self._column)
             texts = [whole[1] if (whole := _LONG_INTEGER.fullmatch(text)) else text for text in texts]
@@ -75,14 +99,19 @@ class Labels:
         texts, codes = block.texts(self._column)
         self._check_length(block, texts, codes)
         for code, text in enumerate(texts):
+            if len(self._values) <= _SPELLINGS_KEPT:
+                self._values.add(text)
+            if self.are_amounts is not False and not is_missing(text):
+                is_amount = math.isfinite(parse_number(text, block.decimal)) and not text.isalpha()
+                self.are_amounts = self.are_amounts if is_amount else False
             if not text:
                 self._empty = self._empty or f"{self._where(block, codes, code)}: an empty cell"
-            elif is_missing(text):
+            elif is_missing(text) or ERROR_VALUE.fullmatch(text):
                 self._missing = self._missing or f"{self._where(block, codes, code)}: {quoted(text)}"
             elif _SEVERAL.fullmatch(text):
                 raise InvalidInput(
                     f"{self._where(block, codes, code)}: {quoted(text)} is several labels, and multi-label data is not "
-                    "supported." + (" If it is one number, set the option `decimal`." if self._name else "")
+                    "supported." + (" If it is one number, set the option `decimal`." if self.name else "")
                 )
             elif looks_like_number(text) and not text.isalpha():
                 self._has_numbers = True
@@ -101,7 +130,7 @@ class Labels:
 
     def _where(self, block: Block, codes: Array, code: int) -> str:
         row = int((codes == code).argmax())
-        return cell_place(block, row, self._name) if self._name else f"In {block.place(row)}"
+        return cell_place(block, row, self.name) if self.name else f"In {block.place(row)}"
 
 
 def _smallest_kind(values: Array) -> type[np.generic]:

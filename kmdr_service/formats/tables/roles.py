@@ -1,30 +1,34 @@
 """Which columns of a table are features, the label and the weights: as the options say, or as a model needs."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.options import COLUMN_LISTS, ColumnOptions
 from kmdr_service.formats.tables.cells import (
     LABEL_NAMES,
     NameIndex,
     is_missing,
     listed,
-    looks_like_number,
     loose,
     quoted,
 )
+from kmdr_service.formats.tables.numbers import looks_like_amount
 from kmdr_service.formats.tables.table import Table, cell_text, numbered_column
 from kmdr_service.model.inputs import Inputs
+
+_COMPATIBLE = {("label", "categorical"), ("label", "numeric"), ("weight", "numeric")}
 
 
 @dataclass(frozen=True)
 class Roles:
-    features: list[int]
+    features: list[int]  # in training, with the columns that may yet turn out to be identifiers
     label: int | None
     weight: int | None = None
-    categorical: list[int] = field(default_factory=list)
+    given: dict[int | None, str] = field(default_factory=dict)  # the option that names a column
     warnings: list[str] = field(default_factory=list)
 
 
@@ -32,22 +36,26 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
     given = _given_roles(table, options)
     index = [column for column in table.index_columns if column not in given]
     label, weight = _column_with(given, "label"), _column_with(given, "weight")
-    free = [column for column in range(table.width) if given.get(column) in (None, "categorical")]
+    free = [column for column in range(table.width) if given.get(column) not in ("label", "weight", "drop")]
     free = [column for column in free if column not in index]
     if table.has_label and label != table.width - 1 and table.width - 1 in free:
         if label is not None:
             raise InvalidInput("The labels are the array y. Leave out the option `label`, or put y in `drop`.")
         if options.no_label:
             free.pop()
-    if label is None and not options.no_label and table.has_label is not False and free:
-        label = free.pop()
+    warnings = [f"Column {column + 1} is taken for a saved row index, and left out." for column in index]
+    candidates = [column for column in free if given.get(column) not in ("id", "text", "date")]
+    if label is None and not options.no_label and table.has_label is not False and candidates:
+        label = candidates[-1]
+        if not options.strict and (named := _named_label(table, candidates, given)) is not None:
+            label = named
+            warnings.append(f"The label is the column {quoted(table.name(label))}. The option `label` sets another.")
+        free.remove(label)
     if not free:
         raise InvalidInput(
             "No column is left for the features. If the table has one column and no label, set the option `no_label`; "
             "if it has more than were found, set `separator`."
         )
-    categorical = [column for column in free if given.get(column) == "categorical"]
-    warnings = [f"Column {column + 1} is taken for a saved row index, and left out." for column in index]
     if options.label is None and given.get(label) == "categorical":
         warnings.append(
             "The last column is the label, although `categorical` names it; the option `label` sets another."
@@ -59,14 +67,32 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
             for name in (table.name(column) for column in free if table.names)
             if loose(name) in LABEL_NAMES
         ][:1]
-    return Roles(free, label, weight, categorical, warnings)
+    return Roles(free, label, weight, given, warnings)
+
+
+def _named_label(table: Table, candidates: list[int], given: dict[int | None, str]) -> int | None:
+    """The one column that is named like a label, if it is not the last and holds text."""
+    named = [column for column in candidates if loose(table.name(column)) in LABEL_NAMES] if table.names else []
+    if len(named) != 1 or named[0] == candidates[-1] or named[0] in given:
+        return None
+    if table.kinds.get(named[0]) == "category":
+        return named[0]
+    for block in table.blocks():
+        odd = np.flatnonzero(np.isnan(block.numbers(named)))
+        if any(not is_missing(text) and not looks_like_amount(text) for text in block.texts(named[0], odd)[0]):
+            return named[0]
+    return None
 
 
 def prediction_roles(table: Table, options: ColumnOptions, inputs: Inputs) -> Roles:
     given = _given_roles(table, options)
+    return replace(_prediction_roles(table, given, options, inputs), given=given)
+
+
+def _prediction_roles(table: Table, given: dict[int | None, str], options: ColumnOptions, inputs: Inputs) -> Roles:
     names = inputs.columns.names
     if table.names is not None and names is not None and has_own_names(inputs.columns):
-        return _by_name(table, given, names, inputs.columns.label)
+        return _by_name(table, given, inputs.columns)
     label = table.width - 1 if table.has_label else _column_with(given, "label")
     left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
     free = [column for column in range(table.width) if column not in left_out]
@@ -77,8 +103,10 @@ def prediction_roles(table: Table, options: ColumnOptions, inputs: Inputs) -> Ro
         return roles
     if len(free) == needed + 1 and label is None and not options.no_label and table.has_label is None:
         # A model with names does not know where its label stood, but text can be none of its numbers.
-        if names is None or (names[-1] not in inputs.columns.categories and _starts_with_text(table, free[-1])):
-            return Roles(free[:-1], free[-1])
+        takes_text = {*inputs.columns.categories, *inputs.columns.levels, *inputs.columns.dates}
+        if names is None or (names[-1] not in takes_text and _starts_with_text(table, free[-1])):
+            note = f"The last column, {quoted(table.name(free[-1]))}, is taken for the label; `label` sets another."
+            return Roles(free[:-1], free[-1], warnings=[note] if table.names else [])
         raise InvalidInput(
             f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
             f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
@@ -110,7 +138,7 @@ def _as_in_training(table: Table, columns: Columns, label: int | None) -> Roles 
 def _starts_with_text(table: Table, column: int) -> bool:
     block = next(table.blocks(), None)
     text = cell_text(block, 0, column) if block else ""
-    return not is_missing(text) and not looks_like_number(text)
+    return not is_missing(text) and not looks_like_amount(text)
 
 
 def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
@@ -134,9 +162,10 @@ def columns_by_name(available: list[str], needed: list[str]) -> list[int]:
     return [column for column in found if column is not None]
 
 
-def _by_name(table: Table, given: dict[int | None, str], names: list[str], trained_label: str | None) -> Roles:
+def _by_name(table: Table, given: dict[int | None, str], columns: Columns) -> Roles:
+    trained_label = columns.label
     available = [table.name(column) for column in range(table.width)]
-    features = columns_by_name(available, names)
+    features = columns_by_name(available, columns.names or [])
     label = _column_with(given, "label")
     if label in features:
         raise InvalidInput(f"The column {quoted(available[label])} is a feature of the model, and cannot be the label.")
@@ -144,13 +173,14 @@ def _by_name(table: Table, given: dict[int | None, str], names: list[str], train
         label = NameIndex(available).find(trained_label)
         label = None if label in features or label in given else label
     known = {label, *features, *table.index_columns, *given}
-    unused = [name for column, name in enumerate(available) if column not in known]
+    ids = set(map(loose, columns.ids))
+    unused = [name for column, name in enumerate(available) if column not in known and loose(name) not in ids]
     return Roles(features, label, warnings=[f"The model does not use {listed(unused)}."] if unused else [])
 
 
 def _given_roles(table: Table, options: ColumnOptions) -> dict[int | None, str]:
     wanted = [("label", options.label), ("weight", options.weight)]
-    wanted += [("drop", name) for name in options.drop] + [("categorical", name) for name in options.categorical]
+    wanted += [(option, name) for option in COLUMN_LISTS for name in getattr(options, option)]
     wanted = [(role, name) for role, name in wanted if name is not None]
     if not wanted:
         return {}
@@ -159,15 +189,15 @@ def _given_roles(table: Table, options: ColumnOptions) -> dict[int | None, str]:
     given: dict[int | None, str] = {}
     for role, text in wanted:
         assert text is not None
-        is_list = role in ("drop", "categorical") and not index.matches(text)
+        is_list = role in COLUMN_LISTS and not index.matches(text)
         for name in text.split(",") if is_list else [text]:
-            column = _find(index, names, name, role)
-            if given.setdefault(column, role) != role and {given[column], role} != {"label", "categorical"}:
+            column = find_column(index, names, name, role)
+            if given.setdefault(column, role) != role and (given[column], role) not in _COMPATIBLE:
                 raise InvalidInput(f"The column {quoted(name)} is in both `{given[column]}` and `{role}`.")
     return given
 
 
-def _find(index: NameIndex, names: list[str], name: str, role: str) -> int:
+def find_column(index: NameIndex, names: list[str], name: str, role: str) -> int:
     column = index.find(name)
     if column is None:
         column = numbered_column(f"column {name.strip()}")

@@ -9,15 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.formats.tables.cells import GROUP_MARKS, MINUS_SIGN, looks_like_number
+from kmdr_service.formats.tables.cells import GROUP_MARKS, MINUS_SIGN
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_SIGN = rf"^[-+{MINUS_SIGN}]?"
+SIGN = rf"^[-+{MINUS_SIGN}]?"
 
 
 def to_numpy(values: pa.Array) -> Array:
     """For numbers without nulls. Arrow's own method imports pandas, which takes longer than reading most files."""
     return np.from_dlpack(values)
+
+
+def from_numpy(values: Array) -> pa.Array:
+    """For numbers; it too spares the import of pandas."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def plain_numbers(cells: pa.Array) -> Floats:
@@ -41,28 +47,27 @@ class Spelling:
         for attempt in () if cells.null_count else self._quick_attempts(cells):
             with suppress(pa.ArrowInvalid):
                 return to_numpy(attempt.cast(pa.float64()))
-        plain = pc.replace_substring_regex(self.plain(cells), "(?i)^true$", "1")
-        return plain_numbers(pc.replace_substring_regex(plain, "(?i)^false$", "0"))
+        # Often only a few cells, such as blanks, need the slow way.
+        values = np.array(plain_numbers(self._with_points(cells)))
+        rest = np.flatnonzero(np.isnan(values))
+        coded = pc.dictionary_encode(cells.take(from_numpy(rest)), null_encoding="encode")
+        plain = pc.replace_substring_regex(self.plain(coded.dictionary), "(?i)^true$", "1")
+        values[rest] = plain_numbers(pc.replace_substring_regex(plain, "(?i)^false$", "0"))[to_numpy(coded.indices)]
+        return values
 
     def plain(self, cells: pa.Array) -> pa.Array:
         """The cells respelled as programs write numbers."""
         cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), MINUS_SIGN, "-")
         marks = GROUP_MARKS + {None: "", ".": ",", ",": "."}[self.decimal]
         grouped = pc.match_substring_regex(
-            cells, rf"{_SIGN}[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{self.decimal or '.'}]\d*)?$"
+            cells, rf"{SIGN}[1-9]\d{{0,2}}([{marks}]\d{{3}})+([{self.decimal or '.'}]\d*)?$"
         )
         if grouped.true_count:
             cells = pc.if_else(grouped, pc.replace_substring_regex(cells, f"[{marks}]", ""), cells)
-        if self.decimal == ",":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        return cells
+        return self._with_points(cells)
 
-    def advice(self, cell: str) -> str:
-        """For a cell that would be a number in another spelling."""
-        other = "." if self.decimal == "," else ","
-        if other in cell and looks_like_number(cell):
-            return f"Numbers are read with the decimal mark {self.decimal or '.'!r}; the option `decimal` sets it."
-        return ""
+    def _with_points(self, cells: pa.Array) -> pa.Array:
+        return pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if self.decimal == "," else cells
 
     def _quick_attempts(self, cells: pa.Array) -> Iterator[pa.Array]:
         if self.decimal != ",":
@@ -70,28 +75,3 @@ class Spelling:
             yield pc.utf8_trim_whitespace(cells)
         elif not pc.match_substring(cells, ".").true_count:
             yield pc.replace_substring(cells, ",", ".")
-
-
-class AmbiguousMark(Exception):
-    def __init__(self, position: int) -> None:
-        self.position = position
-
-
-def find_spelling(cells: pa.Array, *, points_may_group: bool) -> Spelling:
-    """Raises AmbiguousMark if every number that tells anything reads like 1,234."""
-    if not points_may_group and not pc.match_substring(cells, ",").true_count:
-        return Spelling()
-    cells = pc.utf8_trim_whitespace(cells)
-    counts, doubtful = {}, []
-    for decimal, other in ((",", "."), (".", ",")):
-        either_way = pc.match_substring_regex(cells, rf"{_SIGN}[1-9]\d{{0,2}}[{decimal}]\d{{3}}$")
-        fraction = rf"[\d{other}{GROUP_MARKS}]*[{decimal}]\d+([eE][-+]?\d+)?"
-        matching = pc.match_substring_regex(cells, rf"{_SIGN}({fraction}|\d{{1,3}}([{other}]\d{{3}}){{2,}})$")
-        counts[decimal] = matching.true_count - either_way.true_count
-        if either_way.true_count and (decimal == "," or points_may_group):
-            doubtful.append(either_way)
-    if any(counts.values()):
-        return Spelling("," if counts[","] > counts["."] else ".")
-    if doubtful:
-        raise AmbiguousMark(pc.index(doubtful[0], True).as_py())
-    return Spelling()

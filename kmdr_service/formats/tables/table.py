@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+
 from kmdr_service.arrays import Array
+from kmdr_service.data.columns import Kind
 
 
 class Block(Protocol):
@@ -13,11 +16,18 @@ class Block(Protocol):
     @property
     def n_rows(self) -> int: ...
 
-    def numbers(self, columns: Sequence[int]) -> Array:
-        """(rows, columns), finite. Raises BadCell."""
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark of numbers that are text, if it is known."""
 
-    def texts(self, column: int) -> tuple[list[str], Array]:
+    def numbers(self, columns: Sequence[int]) -> Array:
+        """(rows, columns). Not finite where a cell is no plain number, and so needs a look at its text."""
+
+    def texts(self, column: int, rows: Array | None = None) -> tuple[list[str], Array]:
         """The column's values as trimmed text, and for each row the position of its value among them."""
+
+    def days(self, column: int) -> Array | None:
+        """Days since 1970, if the column has a date type or is all ISO dates: a quick way, which may give None."""
 
     def numeric_labels(self, column: int) -> Array | None:
         """The column's finite numbers (or its booleans), or None if it holds anything else."""
@@ -37,6 +47,11 @@ class Table:
     # Where the format itself says whether there are labels; they are then the last column.
     has_label: bool | None = None
     warnings: list[str] = field(default_factory=list)
+    kinds: dict[int, Kind] = field(default_factory=dict)  # of columns, where the format declares them
+    # Columns that are categories unless the whole table is plain numbers, as which release 0.1.0 read them.
+    likely_categories: frozenset[int] = frozenset()
+    is_array: bool = False  # its blocks are NumPy's, and its numbers have no spelling
+    points_may_group: bool = False  # whether 1.234 may be a thousand and more
 
     def name(self, column: int) -> str:
         if self.has_label and column == self.width - 1:
@@ -54,10 +69,12 @@ def numbered_column(name: str) -> int | None:
 
 
 def cell_text(block: Block, row: int, column: int) -> str:
-    values, codes = block.texts(column)
-    return values[int(codes[row])]
+    return block.texts(column, np.array([row]))[0][0]
+
+
+def column_title(name: str) -> str:
+    return name if numbered_column(name) is not None else f"column {name[:60]!r}"
 
 
 def cell_place(block: Block, row: int, name: str) -> str:
-    column = name if numbered_column(name) is not None else f"column {name[:60]!r}"
-    return f"In {block.place(row)}, {column}"
+    return f"In {block.place(row)}, {column_title(name)}"

@@ -23,25 +23,25 @@ from kmdr_service.formats.tables.spelling import to_numpy
 from kmdr_service.formats.tables.table import Table, numbered_column
 from kmdr_service.formats.text.layout import Layout, Row, find_layout, first_rows
 from kmdr_service.formats.text.records import split_rows, whole_records
-from kmdr_service.formats.text.text_cells import blocks_of_rows, spelling_of
+from kmdr_service.formats.text.text_cells import blocks_of_rows
 
 
 def open_delimited(request: Request, separator: str, unit: str = "line") -> Table:
     """`unit` is the user's word for a line."""
     source, options = request.source, request.options
-    named = [*filter(None, [options.label, options.weight]), *options.drop, *options.categorical]
+    named, n_needed = options.named_columns, None
     if request.inputs:
-        named += [name for name in request.inputs.columns.names or [] if numbered_column(name) is None]
-        # Here the last column may be a feature, and has its say in how numbers are spelt.
-        options = options.model_copy(update={"no_label": True})
+        names = request.inputs.columns.names
+        named += [name for name in names or [] if numbered_column(name) is None]
+        n_needed = len(names) if names else request.inputs.n_features
     rows = first_rows(row for lines in whole_records(source, separator) for row in split_rows(lines, separator))
-    layout = find_layout(rows, options.header_line, named, spaced=separator == " ")
+    layout = find_layout(rows, options.header_line, named, n_needed, spaced=separator == " ")
     blocks = partial(_blocks, source, separator, layout, len(rows[-1].cells), unit)
     table = Table(
         "csv", len(layout.kept), layout.names, blocks, source.size, layout.index_columns, None, layout.warnings
     )
-    spelling = spelling_of(blocks(), table, options, separator)
-    return replace(table, blocks=lambda: (replace(block, spelling=spelling) for block in blocks()))
+    # Semicolons come from the countries where points group thousands.
+    return replace(table, points_may_group=separator == ";")
 
 
 def _blocks(source: Source, separator: str, layout: Layout, n_cells: int, unit: str) -> Iterator[ArrowBlock]:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.limits import check_columns
 from kmdr_service.formats.tables.cells import LABEL_NAMES, is_missing, looks_like_number, loose, quoted
+from kmdr_service.formats.tables.dates import date_order
+from kmdr_service.formats.tables.numbers import looks_like_amount
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 200_000
-_INDEX_NAME = re.compile(r"(unnamed: 0(\.[0-9])?|\.\.\.1)?", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"(unnamed: 0(\.[0-9])?|\.\.\.1|row[._]?names)?", re.IGNORECASE)
 _SETTLE = "Set the option `header_line` to the line of the column names, or to 0 if there is none."
 
 
@@ -37,7 +39,7 @@ class Layout:
 
     @property
     def index_columns(self) -> list[int]:
-        """pandas and R leave the column of their row index unnamed."""
+        """pandas and R leave the column of their row index unnamed, or give it one of a few names."""
         return [column for column, _ in enumerate(takewhile(_INDEX_NAME.fullmatch, self.names or []))]
 
 
@@ -52,10 +54,13 @@ def first_rows(rows: Iterator[Row]) -> list[Row]:
     return head
 
 
-def find_layout(rows: list[Row], header_line: int | None, named: list[str], *, spaced: bool) -> Layout:
+def find_layout(
+    rows: list[Row], header_line: int | None, named: list[str], n_needed: int | None, *, spaced: bool
+) -> Layout:
     """`rows` are the first that are not empty; `named` are column names that the user or a model expects.
 
-    `spaced` says that spaces separate the cells, so that any title falls into several.
+    `n_needed` is the number of columns that a model takes. `spaced` says that spaces separate the cells, so that any
+    title falls into several.
     """
     if not rows:
         raise InvalidInput("The file has no rows of data.")
@@ -75,6 +80,8 @@ def find_layout(rows: list[Row], header_line: int | None, named: list[str], *, s
     if header is None:
         width = Counter(_used_width(row) for row in data).most_common(1)[0][0]
         kept = sorted(column for column in filled if column < width)
+        if n_needed and len(kept) < n_needed and all(len(row.cells) == n_needed for row in data):
+            return Layout(None, list(range(n_needed)), data[0].line, warnings)
         # Without a header, nothing tells a trailing separator from a column whose values are all missing.
         empty = [column for column in range(kept[0], len(data[0].cells)) if column not in filled]
         warnings += [f"Column {column + 1} is empty, and left out." for column in empty[:1]]
@@ -98,6 +105,10 @@ def _used_width(row: Row) -> int:
     return max((column + 1 for column, cell in enumerate(row.cells) if cell), default=0)
 
 
+def is_value(cell: str) -> bool:
+    return looks_like_number(cell) or looks_like_amount(cell) or date_order(cell) is not None
+
+
 def _is_title(row: Row, data: Row) -> bool:
     return row.n_filled != data.n_filled and not any(map(looks_like_number, row.cells))
 
@@ -107,13 +118,15 @@ def _lacks_index_name(header: Row, data: list[Row]) -> bool:
     if not header.cells[0] or any(len(row.cells) != len(header.cells) + 1 or not row.cells[-1] for row in data):
         return False
     numbers = [row.cells[0] for row in data]
+    if len(set(numbers)) == len(numbers) >= 5 and not any(map(is_value, numbers)):
+        return True  # the rows have names
     if len(numbers) >= 20:
         return all(map(str.isdecimal, numbers)) and len(set(numbers)) == len(numbers)
     return numbers == [str(number + 1) for number in range(len(numbers))]
 
 
 class _Head:
-    """Tells titles, the header and the data apart by the columns that mostly hold numbers."""
+    """Tells titles, the header and the data apart by the columns that mostly hold numbers, amounts or dates."""
 
     def __init__(self, rows: list[Row], named: list[str], spaced: bool) -> None:
         self.rows, self.spaced = rows, spaced
@@ -123,7 +136,13 @@ class _Head:
         body = wide[len(wide) // 2 :]
         numbers = Counter(column for row in body for column, cell in enumerate(row.cells) if looks_like_number(cell))
         known = Counter(column for row in body for column, cell in enumerate(row.cells) if not is_missing(cell))
-        self.numeric = sorted(column for column in numbers if numbers[column] * 2 >= known[column])
+        self.plain = {column for column in numbers if numbers[column] * 2 >= known[column]}
+        others = [(column, cell) for row in body for column, cell in enumerate(row.cells) if column not in self.plain]
+        values = Counter(column for column, cell in others if is_value(cell))
+        self.numeric = sorted(self.plain | {column for column in values if values[column] * 2 > known[column]})
+        # A word that stands among a column's numbers in several rows, such as "5more", is a value and no name.
+        rows_with = Counter(pair for cells in {tuple(row.cells) for row in body} for pair in enumerate(cells))
+        self.usual = {pair for pair, count in rows_with.items() if count > 1 and not is_missing(pair[1])}
 
     def split(self) -> tuple[Row | None, list[Row], list[str]]:
         """The header, the rows of data, and warnings."""
@@ -154,12 +173,15 @@ class _Head:
         return row.n_filled * 2 > self.width or (row.n_filled == self.width - 1 and not row.cells[0])
 
     def _n_numbers(self, row: Row) -> int:
-        return sum(looks_like_number(row.cell(column)) for column in self.numeric)
+        return sum(self._fits(column, row.cell(column)) for column in self.numeric)
+
+    def _fits(self, column: int, cell: str) -> bool:
+        return (looks_like_number(cell) if column in self.plain else is_value(cell)) or (column, cell) in self.usual
 
     def _words(self, row: Row) -> list[str]:
         """Text where the other rows have numbers."""
-        cells = (row.cell(column) for column in self.numeric)
-        return [cell for cell in cells if not looks_like_number(cell) and not is_missing(cell)]
+        cells = ((column, row.cell(column)) for column in self.numeric)
+        return [cell for column, cell in cells if not self._fits(column, cell) and not is_missing(cell)]
 
     def _is_data(self, row: Row) -> bool:
         if not self.numeric:
@@ -207,7 +229,8 @@ class _Head:
     def _first_is_header(self, data: list[Row]) -> bool:
         first, rest = data[0], data[1:]
         if not self.numeric:
-            repeated = any(cell == row.cell(column) for row in rest for column, cell in enumerate(first.cells))
+            names = [(column, cell) for column, cell in enumerate(first.cells) if cell]
+            repeated = any(cell == row.cell(column) for row in rest for column, cell in names)
             return self._names_columns(first) or not repeated
         if rest and self._is_numbered_header(first, rest):
             return True
@@ -238,7 +261,7 @@ class _Head:
             f"In line {row.line}, column {row.cells.index(word) + 1}: {quoted(word)} is not a number, "
             "though other cells of the line are. "
             f"If the line is the header, set the option `header_line` to {row.line}; if it is data, "
-            "correct the cell, or set `header_line` to 0 and name the column in `drop` or `categorical`."
+            "correct the cell, or set `header_line` to 0."
         )
 
     def _check_last_title(self, titles: list[Row], first: Row) -> None:

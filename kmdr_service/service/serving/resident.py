@@ -14,7 +14,7 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.tables.in_memory import align_features
+from kmdr_service.formats.stored_rows import chunk_for_model
 from kmdr_service.model.metrics import evaluate
 from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import Predictor
@@ -98,7 +98,7 @@ class ResidentModel:
         parts: list[Answer] = []
         labels, weights, width = [], [], 0
         for chunk in map(dataset.chunk, range(dataset.n_chunks)):
-            X = align_features(chunk.X, dataset.columns, self.inputs)
+            X = chunk_for_model(chunk, dataset.columns, self.inputs).X
             width = X.shape[1]
             parts += self._slices(X, probabilities=False)
             labels += [] if chunk.y is None else [chunk.y]

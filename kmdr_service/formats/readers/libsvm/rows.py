@@ -20,7 +20,7 @@ from kmdr_service.formats.source import Lines, Source
 from kmdr_service.formats.tables.arrow_block import ArrowBlock
 from kmdr_service.formats.tables.cells import quoted
 from kmdr_service.formats.tables.labels import Labels, MissingLabel
-from kmdr_service.formats.tables.spelling import plain_numbers
+from kmdr_service.formats.tables.spelling import from_numpy, plain_numbers
 from kmdr_service.model.inputs import Inputs
 
 _FAULTS = {
@@ -57,8 +57,13 @@ class _Survey:
     lowest_pair: str = ""
     highest_pair: str = ""
     first_unlabelled: int = 0
+    numbers_rows: bool = True  # whether index 0 holds 1, 2, 3 ...
 
     def add(self, rows: _SparseRows) -> None:
+        if self.numbers_rows and len(rows.lines):
+            firsts = np.flatnonzero(rows.indices == 0)
+            numbers = plain_numbers(rows.values.take(from_numpy(firsts)))
+            self.numbers_rows = np.array_equal(numbers, self.n_rows + 1 + np.arange(len(rows.lines)))
         self.n_rows += len(rows.lines)
         self.n_labelled += rows.n_labelled
         if rows.n_labelled < len(rows.lines) and not self.first_unlabelled:
@@ -72,11 +77,13 @@ class _Survey:
 
 
 def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -> DataFile:
-    if inputs is None and (options.label or options.drop or options.weight or options.categorical):
+    if inputs is None and options.named_columns:
         raise InvalidInput(
             "The file is LIBSVM text, where a line starts with its label and columns have no names: "
-            "the options `label`, `drop`, `weight` and `categorical` are for tables."
+            "options that name columns, such as `label`, `drop` and `categorical`, are for tables."
         )
+    if inputs and inputs.columns.levels:
+        raise InvalidInput("The file is LIBSVM text, and the model needs a table with its columns of categories.")
     survey, labels = _Survey(), Labels(0, None)
     for lines in source.lines():
         survey.text_bytes += len(lines.text)
@@ -97,6 +104,10 @@ def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -
         has_labels = False
         warnings.append("Some labels are missing, so all of them are ignored.")
     base, width = _base_and_width(survey, options, inputs, warnings)
+    if survey.numbers_rows and survey.n_rows == survey.highest > 1:
+        warnings.append(
+            "Index 0 counts the rows, as in LIBSVM's files of a precomputed kernel. The values are read as features."
+        )
     if width > MAX_FEATURES and survey.n_rows * width < 1 << 32:
         raise InvalidInput(f"{survey.highest_pair} {_FAULTS[Fault.INDEX_TOO_LARGE]}.")
     check_dense(survey.n_rows, width, survey.text_bytes, source.max_bytes)

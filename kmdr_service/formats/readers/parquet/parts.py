@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.limits import check_columns, check_dense, check_unpacked, rows_per_chunk
 from kmdr_service.formats.source import Source, refusing
-from kmdr_service.formats.tables.arrow_block import ArrowBlock
+from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
 from kmdr_service.formats.tables.cells import listed, quoted
 from kmdr_service.formats.tables.table import Table
 
@@ -26,12 +26,14 @@ def open_parquet(source: Source) -> Table:
     parts = _parts(source.path)
     names: list[str] = []
     index: list[int] = []
+    coded: list[int] = []
     n_rows = packed = unpacked = 0
     for part in parts:
         with refusing("Parquet file", _ERRORS), _open(part) as file:
             found = [*file.schema_arrow.names, *_partitions(source.path, part, file)]
             if not names:
                 names, index = found, _index_columns(file.schema_arrow)
+                coded = [column for column, kind in enumerate(file.schema_arrow.types) if pa.types.is_dictionary(kind)]
             elif sorted(found) != sorted(names):
                 raise InvalidInput(
                     f"{quoted(part.name)} has the columns {listed(found)}, "
@@ -46,7 +48,8 @@ def open_parquet(source: Source) -> Table:
     if len(set(names)) < len(names):
         raise InvalidInput(f"Two columns are named {quoted(Counter(names).most_common(1)[0][0])}. Rename one.")
     blocks = partial(_blocks, source.path, parts, names)
-    return Table("parquet", len(names), [name.strip() for name in names], blocks, packed, index)
+    names = [name.strip() for name in names]
+    return Table("parquet", len(names), names, blocks, packed, index, likely_categories=frozenset(coded))
 
 
 def _parts(path: Path) -> list[Path]:
@@ -93,21 +96,14 @@ def _blocks(folder: Path, parts: list[Path], names: list[str]) -> Iterator[Arrow
             within = "" if part == folder else f" of {quoted(str(part.relative_to(folder)))}"
             first = 1
             for batch in file.iter_batches(rows_per_chunk(len(names)), use_threads=False):
-                columns = {name: _plain(cells) for name, cells in zip(batch.schema.names, batch.columns, strict=True)}
+                columns = {
+                    name: simplified(cells) for name, cells in zip(batch.schema.names, batch.columns, strict=True)
+                }
                 typed = frozenset(column for column, name in enumerate(names) if name in columns)
                 columns |= {key: pa.repeat(value, batch.num_rows) for key, value in partitions.items()}
                 if batch.num_rows:
                     yield ArrowBlock([columns[name] for name in names], partial(_place, first, within), typed=typed)
                 first += batch.num_rows
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if cells.type in (pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
-        cells = cells.cast(pa.string())
-    cells.validate(full=cells.type == pa.string())
-    return cells
 
 
 def _place(first: int, within: str, row: int) -> str:

@@ -9,12 +9,41 @@ It prints JSON: the names of all sheets, and of those written as 0.csv, 1.csv ..
 
 import csv
 import json
+import re
 import resource
 import sys
+import zipfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+_ERROR_TYPE = re.compile(rb"""( t=["'])e(?=["'][^<>]*+>)""")
+
+
+def with_errors_as_text(path: str, folder: Path) -> str | Path:
+    """The library reads #DIV/0! as an empty cell, which would pass for a blank. So a copy declares such cells text."""
+    with zipfile.ZipFile(path) as book:
+        sheets = {name for name in book.namelist() if "worksheets/" in name and name.endswith(".xml")}
+        if not any(_ERROR_TYPE.search(piece) for name in sheets for piece in pieces(book, name)):
+            return path
+        with zipfile.ZipFile(folder / "copy", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
+            for name in book.namelist():
+                with copy.open(name, "w", force_zip64=True) as member:
+                    for piece in pieces(book, name):
+                        member.write(_ERROR_TYPE.sub(rb"\1str", piece) if name in sheets else piece)
+    return folder / "copy"
+
+
+def pieces(book: zipfile.ZipFile, name: str) -> Iterator[bytes]:
+    """Of a member, each ending with a whole tag."""
+    rest = b""
+    with book.open(name) as member:
+        while read := member.read(1 << 20):
+            piece, mark, rest = (rest + read).rpartition(b">")
+            yield piece + mark
+    yield rest
 
 
 def write_sheet(sheet: CalamineSheet, path: Path) -> bool:
@@ -35,7 +64,7 @@ def as_cell(value: object) -> str:
 
 
 def convert(path: str, folder: Path, wanted: str | None) -> dict[str, object]:
-    with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+    with open(with_errors_as_text(path, folder), "rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in sheets]
         if wanted is None:

@@ -1,0 +1,129 @@
+"""Lines a stored data set up with a model, though it was read on its own, with other kinds, codes and roles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.tables.cells import NameIndex, is_id_name, listed, loose
+from kmdr_service.formats.tables.dates import MICROSECONDS_A_DAY
+from kmdr_service.formats.tables.for_prediction import line_up
+from kmdr_service.formats.tables.kinds import ALL_BLANK
+from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names
+from kmdr_service.formats.tables.table import Table, numbered_column, numbered_name
+from kmdr_service.model.inputs import Inputs
+
+_RARE = "(a rare value)"  # one that the set gave no code
+
+
+def chunk_for_model(chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequence[str] | None = None) -> Chunk:
+    """A chunk that was read with the `source` columns, as if its rows were read for the model.
+
+    y is the column named like the model's label, or None. Where either side has no name for it, it is the set's label.
+    `ids` holds the columns `keep` as text: by default the set's identifiers, and unused columns named like one.
+    """
+    target, X = inputs.columns, chunk.X
+    by_name = has_own_names(source) and has_own_names(target)
+    label_name = target.label if by_name and numbered_column(target.label or "column 1") is None else None
+    if source.index_base is not None:
+        if keep or target.levels:
+            raise InvalidInput("The data set is LIBSVM text, and has no named columns to keep, and no categories.")
+        return replace(chunk, X=_shifted(X, source.index_base, inputs))
+    if keep is None and _is_lined_up(X, source, inputs) and label_name in (None, source.label):
+        return chunk
+    n_columns = X.shape[1] if source.names is None else len(source.names)
+    table = _table(chunk, source)
+    names = [table.name(column) for column in range(table.width)]
+    is_public, label = False, None
+    if by_name:
+        places = columns_by_name(names, target.names or [])
+    else:
+        places, public = list(range(n_columns)), target.feature_names
+        is_public = target.names is not None and n_columns != len(target.names)
+        if (is_public or not public) and n_columns != (len(public) if public else inputs.width_for(n_columns)):
+            needed = f"{len(target.names)}: {listed(target.names)}" if target.names else inputs.n_features
+            raise InvalidInput(f"The data has {n_columns} columns, and the model needs {needed}.")
+        inputs = replace(inputs, columns=Columns(names=public)) if is_public else inputs
+    own = names.index(source.label) if source.label in names else None
+    label = own if label_name is None else NameIndex(names).find(label_name)
+    y = chunk.y if label == own and own not in places and (own is not None or label_name is None) else None
+    if keep is None:
+        wanted = {*map(loose, source.ids), *map(loose, target.ids)}
+        unused = (name for column, name in enumerate(names) if column not in {*places, label})
+        keep = [name for name in unused if loose(name) in wanted or is_id_name(name)]
+    roles = Roles(places, None if label == own else label)
+    lined_up = Chunk.join(list(line_up(table, roles, ColumnOptions(), inputs, keep)[0].chunks()))
+    X = target.coded(lined_up.X) if is_public else lined_up.X
+    return Chunk(X, lined_up.y if y is None else y, chunk.weights, lined_up.ids)
+
+
+def _is_lined_up(X: Array, source: Columns, inputs: Inputs) -> bool:
+    target = inputs.columns
+    if X.shape[1] != inputs.width_for(X.shape[1]) or target.blank != source.blank:
+        return False
+    if not inputs.fills and (source.levels or np.isnan(X).any()):
+        return False  # a closer look names the cell
+    if has_own_names(source) and has_own_names(target) and source.names != target.names:
+        return False
+    if source.names is None and not target.levels and len(target.names or []) != X.shape[1]:
+        return True
+    return (source.categories, source.levels, list(source.dates)) == (
+        target.categories,
+        target.levels,
+        list(target.dates),
+    )
+
+
+def _table(chunk: Chunk, source: Columns) -> Table:
+    """The features as the file had them, then every other column that the set keeps."""
+    import pyarrow as pa  # the service starts without it
+
+    from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
+
+    X, columns = chunk.X, dict[str, Any]()
+    names = source.names or list(map(numbered_name, range(X.shape[1])))
+    for name, start in zip(names, source.starts if source.names else range(X.shape[1]), strict=False):
+        values = X[:, start].astype(np.float64)
+        if name in source.categories:
+            hot = X[:, start : start + len(source.categories[name])]
+            columns[name] = pa.array(source.categories[name]).take(hot.argmax(axis=1))
+        elif name in source.levels:
+            levels = source.levels[name]
+            columns[name] = pa.array([*levels, _RARE]).take(values.astype(np.intp) % (len(levels) + 1))
+        elif name in source.dates:
+            moments = np.rint(np.nan_to_num(values) * MICROSECONDS_A_DAY).astype(np.int64)
+            columns[name] = pa.array(moments, pa.timestamp("us"), mask=np.isnan(values))
+        else:
+            columns[name] = pa.array(values, from_pandas=True)
+    others = [*(chunk.ids or {}).items(), (source.label, chunk.y), (source.weight, chunk.weights)]
+    for other, cells in others:
+        if other is not None and cells is not None:
+            columns.setdefault(other, simplified(pa.array(cells)))
+    columns |= {found.name: pa.nulls(len(X), pa.string()) for found in source.found if found.note == ALL_BLANK}
+    block = ArrowBlock(list(columns.values()), lambda row: f"row {row + 1} of a stored chunk")
+    return Table("stored", len(columns), list(columns), lambda: iter([block]), 0)
+
+
+def _shifted(X: Array, base: int, inputs: Inputs) -> Array:
+    """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
+    shift = 0 if inputs.columns.index_base is None else base - inputs.columns.index_base
+    n_features = inputs.width_for(X.shape[1] + shift)
+    if shift == 0 and X.shape[1] == n_features:
+        return X
+    used = np.flatnonzero(X.any(axis=0))
+    outside = used[(used + shift < 0) | (used + shift >= n_features)]
+    if len(outside):
+        first = base - shift
+        raise InvalidInput(
+            f"The data uses the index {outside[0] + base}, "
+            f"and the model's indices run from {first} to {first + n_features - 1}."
+        )
+    aligned = np.zeros((len(X), n_features), X.dtype)
+    aligned[:, used + shift] = X[:, used]
+    return aligned
