@@ -14,7 +14,7 @@ from kmdr_service.formats.models.files import save_model
 from kmdr_service.formats.opening import open_data
 from kmdr_service.training.input_checks import check
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 
 
@@ -25,7 +25,7 @@ def train_in_process(request: Request, device: Device) -> Outcome:
         dataset = _store(request, Path(folder) / "rows")
         check(dataset, request.plan)
         with ProgressBar() as bar:
-            model = train(dataset, request.plan, LocalRunner(device), Monitor(on_progress=bar.show_training))
+            model = train(dataset, request.plan, Runner(device), Monitor(on_progress=bar.show_training))
     if request.model_file:
         save_model(model, request.model_file)
     return Outcome(model.report, None if model.classes is None else model.classes.tolist())

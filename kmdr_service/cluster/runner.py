@@ -22,7 +22,7 @@ from kmdr_service.training.diagnostics.validation_rows import ValidationRows
 from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.runner import MEAN_FAN_IN, Argument, Result, Shardable
+from kmdr_service.training.runner import MEAN_FAN_IN, Argument, Result, Runner, Shardable
 from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, draw_rows
 
 Outcome = TypeVar("Outcome")
@@ -68,12 +68,12 @@ class _Graph:
             future.release()
 
 
-class ClusterRunner:
+class ClusterRunner(Runner):
     def __init__(self, client: Client, device: Device = "auto", shard: bool | None = None) -> None:
         """`shard` says whether one refinement is spread over the workers; None leaves that to `sharding_pays`."""
         self._client: Any = client
         self._device, self._shard = device, shard
-        self.own_device: Device = "auto" if device == "cuda" and not has_gpu() else device
+        self.own_device = "auto" if device == "cuda" and not has_gpu() else device
 
     def workers(self) -> int:
         return max(len(self._client.nthreads()), 1)

@@ -120,13 +120,7 @@ def check_values(values: Any, name: str, first_row: int = 0) -> None:
     if faults.any():
         place = np.unravel_index(int(faults.argmax()), values.shape)
         value, column = float(values[place]), f", column {place[1]}" if values.ndim == 2 else ""
-        what = (
-            "NaN"
-            if np.isnan(value)
-            else "infinity"
-            if np.isinf(value)
-            else f"{value:g} (the limit is {MAX_MAGNITUDE:g})"
-        )
+        what = {"nan": "NaN", "inf": "infinity"}.get(str(abs(value)), f"{value:g} (the limit is {MAX_MAGNITUDE:g})")
         raise InvalidInput(f"{name} holds {what} in row {first_row + place[0]}{column}, counting from 0")
 
 

@@ -58,8 +58,8 @@ class Dataset(ABC):
         """(chunks, classes)"""
         counts = np.zeros((self.n_chunks, 0 if self.classes is None else len(self.classes)), np.int64)
         if self.classes is not None:
-            for line, summary in zip(counts, self.summaries, strict=True):
-                line[np.searchsorted(self.classes, np.asarray(summary.labels))] = np.asarray(summary.label_counts)
+            for row, summary in zip(counts, self.summaries, strict=True):
+                row[np.searchsorted(self.classes, np.asarray(summary.labels))] = np.asarray(summary.label_counts)
         return counts
 
     @property

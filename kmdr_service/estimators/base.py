@@ -22,7 +22,7 @@ from kmdr_service.formats.models.files import ModelFormat, export_model
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.params import Params, Plan, parse
-from kmdr_service.training.runner import LocalRunner, Runner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 
 
@@ -160,7 +160,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         if self.device not in get_args(Device):
             raise InvalidInput(f"device: {self.device!r} is none of auto, cpu and cuda")
         if self.client is None:
-            return LocalRunner(self.device)
+            return Runner(self.device)
         from distributed import Client
 
         from kmdr_service.cluster.runner import ClusterRunner

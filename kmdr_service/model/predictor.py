@@ -46,10 +46,8 @@ class Predictor:
             groups = Groups(np.arange(len(vectors) + 1), np.arange(len(vectors)), np.ones((1, len(vectors))))
         else:
             moments = Moments.of(model.support_vectors)
-            self._transform, everything = (
-                input_transform(model.kernel, model.scaling, moments),
-                np.arange(moments.count),
-            )
+            self._transform = input_transform(model.kernel, model.scaling, moments)
+            everything = np.arange(moments.count)
             groups = Groups(model.class_starts, everything, model.dual_coef)
             if len(model.dual_coef) == 1:
                 groups = Groups.single(everything, model.dual_coef[0])

@@ -54,8 +54,7 @@ def _solve_task(
     shares, setup, outputs = task
     monitor.check()
     drawn = draw_rows(dataset, shares)
-    with drawn.usage.timing("load"):
-        kernel = setup.load(backend, drawn.rows)
+    kernel = setup.load(backend, drawn.rows, drawn.usage)
     with drawn.usage.timing("refine" if shares[0].problem.params.refine else "solve"):
         solved = solve_problems(kernel, drawn, setup.stopping, monitor, outputs)
     drawn.usage.devices.add((backend.device, backend.description, kernel.rows.precise))

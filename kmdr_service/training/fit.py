@@ -60,10 +60,8 @@ def assemble(run: Run, kernel: FittedKernel, rules: Sequence[Rule]) -> Model:
     classes = dataset.classes if run.task == "classification" else None
     support, places = distinct(np.concatenate([rule.rows for rule in rules]), dataset.n_rows)
     beta = np.concatenate([rule.coefficients for rule in rules])
-    labels, dual_coef = (
-        np.zeros(len(support), np.int16),
-        np.zeros((1 if classes is None else len(classes) - 1, len(support))),
-    )
+    labels = np.zeros(len(support), np.int16)
+    dual_coef = np.zeros((1 if classes is None else len(classes) - 1, len(support)))
     if classes is None:
         dual_coef[0, places] = beta
     else:

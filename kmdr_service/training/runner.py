@@ -1,7 +1,7 @@
-"""Where the tasks of a run are carried out. `cluster.runner` places the same functions on Dask workers."""
+"""Where the tasks of a run are carried out."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends import get_backend
@@ -27,40 +27,12 @@ class Shardable(NamedTuple):
     variables: int
 
 
-class Runner(Protocol):
-    own_device: Device  # for the little that the calling process computes itself
-
-    def workers(self) -> int: ...
-
-    def sum_members(
-        self,
-        dataset: Dataset,
-        tasks: Sequence[list[Share]],
-        setup: SolverSetup,
-        validation: ValidationRows | None,
-        monitor: Monitor,
-        on_done: Callable[[Callable[[], PartialSums]], None],
-    ) -> PartialSums:
-        """The mean rule's graph. `on_done` hears of each task in order, and may fetch its result, then or later."""
-
-    def map(
-        self,
-        name: str,
-        work: Callable[[Backend, Dataset, Argument, Monitor], Result],
-        dataset: Dataset,
-        arguments: Sequence[Argument],
-        monitor: Monitor,
-        on_done: Callable[[int], None],
-        shardable: Shardable | None = None,
-    ) -> list[Result]:
-        """A task called `name` for each argument, with the whole data set in reach. `on_done` counts those ended."""
-
-
-class LocalRunner:
-    """A `Runner` in this process."""
+class Runner:
+    """Carries tasks out in this process. `cluster.runner` overrides its methods to place them on Dask workers."""
 
     def __init__(self, device: Device = "auto") -> None:
-        self._backend, self.own_device = get_backend(device), device
+        self._backend = get_backend(device)
+        self.own_device = device  # for the little that the calling process computes itself
 
     def workers(self) -> int:
         return 1
@@ -74,6 +46,7 @@ class LocalRunner:
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
+        """The mean rule's graph. `on_done` hears of each task in order, and may fetch its result, then or later."""
         parts: list[PartialSums] = []
         for shares in tasks:
             part = solve_members(self._backend, draw_rows(dataset, shares), setup, validation, monitor)
@@ -91,6 +64,7 @@ class LocalRunner:
         on_done: Callable[[int], None],
         shardable: Shardable | None = None,
     ) -> list[Result]:
+        """A task called `name` for each argument, with the whole data set in reach. `on_done` counts those ended."""
         results = []
         for argument in arguments:
             results.append(work(self._backend, dataset, argument, monitor))

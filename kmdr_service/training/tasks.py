@@ -51,11 +51,12 @@ class SolverSetup:
         stopping = Stopping(params.tol, gap, deadline, params.pair_selection, params.random_state or 0)
         return cls(transform, stopping, max(max(problem.costs) for problem in problems))
 
-    def load(self, backend: Backend, rows: Chunk) -> KernelMatrix:
+    def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:
         largest_box = self.largest_cost * (1.0 if rows.weights is None else float(rows.weights.max()))
         fast_limit = 0.0 if self.precise else fast_limit_for(self.stopping.tol, largest_box)
-        kernel = KernelMatrix(backend, rows.X, self.transform, fast_limit)
-        kernel.check_range()
+        with usage.timing("load"):
+            kernel = KernelMatrix(backend, rows.X, self.transform, fast_limit)
+            kernel.check_range()
         return kernel
 
 

@@ -21,7 +21,7 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
-from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 from tests.support import oracle
 from tests.support.clusters import cancel_once_under_way, cluster_of, is_idle, tls_required
@@ -89,7 +89,7 @@ def test_shards_reach_the_same_optimum_every_time(device, three, task, y, keeps_
     with changed(three, change):
         model, again = (train(data, plan, runner) for _ in range(2))
     assert "each of 3 workers" in model.report["device_name"]
-    assert_same_optimum(model, train(data, plan, LocalRunner(device)))
+    assert_same_optimum(model, train(data, plan, Runner(device)))
     np.testing.assert_array_equal(again.dual_coef, model.dual_coef)
     if task == "classification":
         assert_true_certificate(model, C=10)
@@ -174,7 +174,7 @@ def test_other_kinds_of_cluster_shard_too(scheme, tmp_path):
         assert all(address.startswith(scheme) for address in client.nthreads())
         model = train(wide, plan_for(), ClusterRunner(client, "cpu", shard=True))
     assert "each of 2 workers" in model.report["device_name"]
-    assert_same_optimum(model, train(wide, plan_for(), LocalRunner("cpu")))
+    assert_same_optimum(model, train(wide, plan_for(), Runner("cpu")))
 
 
 @pytest.mark.parametrize("fault", ["no port", "wrong reply"])
@@ -282,7 +282,7 @@ def test_sharded_refinement_survives_losing_a_worker(three, victim, tmp_path):
     monitor = Monitor(lambda event: event.get("refinement") and under_way.set(), checkpoints=tmp_path)
     model = train(DATA, plan, ClusterRunner(three, "cpu", shard=True), monitor)
     assert killed
-    assert_same_optimum(model, train(DATA, plan, LocalRunner("cpu")))
+    assert_same_optimum(model, train(DATA, plan, Runner("cpu")))
     assert_true_certificate(model, C=100)
     wait_until(lambda: is_idle(three))
 

@@ -14,7 +14,7 @@ from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats import chunk_store
 from kmdr_service.training.params import Params, Plan, Search
-from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 from tests.support import oracle
 from tests.support.clusters import cancel_once_under_way, cluster_of, is_idle
@@ -58,7 +58,7 @@ def assert_same_model(model, expected):
 )
 def test_workers_and_batching_change_nothing(device, one, three, task, y):
     data = MemoryDataset(Chunk(X, y))
-    expected = train(data, plan_for(task), LocalRunner(device))
+    expected = train(data, plan_for(task), Runner(device))
     for client, per_task in [(one, None), (three, None), (three, 2)]:
         model = train(data, plan_for(task, subsamples_per_task=per_task), ClusterRunner(client, device))
         assert_same_model(model, expected)
@@ -71,9 +71,7 @@ def test_an_outlier_in_one_task_does_not_make_the_model_depend_on_batching(devic
     rows = X.copy()
     rows[::900] += 300
     data = MemoryDataset(Chunk(rows, Y))
-    whole, split = (
-        train(data, plan_for(gamma=0.3, subsamples_per_task=each), LocalRunner(device)) for each in (None, 1)
-    )
+    whole, split = (train(data, plan_for(gamma=0.3, subsamples_per_task=each), Runner(device)) for each in (None, 1))
     assert_same_model(split, whole)
 
 
@@ -83,7 +81,7 @@ def test_how_the_rows_are_chunked_changes_nothing(three, tmp_path, monkeypatch, 
     rows, plan = Chunk(X, y, WEIGHTS), plan_for(task, gamma=0.25).model_copy(update={"test_fraction": 0.1})
     stored = chunk_store.write_dataset(tmp_path / "rows", [rows[:10], rows[10:]], Columns())
     assert stored.n_chunks > 5
-    expected = train(MemoryDataset(rows), plan, LocalRunner("cpu"))
+    expected = train(MemoryDataset(rows), plan, Runner("cpu"))
     for data in (
         stored,
         DaskDataset(da.from_array(X, chunks=(2500, 3)), y, da.from_array(WEIGHTS, chunks=4000), three),
@@ -111,7 +109,7 @@ def test_a_search_on_the_cluster_matches_one_in_process(device, three):
     plan = plan_for(search=Search(grid={"C": [0.1, 10], "gamma": [0.05, 0.5]}, folds=3), n_subsamples=4)
     data = MemoryDataset(Chunk(X, Y))
     here, there = (
-        train(data, plan, runner).report["search"] for runner in (LocalRunner(device), ClusterRunner(three, device))
+        train(data, plan, runner).report["search"] for runner in (Runner(device), ClusterRunner(three, device))
     )
     assert there["best"]["params"] == here["best"]["params"]
     assert [row["score"] for row in there["results"]] == pytest.approx(
@@ -134,7 +132,7 @@ def test_a_full_gpu_fails_that_job_alone(one):
     with pytest.raises(MemoryError):
         train(data, plan_for(), runner)
     one.run(limit_memory, 0)
-    assert_same_model(train(data, plan_for(), runner), train(data, plan_for(), LocalRunner("cuda")))
+    assert_same_model(train(data, plan_for(), runner), train(data, plan_for(), Runner("cuda")))
 
 
 def test_cancelling_stops_the_task_and_not_only_the_wait(three):

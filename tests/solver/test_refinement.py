@@ -18,7 +18,7 @@ from kmdr_service.solver.schedule import Schedule
 from kmdr_service.training import progress
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
-from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 from tests.support import oracle
 from tests.support.blocks import shrink_blocks
@@ -35,7 +35,7 @@ def small_blocks(device, monkeypatch):
 
 def refined(device, X=X, y=Y, weights=None, task="classification", monitor=Monitor(), **params):  # noqa: B008
     plan = Plan(task=task, params=Params(**{"refine": True, "random_state": 0, "gamma": 0.25} | params))
-    return train(MemoryDataset(Chunk(X, y, weights)), plan, LocalRunner(device), monitor)
+    return train(MemoryDataset(Chunk(X, y, weights)), plan, Runner(device), monitor)
 
 
 def multipliers(rows, support, coefficients):

@@ -14,7 +14,7 @@ from kmdr_service.data.moments import Moments
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.problems import problems_for
-from kmdr_service.training.runner import LocalRunner
+from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import subsamples, train
 from tests.support import oracle
 
@@ -24,7 +24,7 @@ X, Y = oracle.noisy_classes(3000, 5)
 
 def report_of(device, X, y, task="classification", **params):
     plan = Plan(task=task, params=Params(**{"random_state": 0, "n_subsamples": 16} | params))
-    return train(MemoryDataset(Chunk(X, y)), plan, LocalRunner(device)).report
+    return train(MemoryDataset(Chunk(X, y)), plan, Runner(device)).report
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])

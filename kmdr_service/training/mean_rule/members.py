@@ -25,11 +25,9 @@ def solve_members(
 ) -> PartialSums:
     monitor.check()
     usage = Usage()
-    with usage.timing("load"):
-        kernel = setup.load(backend, drawn.rows)
-    precise = kernel.rows.precise
+    kernel = setup.load(backend, drawn.rows, usage)
+    usage.devices.add((backend.device, backend.description, kernel.rows.precise))
     sums = sum_members(kernel, drawn, setup.stopping, validation, monitor)
-    usage.devices.add((backend.device, backend.description, precise))
     return PartialSums(sums.by_problem, Usage.join([drawn.usage, usage, sums.usage]))
 
 
@@ -89,10 +87,8 @@ def _add_unseen(scores: Floats, validation_places: Array, rows: Array, length: i
     sums, unseen = np.zeros((levels[-1] + 1, 2, scores.shape[1])), np.empty(scores.shape[1] + 1)
     for member in range(len(scores)):
         unseen[:] = 1
-        for t in range(length):
-            unseen[validation_places[rows[member, t]]] = (
-                0  # -1, the spare last place, for a row that is no validation row
-            )
+        for t in range(length):  # a row that is no validation row has -1, the spare last place
+            unseen[validation_places[rows[member, t]]] = 0
         for row in range(scores.shape[1]):
             sums[levels[member], 0, row] += scores[member, row] * unseen[row]
             sums[levels[member], 1, row] += unseen[row]

@@ -28,7 +28,7 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
 from kmdr_service.training.problems import Problem, Rule, problems_for
 from kmdr_service.training.report import Progress
-from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, divide
+from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, Usage, divide
 
 _TASK_TRIALS = 25
 _KEPT_DRAWS = 8
@@ -83,13 +83,10 @@ def cross_validate(
     tasks, each_worker = [], math.ceil(len(candidates) * folds / run.runner.workers())
     # Every trial gets the same time: under one deadline the first would take it all, and win.
     seconds_each = (deadline - time.time()) / each_worker
+    size = min(_TASK_TRIALS, each_worker)
     for kernel, trials in groups.values():
         setup = SolverSetup.of([problem for trial in trials for problem in trial.problems], kernel.transform, math.inf)
-        size = min(_TASK_TRIALS, each_worker)
-        tasks += [
-            TrialTask(trials[first : first + size], setup, scoring, seconds_each)
-            for first in range(0, len(trials), size)
-        ]
+        tasks += [TrialTask(trials[i : i + size], setup, scoring, seconds_each) for i in range(0, len(trials), size)]
 
     def on_done(count: int) -> None:
         run.monitor.progress(Progress(stage=stage, fraction=count / len(tasks)))
@@ -102,8 +99,7 @@ def cross_validate(
 
 def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Monitor) -> list[tuple[Floats, bool]]:
     rows = dataset.load()
-    kernel = task.setup.load(backend, rows)
-
+    kernel = task.setup.load(backend, rows, Usage())
     drawn: dict[object, Array] = {}
 
     def draw(share: Share) -> Array:
@@ -163,8 +159,6 @@ def _score(scoring: str, dataset: Dataset, rows: Chunk, trial: Trial, outputs: F
     task = trial.problems[0].task
     classes = dataset.classes if task == "classification" else None
     chosen, scores = decide(task, 0 if classes is None else len(classes), outputs)
-    labels, weights = (
-        chosen if classes is None else classes[chosen],
-        None if rows.weights is None else rows.weights[trial.rows],
-    )
+    labels = chosen if classes is None else classes[chosen]
+    weights = None if rows.weights is None else rows.weights[trial.rows]
     return np.array(metrics.score(scoring, classes, np.asarray(rows.y)[trial.rows], labels, scores, weights))

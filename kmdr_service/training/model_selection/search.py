@@ -9,11 +9,11 @@ from kmdr_service.training.params import Params, Search
 from kmdr_service.training.report import SearchRow, SearchTable
 
 
-def search(run: Run, params: Params, plan: Search, deadby_fold: float) -> tuple[Params, SearchTable, int]:
+def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Params, SearchTable, int]:
     """The best parameters, the table of scores, and the number of fits that stopped short."""
     scoring = plan.scoring or ("rmse" if run.task == "regression" else "balanced_accuracy")
     candidates = plan.candidates(params)
-    results = cross_validate(run, candidates, plan.folds, scoring, deadby_fold, "search")
+    results = cross_validate(run, candidates, plan.folds, scoring, deadline, "search")
     scores = np.empty((len(candidates), plan.folds))
     for fold in results:
         scores[fold.trial.candidate, fold.trial.fold] = fold.result
