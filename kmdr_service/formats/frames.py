@@ -17,10 +17,10 @@ from kmdr_service.formats.limits import rows_per_chunk
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.array_block import ArrayBlock
 from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
-from kmdr_service.formats.tables.cells import as_text, listed
+from kmdr_service.formats.tables.cells import as_text
 from kmdr_service.formats.tables.for_prediction import line_up
 from kmdr_service.formats.tables.for_training import open_for_training
-from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names
+from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names, is_public_width
 from kmdr_service.formats.tables.table import Block, Table
 from kmdr_service.model.inputs import Inputs
 
@@ -60,13 +60,10 @@ def frame_for_model(frame: Any, inputs: Inputs) -> Array:
         is_public = names == public != columns.names
         places = places if is_public else columns_by_name(names, columns.names or [])
     else:
-        is_public = columns.names is None or len(labels) != len(columns.names)
-        if is_public and len(labels) != (len(public) if public else inputs.n_features):
-            needed = f"{len(columns.names)}: {listed(columns.names)}" if columns.names else inputs.n_features
-            raise InvalidInput(f"The data has {len(labels)} columns, and the model needs {needed}.")
+        is_public = is_public_width(len(labels), inputs)
     if len(frame) == 0:
         return np.empty((0, inputs.n_features))
-    if is_public and public:
+    if is_public:
         inputs = replace(inputs, columns=Columns(names=public))
     table, roles = _table(frame, places), Roles(list(range(len(places))), None)
     pieces = [chunk.X for chunk in line_up(replace(table, names=None), roles, _NO_OPTIONS, inputs, ())[0].chunks()]

@@ -29,7 +29,8 @@ _Names = Annotated[list[_Name], BeforeValidator(_one_as_list)]
 _Spellings = Annotated[list[Annotated[str, BeforeValidator(_spelt)]], BeforeValidator(_one_as_list)]
 
 COLUMN_LISTS = ("drop", "categorical", "numeric", "date", "text", "id")
-SETTLED_BY_MODEL = ("weight", "categorical", "numeric", "date", "text", "id")  # so prediction does not take them
+# Prediction does not take these.
+SETTLED_BY_MODEL = ("skip_unlabelled", "weight", "categorical", "numeric", "date", "text", "id")
 
 
 class ColumnOptions(BaseModel):
@@ -39,6 +40,7 @@ class ColumnOptions(BaseModel):
 
     label: _Name | None = Field(default=None, description="The label column; by default the last one.")
     no_label: bool = Field(default=False, description="The table has no label column.")
+    skip_unlabelled: bool = Field(default=False, description="Leave out the rows whose label is blank.")
     drop: _Names = Field(default=[], description="Columns to leave out.")
     weight: _Name | None = Field(default=None, description="The column of row weights.")
     categorical: _Names = Field(default=[], description="Columns to code one-hot.")

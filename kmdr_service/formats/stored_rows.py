@@ -11,12 +11,12 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.tables.cells import NameIndex, is_id_name, listed, loose
+from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose
 from kmdr_service.formats.tables.dates import MICROSECONDS_A_DAY
 from kmdr_service.formats.tables.for_prediction import line_up
 from kmdr_service.formats.tables.kinds import ALL_BLANK
-from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names
-from kmdr_service.formats.tables.table import Table, numbered_column, numbered_name
+from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names, is_public_width, label_name
+from kmdr_service.formats.tables.table import Table, numbered_name
 from kmdr_service.model.inputs import Inputs
 
 _RARE = "(a rare value)"  # one that the set gave no code
@@ -29,34 +29,33 @@ def chunk_for_model(chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequenc
     `ids` holds the columns `keep` as text: by default the set's identifiers, and unused columns named like one.
     """
     target, X = inputs.columns, chunk.X
-    by_name = has_own_names(source) and has_own_names(target)
-    label_name = target.label if by_name and numbered_column(target.label or "column 1") is None else None
     if source.index_base is not None:
         if keep or target.levels:
             raise InvalidInput("The data set is LIBSVM text, and has no named columns to keep, and no categories.")
         return replace(chunk, X=_shifted(X, source.index_base, inputs))
-    if keep is None and _is_lined_up(X, source, inputs) and label_name in (None, source.label):
+    wanted = label_name(target) if has_own_names(source) else None
+    if keep is None and _is_lined_up(X, source, inputs) and wanted in (None, source.label):
         return chunk
-    n_columns = X.shape[1] if source.names is None else len(source.names)
     table = _table(chunk, source)
     names = [table.name(column) for column in range(table.width)]
-    is_public, label = False, None
-    if by_name:
+    own = names.index(source.label) if source.label in names else None
+    label = NameIndex(names).find(wanted) if wanted else own
+    is_public = False
+    if has_own_names(source) and has_own_names(target):
         places = columns_by_name(names, target.names or [])
     else:
-        places, public = list(range(n_columns)), target.feature_names
-        is_public = target.names is not None and n_columns != len(target.names)
-        if (is_public or not public) and n_columns != (len(public) if public else inputs.width_for(n_columns)):
-            needed = f"{len(target.names)}: {listed(target.names)}" if target.names else inputs.n_features
-            raise InvalidInput(f"The data has {n_columns} columns, and the model needs {needed}.")
-        inputs = replace(inputs, columns=Columns(names=public)) if is_public else inputs
-    own = names.index(source.label) if source.label in names else None
-    label = own if label_name is None else NameIndex(names).find(label_name)
-    y = chunk.y if label == own and own not in places and (own is not None or label_name is None) else None
+        places = list(range(X.shape[1] if source.names is None else len(source.names)))
+        if label in places:  # the set took one of the model's features for its label
+            in_file = [names.index(found.name) for found in source.found if found.name in names]
+            places = [column for column in in_file or range(len(names)) if column in {*places, own} - {label}]
+        label = own if label is None else label
+        is_public = is_public_width(len(places), inputs)
+        inputs = replace(inputs, columns=Columns(names=target.feature_names)) if is_public else inputs
+    y = chunk.y if label == own and own not in places and (own is not None or not wanted) else None
     if keep is None:
-        wanted = {*map(loose, source.ids), *map(loose, target.ids)}
+        ids = {*map(loose, source.ids), *map(loose, target.ids)}
         unused = (name for column, name in enumerate(names) if column not in {*places, label})
-        keep = [name for name in unused if loose(name) in wanted or is_id_name(name)]
+        keep = [name for name in unused if loose(name) in ids or is_id_name(name)]
     roles = Roles(places, None if label == own else label)
     lined_up = Chunk.join(list(line_up(table, roles, ColumnOptions(), inputs, keep)[0].chunks()))
     X = target.coded(lined_up.X) if is_public else lined_up.X

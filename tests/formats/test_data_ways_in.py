@@ -148,8 +148,8 @@ def test_categories_are_kept_in_the_model(way, tmp_path):
         ("1 1:nan\n-1 1:1\n", "line 1: '1:nan'"),
         ("1 4294967297:1\n-1 1:1\n", "line 1: '4294967297:1'"),
         ("2,4 1:1\n2 1:2\n", "line 1.*multi-label"),
-        *((f"a,b,y\n1,2,0\n3,{cell},1\n", "line 3, column 'b'.*drop.*categorical") for cell in ("", "?", "NA")),
-        ("a,b,y\n1,red,0\n3,blue,1\n", "line 2, column 'b': 'red'.*drop.*categorical"),
+        ("a,b,y\n1,2,0\n3,inf,1\n#REF!,4,1\n", "(?s)line 4, column 'a'.*line 3, column 'b'.*numeric"),
+        ("a,b,y\n1,2,0\n3,4,\n", "line 3, column 'y'.*skip.unlabelled"),
     ],
     ids=lambda value: value[:20],
 )

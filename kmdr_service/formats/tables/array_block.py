@@ -1,7 +1,7 @@
 """Rows that are already a NumPy array: from .npz and .npy files, and data frames of numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ class ArrayBlock:
     labels: Array | None = None  # one more column, with a type of its own
     first_row: int = 0
     decimal: str | None = None
+    taken: Array | None = None  # where its rows stood, counting from `first_row`, if some are left out
 
     @property
     def n_rows(self) -> int:
@@ -46,8 +47,12 @@ class ArrayBlock:
         values = self._column(column)
         return values if values.dtype.kind in "biuf" and np.isfinite(values).all() else None
 
+    def take(self, rows: Array) -> "ArrayBlock":
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, matrix=self.matrix[rows], labels=labels, taken=rows)
+
     def place(self, row: int) -> str:
-        return f"row {self.first_row + row + 1}"
+        return f"row {self.first_row + (row if self.taken is None else self.taken[row]) + 1}"
 
     def _column(self, column: int) -> Array:
         return self.labels if self.labels is not None and column == self.matrix.shape[1] else self.matrix[:, column]

@@ -1,7 +1,7 @@
 """Rows that are Arrow columns: text from CSV files and workbooks, any type from Parquet and data frames."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,10 @@ class ArrowBlock:
     @property
     def spelling(self) -> Spelling:
         return Spelling(self.decimal)
+
+    def take(self, rows: Array) -> "ArrowBlock":
+        columns = [cells.take(from_numpy(rows)) for cells in self.columns]
+        return replace(self, columns=columns, place=lambda row: self.place(int(rows[row])))
 
     def numbers(self, columns: Sequence[int]) -> Array:
         chosen = [self.columns[column] for column in columns]

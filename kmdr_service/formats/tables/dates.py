@@ -1,40 +1,46 @@
-"""One cell as a date or a time, in days since 1970-01-01 UTC. A time without a zone is taken as UTC."""
+"""One cell as a date or a time, in days since 1970-01-01 UTC. A time without a zone is taken as UTC.
+
+dateutil does the parsing. It finds a date in almost anything ("May", "1.2.10") and swaps day and month to make one fit,
+so it is only shown text with the outline of a date. It is also slow, so day and clock are parsed apart, and cached.
+"""
 
 import math
 import re
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Literal
 
+from dateutil.parser import parser, parserinfo
+
 MICROSECONDS_A_DAY = 86_400e6
+FIRST_SHORT_YEAR = 1950  # two digits stand for the hundred years from here on
 Order = Literal["day first", "month first", "either", "fixed"]
 
-_EPOCH, _NO_DATE, _LONGEST = datetime(1970, 1, 1), (math.nan, math.nan), 64
-_TIME = re.compile(
-    r"(?:^|(?<=[0-9])t|,? (?:at )?)(?P<clock>[0-9]{1,2}(?::[0-9]{2}){1,2}|(?<=t)(?:[0-9]{2}){1,3})"
-    r"(?P<fraction>[.,][0-9]+)? ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[-+][0-9]{2}(?::?[0-9]{2})?)?$"
+_EPOCH, _NO_DATE, _LONGEST = datetime(1970, 1, 1, tzinfo=UTC), (math.nan, math.nan), 64
+_CLOCK = re.compile(
+    r"(?:(?:^|,? (?:at )?)(?=\d\d?:)|(?<=\d)t)(?P<hour>\d\d?)"
+    r"(?::?(?P<minute>\d\d)(?::?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
+    r"(?P<half> ?[ap]\.?m\.?)?(?: ?(?:z|utc|gmt))?(?P<zone> ?[-+]\d\d(?::?\d\d)?)?(?= |$)",
+    re.ASCII,
 )
-_MONTH = (
-    r"(?P<b>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
-    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+_WEEKDAY = r"(?:[a-z]{3,9}\.?,? )?"
+_YEAR_FIRST = re.compile(_WEEKDAY + r"(?:\d{4}([-/.])\d\d?\1\d\d?|[12]\d{7}|(?:19|20)\d\d-\d\d)", re.ASCII)
+# With points and a short year, day and month need two digits: 1.2.10 is a version.
+_YEAR_LAST = re.compile(
+    _WEEKDAY + r"(?:\d\d?([-/])\d\d?\1\d\d(?:\d\d)?|(?:\d\d?\. ?){2}\d{4}|(?:\d\d\.){2}\d\d)", re.ASCII
 )
-_DAY, _YEAR = r"(?P<d>[0-9]{1,2})(?:st|nd|rd|th|\.)?", r"(?:(?P<Y>[0-9]{4})|(?P<y>[0-9]{2}))"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-# The groups are named by strptime's directives. In the first shape, day and month may be swapped.
-_SHAPES = [
-    re.compile(_WEEKDAY + shape)
-    for shape in (
-        rf"(?![0-9]\.[0-9]+\.[0-9]{{2}}$|[0-9]+\.[0-9]\.[0-9]{{2}}$)"  # 1.2.10 is a version
-        rf"(?P<d>[0-9]{{1,2}})([-/]|\. ?)(?P<m>[0-9]{{1,2}})\2{_YEAR}",
-        r"(?P<Y>[0-9]{4})([-/.])(?P<m>[0-9]{1,2})\2(?P<d>[0-9]{1,2})",
-        r"(?P<Y>[12][0-9]{3})(?P<m>[0-9]{2})(?P<d>[0-9]{2})",
-        r"(?P<Y>(?:19|20)[0-9]{2})-(?P<m>[0-9]{2})",
-        rf"{_MONTH}[- ](?P<Y>[0-9]{{4}})",
-        rf"{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}",
-        rf"{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
-        rf"(?P<Y>[0-9]{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}",
-    )
-]
+_MONTH_NAME = re.compile("|".join(names[0].lower() for names in parserinfo.MONTHS))
+_DIGITS = re.compile("[0-9]+")
+
+
+class _FixedCentury(parserinfo):  # type: ignore[misc]
+    """dateutil's own century moves with the clock, and would change what a model is given."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if century_specified or year >= 100 else FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
+
+
+_PARSER = parser(_FixedCentury())
 
 
 def parse_date(text: str, day_first: bool | None) -> float:
@@ -55,45 +61,62 @@ def date_order(text: str) -> Order | None:
     return "day first" if math.isnan(by_month) else "fixed" if by_day == by_month else "either"
 
 
+def has_doubtful_century(date: str) -> bool:
+    """Whether its year is two digits from 40 to 49, which are likelier to mean the last century than this one."""
+    return re.search(r"(?<!\d)4\d(?!\d)", _CLOCK.sub("", date.lower())) is not None
+
+
 def _readings(text: str) -> tuple[float, float]:
     """With the day first, and with the month first."""
     if not 4 <= len(text) <= _LONGEST:
         return _NO_DATE
-    text, since_midnight = " ".join(text.lower().split()), 0
-    if clock := _TIME.search(text):
-        try:
-            text, since_midnight = text[: clock.start()], _microseconds(clock)
-        except ValueError:
-            return _NO_DATE
-    by_day, by_month = _midnights(text) if text or not clock else (0, 0)
-    return (by_day + since_midnight) / MICROSECONDS_A_DAY, (by_month + since_midnight) / MICROSECONDS_A_DAY
-
-
-def _microseconds(clock: re.Match[str]) -> int:
-    digits = clock["clock"]
-    if clock["fraction"] and len(digits.replace(":", "")) < 5:  # 12:30.5 is minutes and seconds
-        raise ValueError(digits)
-    moment = time.fromisoformat(f"{'0' * (digits[1] == ':')}{digits}{clock['fraction'] or ''}{clock['zone'] or ''}")
-    if clock["half"] and moment.hour > 12:
-        raise ValueError(digits)
-    hour = moment.hour % 12 + 12 * (clock["half"] == "pm") if clock["half"] else moment.hour
-    offset = (moment.utcoffset() or timedelta()) // timedelta(microseconds=1)
-    return ((hour * 60 + moment.minute) * 60 + moment.second) * 1_000_000 + moment.microsecond - offset
+    text, time = " ".join(text.lower().split()), 0.0
+    if clock := _CLOCK.search(text):
+        time = _minute(f"{clock['hour']}:{clock['minute'] or '00'}{clock['half'] or ''}{clock['zone'] or ''}")
+        time += round(float((clock["second"] or "0").replace(",", ".")) * 1e6)
+        text = text[: clock.start()] + text[clock.end() :]
+    by_day, by_month = _midnights(text.strip()) if text or not clock else (0, 0)
+    return (by_day + time) / MICROSECONDS_A_DAY, (by_month + time) / MICROSECONDS_A_DAY
 
 
 @lru_cache(maxsize=1 << 12)
+def _minute(text: str) -> float:
+    return _microseconds(_parsed(text.replace(".", "")))
+
+
 def _midnights(text: str) -> tuple[float, float]:
-    for shape in _SHAPES:
-        if match := shape.fullmatch(text):
-            parts = {key: part[:3] if key == "b" else part for key, part in match.groupdict().items() if part}
-            by_day = _midnight(parts)
-            return by_day, _midnight(parts | {"d": parts["m"], "m": parts["d"]}) if shape is _SHAPES[0] else by_day
-    return _NO_DATE
+    is_outlined = _YEAR_FIRST.fullmatch(text) or _YEAR_LAST.fullmatch(text) or _MONTH_NAME.search(text)
+    return _outlined_midnights(text) if is_outlined else _NO_DATE
 
 
-def _midnight(parts: dict[str, str]) -> float:
+@lru_cache(maxsize=1 << 15)
+def _outlined_midnights(text: str) -> tuple[float, float]:
+    numbers = _DIGITS.findall(text)
+    short = [int(number) for number in numbers if len(number) <= 2]
+    if _YEAR_FIRST.fullmatch(text):
+        return (_microseconds(_parsed(text)),) * 2
+    if _YEAR_LAST.fullmatch(text):
+        by_day, by_month = (_parsed(text.replace(". ", "."), day_first) for day_first in (True, False))
+        return (
+            _microseconds(by_day if by_day and [by_day.day, by_day.month] == short[:2] else None),
+            _microseconds(by_month if by_month and [by_month.month, by_month.day] == short[:2] else None),
+        )
+    # Beside the month's name there must be a year, and no other number but the day.
+    if sorted(map(len, numbers)) not in ([4], [1, 4], [2, 4]) and list(map(len, numbers)) not in ([1, 2], [2, 2]):
+        return _NO_DATE
+    day = _parsed(text, default=datetime(1, 1, 1, tzinfo=UTC))
+    is_whole = day and day.year > 1 and day.day == (short or [1])[0] and not (day.hour or day.minute or day.second)
+    return (_microseconds(day if is_whole else None),) * 2
+
+
+def _parsed(text: str, day_first: bool = False, default: datetime = _EPOCH) -> datetime | None:
     try:
-        day = datetime.strptime(" ".join(parts.values()), " ".join(f"%{key}" for key in parts))
-    except ValueError:
-        return math.nan
-    return (day - _EPOCH) // timedelta(microseconds=1)
+        moment: datetime = _PARSER.parse(text, default, dayfirst=day_first)
+        moment.utcoffset()  # raises if it is more than a day
+    except (ValueError, OverflowError):
+        return None
+    return moment
+
+
+def _microseconds(moment: datetime | None) -> float:
+    return math.nan if moment is None else (moment - _EPOCH) // timedelta(microseconds=1)

@@ -14,7 +14,8 @@ from kmdr_service.formats.tables.chunking import Chunking, spelt_table
 from kmdr_service.formats.tables.faults import Fault, placed, refusal
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.kinds import ALL_BLANK, Kinds
-from kmdr_service.formats.tables.labels import AMOUNTS, MissingLabel
+from kmdr_service.formats.tables.labels import AMOUNTS, MissingLabel, labelled_rows
+from kmdr_service.formats.tables.numbers import Blanks
 from kmdr_service.formats.tables.roles import Roles, training_roles
 from kmdr_service.formats.tables.survey import Survey
 from kmdr_service.formats.tables.table import Table
@@ -23,6 +24,8 @@ from kmdr_service.formats.tables.table import Table
 def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> DataFile:
     roles = training_roles(table, options)
     _check_distinct(table, roles)
+    if options.skip_unlabelled and roles.label is not None:
+        table = labelled_rows(table, roles.label, Blanks(options.blank))
     survey, doubts = _survey(table, roles, options)
     table, kinds = survey.table, Kinds(survey, options)
     faults = list((kinds.faults | {doubt.column: doubt for doubt in doubts}).values())

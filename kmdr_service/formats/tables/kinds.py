@@ -6,6 +6,7 @@ from kmdr_service.data.columns import FoundColumn, Kind
 from kmdr_service.formats.limits import MAX_LEVELS
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import is_id_name, quoted
+from kmdr_service.formats.tables.dates import FIRST_SHORT_YEAR
 from kmdr_service.formats.tables.faults import ASK_DAY_FIRST, Cell, Fault, not_a_number
 from kmdr_service.formats.tables.levels import level_key, levels_of
 from kmdr_service.formats.tables.profile import MANY, Profile, Sort
@@ -73,7 +74,7 @@ class Kinds:
         if blanks == survey.n_rows and not is_named and not survey.table.is_array:
             self._settle(column, "dropped", blanks, ALL_BLANK)
         elif self._may_find_ids and not is_named and survey.counts_rows(column):
-            self._settle(column, "identifier", blanks, "counts the rows")
+            self._settle(column, "identifier", blanks, "numbers the rows")
         else:
             self._settle(column, "number", blanks, _units(set(units)) if units else "")
 
@@ -118,12 +119,18 @@ class Kinds:
         return note
 
     def _date_order(self, profile: Profile) -> str:
-        order, column = profile.order, profile.column
-        day_first = self.dates[self.survey.table.name(column)] = order.day_first(self.options.day_first)
+        order, column, name = profile.order, profile.column, self.survey.table.name(profile.column)
+        day_first = self.dates[name] = order.day_first(self.options.day_first)
         if day_first is None and (conflict := order.conflict(column)):
             self.faults.setdefault(column, conflict)
         elif day_first is None and (cell := order.first.get("either")):
             self._refuse(column, cell, f"{quoted(cell.text)} {ASK_DAY_FIRST}")
+        if profile.doubtful_century:
+            self.warnings.append(
+                f"The column {quoted(name)} has dates like {quoted(profile.doubtful_century)}, "
+                f"whose two digits are read as a year from {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}. "
+                "If that is wrong, save the years with four digits."
+            )
         return "" if order.first.keys() <= {"fixed"} else "day first" if day_first else "month first"
 
     def _text(self, profile: Profile, *, is_category: bool) -> None:

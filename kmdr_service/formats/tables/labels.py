@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +11,8 @@ from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.limits import MAX_LABEL_LENGTH
 from kmdr_service.formats.tables.cells import ERROR_VALUE, is_missing, looks_like_number, loose, quoted
-from kmdr_service.formats.tables.numbers import parse_number
-from kmdr_service.formats.tables.table import Block, cell_place
+from kmdr_service.formats.tables.numbers import Blanks, parse_number
+from kmdr_service.formats.tables.table import Block, Table, cell_place, column_title
 
 _SEVERAL = re.compile(r"[-+]?[0-9.]+(, ?[-+]?[0-9.]+)+")
 _LONG_INTEGER = re.compile(r"\+?(-?[0-9]{16,})(\.0*)?")
@@ -49,7 +51,8 @@ class Labels:
         """Returns warnings."""
         self.are_amounts = bool(self._values) and (self.are_amounts or (self.are_amounts is None and self._are_many))
         if missing := self._empty or ((self.are_amounts or not self._word) and self._missing):
-            raise MissingLabel(f"{missing} stands where a label should be. Fill it in or remove the row.")
+            cure = "set the option `skip_unlabelled`" if self.name else "remove the row"
+            raise MissingLabel(f"{missing} stands where a label should be. Fill it in, or {cure}.")
         if self.are_amounts:
             return []
         warnings = []
@@ -131,6 +134,33 @@ class Labels:
     def _where(self, block: Block, codes: Array, code: int) -> str:
         row = int((codes == code).argmax())
         return cell_place(block, row, self.name) if self.name else f"In {block.place(row)}"
+
+
+def labelled_rows(table: Table, column: int, blanks: Blanks) -> Table:
+    """The table without the rows whose label is blank, and with a warning that counts them."""
+
+    def has_label(block: Block) -> Array:
+        texts, codes = block.texts(column)
+        is_blank = [text in blanks or parse_number(text, None) in blanks.numbers for text in texts]
+        has: Array = ~np.array(is_blank)[codes]
+        return has
+
+    def blocks() -> Iterator[Block]:
+        for block in table.blocks():
+            if len(rows := np.flatnonzero(has_label(block))):
+                yield block.take(rows)
+
+    n_rows = n_skipped = 0
+    for block in table.blocks():
+        n_rows, n_skipped = n_rows + block.n_rows, n_skipped + int((~has_label(block)).sum())
+    if n_skipped == 0:
+        return table
+    if n_skipped == n_rows:
+        raise InvalidInput(
+            f"No row has a label in {column_title(table.name(column))}. The option `label` sets another."
+        )
+    note = f"Rows without a label are left out: {n_skipped:,} of {n_rows:,}."
+    return replace(table, blocks=blocks, warnings=[*table.warnings, note])
 
 
 def _smallest_kind(values: Array) -> type[np.generic]:

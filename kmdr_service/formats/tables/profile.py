@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from kmdr_service.formats.tables.cells import ERROR_VALUE, quoted
-from kmdr_service.formats.tables.dates import Order, date_order
+from kmdr_service.formats.tables.dates import Order, date_order, has_doubtful_century
 from kmdr_service.formats.tables.faults import Cell, Fault
 from kmdr_service.formats.tables.numbers import Blanks, looks_like_amount, parse_number, unit_of
 from kmdr_service.formats.tables.table import Block
@@ -65,6 +65,7 @@ class Profile:
         self.examples: dict[Sort, set[str]] = defaultdict(set)  # up to MANY + 1
         self.units: set[str] = set()
         self.order = DateOrder()
+        self.doubtful_century = ""  # a date that has one
         self.n_empty = self.n_words = self._characters = 0
 
     def add(self, block: Block, first_row: int) -> None:
@@ -89,6 +90,8 @@ class Profile:
         self.rows[sort] += count
         if sort not in self.first or row < self.first[sort].row:
             self.first[sort] = Cell(row, text)
+        if sort == "date" and not self.doubtful_century and has_doubtful_century(text):
+            self.doubtful_century = text
         if len(self.examples[sort]) <= MANY:
             self.examples[sort].add("<" if _BOUND.fullmatch(text) else text)  # <0.1 and <0.2 are one kind of stray
         if self.values is not None:

@@ -94,6 +94,8 @@ def _prediction_roles(table: Table, given: dict[int | None, str], options: Colum
     if table.names is not None and names is not None and has_own_names(inputs.columns):
         return _by_name(table, given, inputs.columns)
     label = table.width - 1 if table.has_label else _column_with(given, "label")
+    if label is None and table.names and not options.no_label and (name := label_name(inputs.columns)):
+        label = NameIndex(table.names).find(name)
     left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
     free = [column for column in range(table.width) if column not in left_out]
     needed = inputs.n_features if names is None else len(names)
@@ -105,8 +107,9 @@ def _prediction_roles(table: Table, given: dict[int | None, str], options: Colum
         # A model with names does not know where its label stood, but text can be none of its numbers.
         takes_text = {*inputs.columns.categories, *inputs.columns.levels, *inputs.columns.dates}
         if names is None or (names[-1] not in takes_text and _starts_with_text(table, free[-1])):
-            note = f"The last column, {quoted(table.name(free[-1]))}, is taken for the label; `label` sets another."
-            return Roles(free[:-1], free[-1], warnings=[note] if table.names else [])
+            last = table.name(free[-1])
+            note = f"The last column, {quoted(last)}, is taken for the label; `label` sets another."
+            return Roles(free[:-1], free[-1], warnings=[] if last == inputs.columns.label else [note])
         raise InvalidInput(
             f"The data has {len(free)} columns without the model's names, and the model needs {needed}. "
             f"If one of them is the label, give its number in the option `label` ({table.width} for the last)."
@@ -123,6 +126,23 @@ def _prediction_roles(table: Table, given: dict[int | None, str], options: Colum
 def has_own_names(columns: Columns) -> bool:
     """Whether the names come from a header, and are not just the numbers of the columns."""
     return any(numbered_column(name) is None for name in columns.names or [])
+
+
+def label_name(columns: Columns) -> str | None:
+    """The name that the user gave the label. Beside unnamed features, y is only the key of an .npz file."""
+    name = columns.label
+    return None if not name or numbered_column(name) is not None or (name == "y" and not columns.names) else name
+
+
+def is_public_width(width: int, inputs: Inputs) -> bool:
+    """Whether so many unnamed columns are the model's public matrix, and not its table. Refuses any other width."""
+    names = inputs.columns.names
+    if width == (len(names) if names else inputs.width_for(width)):
+        return False
+    if width != len(inputs.columns.feature_names or []):
+        needed = f"{len(names)}: {listed(names)}" if names else inputs.n_features
+        raise InvalidInput(f"The data has {width} columns, and the model needs {needed}.")
+    return True
 
 
 def _as_in_training(table: Table, columns: Columns, label: int | None) -> Roles | None:

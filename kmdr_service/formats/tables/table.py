@@ -32,6 +32,9 @@ class Block(Protocol):
     def numeric_labels(self, column: int) -> Array | None:
         """The column's finite numbers (or its booleans), or None if it holds anything else."""
 
+    def take(self, rows: Array) -> "Block":
+        """These rows alone, which keep their places."""
+
     def place(self, row: int) -> str:
         """Where the user finds a row, such as "line 7"."""
 

@@ -25,6 +25,7 @@ from kmdr_service.formats.tables.cells import listed, quoted
 from kmdr_service.formats.tables.table import Table
 
 STAGE = "binary"
+_SUMMARY_FACTOR = 20
 _TOO_LARGE = "Remove stray cells far from the table, or save the sheet as CSV."
 
 
@@ -84,8 +85,10 @@ def _convert(source: Source, folder: Path, wanted: str | None) -> Any:
 def _choose_sheet(converted: Any, wanted: str | None) -> tuple[int, list[str]]:
     if wanted is not None and not converted["found"]:
         raise InvalidInput(f"The workbook has no sheet {quoted(wanted)}. It has {listed(converted['names'])}.")
-    filled = [name for name, _ in converted["written"]]
-    tables = [name for name, holds_numbers in converted["written"] if holds_numbers] or filled
+    n_rows = dict(converted["written"])
+    filled = list(n_rows)
+    # A table far shorter than another is a summary of it, or a legend.
+    tables = [name for name in filled if n_rows[name] * _SUMMARY_FACTOR >= max(n_rows.values())]
     if not tables:
         raise InvalidInput("The file has no rows of data.")
     if len(tables) > 1:

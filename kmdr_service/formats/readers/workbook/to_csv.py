@@ -4,7 +4,7 @@
 
 The library that reads workbooks holds a sheet's whole rectangle in memory and aborts if it cannot, so a small file
 with one far cell would end the process. Hence a process of its own, with limits, which imports nothing of the package.
-It prints JSON: the names of all sheets, and of those written as 0.csv, 1.csv ..., with whether they hold numbers.
+It prints JSON: the names of all sheets, and of those written as 0.csv, 1.csv ..., with the rows of their tables.
 """
 
 import csv
@@ -46,17 +46,18 @@ def pieces(book: zipfile.ZipFile, name: str) -> Iterator[bytes]:
     yield rest
 
 
-def write_sheet(sheet: CalamineSheet, path: Path) -> bool:
-    """Returns whether most of its rows hold numbers beside other cells."""
+def write_sheet(sheet: CalamineSheet, path: Path) -> int:
+    """Returns how many of its rows hold numbers beside other cells, or 0 if most do not."""
     margin = [""] * (sheet.start[1] if sheet.start else 0)
-    balance = 0
+    n_rows = n_with_numbers = 0
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         for values in sheet.iter_rows():
             writer.writerow(margin + [as_cell(value) for value in values])
             if n_filled := len(values) - values.count(""):
-                balance += 1 if n_filled > 1 and any(type(value) in (int, float) for value in values) else -1
-    return balance > 0
+                n_rows += 1
+                n_with_numbers += n_filled > 1 and any(type(value) in (int, float) for value in values)
+    return n_with_numbers if n_with_numbers * 2 > n_rows else 0
 
 
 def as_cell(value: object) -> str:
@@ -72,7 +73,7 @@ def convert(path: str, folder: Path, wanted: str | None) -> dict[str, object]:
         else:
             chosen = [name for name in names if name.strip().casefold() == wanted.strip().casefold()][:1]
             chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == wanted]
-        written: list[tuple[str, bool]] = []
+        written: list[tuple[str, int]] = []
         for name in chosen:
             sheet = workbook.get_sheet_by_name(name)
             if sheet.start is not None:
