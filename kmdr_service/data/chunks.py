@@ -13,6 +13,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.runtime.threads import spread
 
 MAX_CLASSES = 1000
+_NO_LABEL = ("None", "nan", "NaN", "NaT", "<NA>")
 MAX_MAGNITUDE = 1e100  # squares, and sums of them, must stay finite in float64
 
 
@@ -73,13 +74,22 @@ class Summary:
     labels: Array | None = None  # sorted; None if there are more than MAX_CLASSES
     label_counts: Array | None = None
     label_weights: Floats | None = None
+    # For each column, over all the rows; None if there are none. `features` takes a blank for its column's mean.
+    blanks: Array | None = None
 
     @classmethod
     def of(cls, chunk: Chunk, first_row: int = 0) -> "Summary":
         """Raises InvalidInput at a value that cannot be trained on, counting rows from `first_row`."""
-        rows, features = len(chunk), Moments.of(chunk.X)
+        rows, features, blanks = len(chunk), Moments.of(chunk.X), None
         if np.isnan(features.variance).any() or not np.abs([features.low, features.high]).max() <= MAX_MAGNITUDE:
-            check_values(chunk.X, "X", first_row)
+            check_values(chunk.X, "X", first_row, blanks=True)
+            is_blank = np.isnan(chunk.X)
+            blanks = is_blank.sum(axis=0)
+            means = np.nansum(chunk.X, axis=0, dtype=np.float64) / np.maximum(rows - blanks, 1)
+            chunk = dataclasses.replace(chunk, X=np.where(is_blank, means.astype(chunk.X.dtype), chunk.X))
+            features = Moments.of(chunk.X)
+        if chunk.y is not None and chunk.y.dtype.kind in "OMm":
+            _check_labels_present(chunk.y, first_row)
         if chunk.y is not None and chunk.y.dtype.kind == "f":
             check_values(chunk.y, "y", first_row)
         if chunk.weights is not None:
@@ -90,7 +100,7 @@ class Summary:
                 chunk = chunk[chunk.usable_rows()]
                 features = Moments.of(chunk.X)
         total_weight = float(len(chunk) if chunk.weights is None else chunk.weights.sum())
-        summary = cls(rows, features, total_weight, chunk.y is not None)
+        summary = cls(rows, features, total_weight, chunk.y is not None, blanks=blanks)
         return summary if chunk.y is None else summary._with_labels(chunk.y, chunk.weights)
 
     def _with_labels(self, y: Array, weights: Floats | None) -> "Summary":
@@ -98,7 +108,7 @@ class Summary:
         try:
             labels, counts = np.unique(y, return_counts=True)
         except TypeError:
-            raise InvalidInput("the labels mix types that cannot be sorted, or some are missing") from None
+            raise InvalidInput("the labels mix types that cannot be sorted") from None
         if len(labels) > MAX_CLASSES:
             return dataclasses.replace(self, target=target)
         totals = counts if weights is None else np.bincount(np.searchsorted(labels, y), weights, len(labels))
@@ -119,13 +129,26 @@ def as_matrix(X: Any) -> Any:
     return X.astype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, copy=False)
 
 
-def check_values(values: Any, name: str, first_row: int = 0) -> None:
-    faults = ~(abs(values) <= np.float64(MAX_MAGNITUDE))
+def check_values(values: Any, name: str, first_row: int = 0, blanks: bool = False) -> None:
+    """Refuse infinity and huge numbers and, unless it stands for `blanks`, NaN."""
+    sizes, limit = abs(values), np.float64(MAX_MAGNITUDE)
+    faults = sizes > limit if blanks else ~(sizes <= limit)
     if faults.any():
         place = np.unravel_index(int(faults.argmax()), values.shape)
         value, column = float(values[place]), f", column {place[1]}" if values.ndim == 2 else ""
         what = {"nan": "NaN", "inf": "infinity"}.get(str(abs(value)), f"{value:g} (the limit is {MAX_MAGNITUDE:g})")
-        raise InvalidInput(f"{name} holds {what} in row {first_row + place[0]}{column}, counting from 0")
+        advice = "; to have blanks filled, train with `missing` set to 'fill'" if (name, what) == ("X", "NaN") else ""
+        raise InvalidInput(f"{name} holds {what} in row {first_row + place[0]}{column}, counting from 0{advice}")
+
+
+def _check_labels_present(y: Array, first_row: int) -> None:
+    if y.dtype.kind != "O":
+        rows = np.flatnonzero(np.isnat(y)).tolist()
+    else:
+        # A test by value would not do: the text "nan" is a label, and pandas' NA is neither equal nor unequal.
+        rows = [row for row, label in enumerate(y) if not isinstance(label, str) and str(label) in _NO_LABEL]
+    if rows:
+        raise InvalidInput(f"y is missing in row {first_row + rows[0]}, counting from 0: give it a label or drop it")
 
 
 def take_rows(X: Array, rows: Array) -> Array:

@@ -73,7 +73,7 @@ class Columns(BaseModel):
         """The public matrix for a coded one."""
         if not self.levels:
             return X
-        widths, is_level = self._public_widths()
+        widths, is_level = self.public_widths()
         starts = np.cumsum(widths) - widths
         public = np.zeros((len(X), widths.sum()), X.dtype)
         public[:, starts[~is_level]] = X[:, ~is_level]
@@ -86,7 +86,7 @@ class Columns(BaseModel):
         """The coded matrix for a public one."""
         if not self.levels:
             return X
-        widths, is_level = self._public_widths()
+        widths, is_level = self.public_widths()
         starts = np.cumsum(widths) - widths
         coded = np.ascontiguousarray(X[:, starts], np.result_type(X.dtype, np.float32))
         for column in np.flatnonzero(is_level):
@@ -108,7 +108,7 @@ class Columns(BaseModel):
         rows: list[list[float | str | None]] = table.tolist()
         return rows
 
-    def _public_widths(self) -> tuple[Array, Array]:
+    def public_widths(self) -> tuple[Array, Array]:
         """For each column of the coded matrix, its width in the public one, and whether it holds codes."""
         starts = self.starts
         widths, is_level = np.ones(starts[-1], np.intp), np.zeros(starts[-1], bool)

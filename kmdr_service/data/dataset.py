@@ -46,6 +46,12 @@ class Dataset(ABC):
         return Moments.join([summary.features for summary in self.summaries])
 
     @cached_property
+    def blanks(self) -> Array | None:
+        """The count for each column, or None if no cell is blank."""
+        counts = [summary.blanks for summary in self.summaries if summary.blanks is not None]
+        return np.sum(counts, axis=0) if counts else None
+
+    @cached_property
     def classes(self) -> Array | None:
         labels = [summary.labels for summary in self.summaries if summary.labels is not None]
         if len(labels) < self.n_chunks:

@@ -84,6 +84,12 @@ class SubsetStatistics:
     def features(self) -> Moments:
         return Moments.join([summary.features for summary in self._summaries])
 
+    def sample(self, most: int) -> Array:
+        """X of all the rows or, of more than `most`, a fixed draw in proportion to the strata."""
+        sizes = self.subset.sizes
+        ranks = self.subset.draw((sampling.PREPARATION,), np.ceil(sizes * min(1, most / sizes.sum())).astype(np.int64))
+        return self.dataset.take(self.subset.rows(self.dataset, ranks)).X
+
     @cached_property
     def target(self) -> Moments:
         return Moments.join([summary.target for summary in self._summaries if summary.target])

@@ -14,10 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Device
-from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import InvalidInput
-from kmdr_service.estimators.inputs import row_blocks, training_set
+from kmdr_service.estimators.inputs import GivenColumns, row_blocks, training_set
 from kmdr_service.formats.models.files import ModelFormat, export_model
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.predictor import Predictor
@@ -41,14 +40,17 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[Task]
     device: Device
     client: Any
+    missing: str | None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, columns: Columns | None = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, columns: GivenColumns = None) -> Self:
         """Train, and return this estimator.
 
-        X: (rows, features); a NumPy, CuPy or Dask array, a sparse matrix or a data frame.
+        X: (rows, features); a NumPy, CuPy or Dask array, a sparse matrix or a data frame. A frame (pandas, Polars,
+            Arrow or Dask) may hold text, categories, dates and identifiers. NaN is a blank: see `missing`.
         y: (rows,) labels of any sortable type, or regression targets. One class ignores it.
         sample_weight: (rows,), multiplies C. A row of weight 0 takes no part.
-        columns: from `read_dataset`; it lets the saved model read files like that one.
+        columns: from `read_dataset`, with its X; it lets the saved model read files like that one. Or, for a frame,
+            column options that overrule what is found, such as `{"id": ["ticket"], "day_first": True}`.
         """
         plan = self._plan()
         if self._task == "one_class":
@@ -79,7 +81,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def support_vectors_(self) -> Array:
-        return self._fitted.support_vectors
+        return self._fitted.columns.one_hot(self._fitted.support_vectors)
 
     @property
     def n_support_(self) -> Array:
@@ -91,7 +93,10 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Floats:
-        """The linear kernel's weights: the outputs are `X @ coef_.T + intercept_`, with or without `scaling`."""
+        """The linear kernel's weights: the outputs are `X @ coef_.T + intercept_`, with or without `scaling`.
+
+        Where columns are prepared, X stands for the features that `prepared_names_` lists.
+        """
         model = self._fitted
         if model.kernel.name != "linear":
             raise AttributeError("coef_ is only available with the linear kernel")
@@ -104,14 +109,21 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return self._fitted.n_features
+        names = self._input_names()
+        return self._fitted.n_features if names is None else len(names)
 
     @property
     def feature_names_in_(self) -> Array:
-        names = self._fitted.columns.feature_names
+        names = self._input_names()
         if names is None:
             raise AttributeError("feature_names_in_ is only available where the training columns had names")
         return np.array(names, dtype=object)
+
+    @property
+    def prepared_names_(self) -> Array:
+        """The features that the kernel sees, after filling, date features and one-hot coding."""
+        model = self._fitted
+        return np.array([it.name for it in model.preparation.features(model.columns, model.n_features)], dtype=object)
 
     @property
     def best_params_(self) -> dict[str, Any]:
@@ -124,6 +136,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -145,6 +158,10 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self._model
+
+    def _input_names(self) -> list[str] | None:
+        columns = self._fitted.columns
+        return columns.names if columns.levels else columns.feature_names
 
     def _store(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
@@ -186,6 +203,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         if self.device not in self._cache:
             self._cache[self.device] = Predictor(model, self.device)
         predictor: Predictor = self._cache[self.device]
+        filled = predictor.inputs.counter()
         for rows in row_blocks(X, predictor.inputs):
             width, name = rows.shape[1], type(self).__name__
             if width != predictor.inputs.width_for(width):  # in the words that scikit-learn's checks look for
@@ -195,6 +213,9 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
             for note in predictor.inputs.warnings(width):
                 warnings.warn(f"{note} Pass n_features={width} to load_model if that is right.", AdviceWarning, 3)
             parts.append(getattr(predictor.predict(rows, part == "probabilities", pairs=part == "outputs"), part))
+            filled.add(rows)
+        for note in filled.warnings():
+            warnings.warn(note, AdviceWarning, 3)
         joined: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined
 

@@ -4,7 +4,8 @@ Float arrays pass through without a copy or a scan: the data set and the predict
 """
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,93 +17,139 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
+from kmdr_service.estimators.array_types import column_names, is_cupy, is_dask, is_frame, library, on_host
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.model.model import Task
 from kmdr_service.runtime.memory import check_fits_memory
 
 DENSE_BLOCK_BYTES = 64 << 20
+_TABLE_DTYPE = re.compile("categor|dictionary|enum|date|time", re.IGNORECASE)  # some of which would pass for numbers
+GivenColumns = Columns | Mapping[str, Any] | None
 
 
-def training_set(task: Task, X: Any, y: Any, weights: Any, client: Any, columns: Columns | None) -> Dataset:
-    if columns is None:
-        label = getattr(y, "name", None) if hasattr(y, "index") else None
-        columns = Columns(names=_column_names(X), label=label if isinstance(label, str) else None)
-    if _is_dask(X):
+def training_set(task: Task, X: Any, y: Any, weights: Any, client: Any, columns: GivenColumns) -> Dataset:
+    """A frame that is more than a full matrix of numbers is read like a file, and so is any with column options."""
+    X, name = X if is_dask(X) else on_host(X), getattr(y, "name", None)
+    label = name if isinstance(name, str) and (hasattr(y, "index") or library(y) == "polars") else None
+    y = _dask_array(y) if is_dask(X) and is_dask(y) else _labels(task, y)
+    weights = _dask_array(weights) if is_dask(X) and is_dask(weights) else _weights(weights)
+
+    def dataset(rows: Any, columns: Columns) -> Dataset:
+        if not is_dask(rows):
+            return MemoryDataset(Chunk(rows, y, weights), columns)
         from kmdr_service.cluster.dask_data import DaskDataset
 
-        y = _dask_array(y) if _is_dask(y) else _labels(task, y)
-        weights = _dask_array(weights) if _is_dask(weights) else _weights(weights)
-        dataset: Dataset = DaskDataset(_dask_array(X), y, weights, client, columns)
-    else:
-        dataset = MemoryDataset(Chunk(_matrix(_on_host(X), least_rows=1), _labels(task, y), _weights(weights)), columns)
-    names = columns.feature_names
-    if names is not None and len(names) != dataset.n_features:
-        raise InvalidInput(f"columns describes {len(names)} features, and X has {dataset.n_features}")
-    return dataset
+        return DaskDataset(rows, y, weights, client, columns)
+
+    if isinstance(columns, Columns):
+        return dataset(_coded(X, columns), columns)
+    named = Columns(names=column_names(X), label=label)
+    if columns is None and not is_frame(X):
+        return dataset(_numbers(X), named)
+    if columns is None and (rows := _plain_numbers(X)) is not None and (plain := dataset(rows, named)).blanks is None:
+        return plain
+    if not is_frame(X) or not isinstance(columns or {}, Mapping):
+        raise InvalidInput("columns must be those of a result of read_dataset or, for a data frame, column options")
+    from kmdr_service.estimators.frames import read_frame
+
+    rows, found = read_frame(X, columns or {}, client)
+    return dataset(rows, found.model_copy(update={"label": label}))
 
 
 def row_blocks(X: Any, inputs: Inputs) -> Iterator[Array]:
-    """The rows to predict, a block at a time where the whole need not fit in memory. CuPy rows stay on the GPU."""
-    if _is_dask(X):
+    """Coded rows to predict, a block at a time where the whole need not fit in memory. CuPy rows stay on the GPU."""
+    columns = inputs.columns
+    if is_dask(X):
         blocks = X.partitions if hasattr(X, "columns") else X.rechunk(dict.fromkeys(range(1, X.ndim), -1)).blocks
         for block in blocks:
             yield from row_blocks(block.compute(), inputs)
-    elif _is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2:
+    elif is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2 and not columns.levels:
         yield X
-    elif inputs.columns.names is not None and _column_names(X) not in (None, inputs.columns.feature_names):
-        from kmdr_service.formats.frames import frame_for_model
+    elif is_frame(X := on_host(X)):
+        is_matrix = columns.names is None or column_names(X) in (None, columns.feature_names)
+        is_matrix = is_matrix and not (columns.levels or columns.dates or columns.blank)
+        rows = _plain_numbers(X, least_rows=0) if is_matrix else None
+        if rows is None:
+            from kmdr_service.formats.frames import frame_for_model
 
-        yield frame_for_model(_on_host(X), inputs)
-    elif sparse.issparse(X := _on_host(X)) and X.ndim == 2 and min(X.shape):
+            rows = frame_for_model(X, inputs)
+        yield rows
+    elif sparse.issparse(X) and X.ndim == 2 and min(X.shape):
         rows, step = X.tocsr(), max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1]))
         for start in range(0, X.shape[0], step):
-            yield _matrix(rows[start : start + step], least_rows=0)
+            yield _from_public(_matrix(rows[start : start + step], least_rows=0), columns)
+    elif (columns.levels or columns.dates) and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
+        from kmdr_service.formats.tables.in_memory import rows_for_model
+
+        yield rows_for_model(X.tolist() if isinstance(X, np.ndarray) else X, inputs)
     else:
-        yield _matrix(X, least_rows=0)
+        yield _from_public(_matrix(X, least_rows=0), columns)
+
+
+def _numbers(X: Any) -> Any:
+    return _dask_array(X) if is_dask(X) else _matrix(X, least_rows=1)
+
+
+def _plain_numbers(frame: Any, least_rows: int = 1) -> Any:
+    """The frame as a matrix, or None if it has a column of another kind."""
+    dtypes = set(frame.schema.types if library(frame) == "pyarrow" else frame.dtypes)
+    if any(_TABLE_DTYPE.search(str(dtype)) for dtype in dtypes):
+        return None
+    if is_dask(frame):
+        rows = _dask_array(frame) if all(dtype.kind in "biuf" for dtype in dtypes) else None
+        return rows if rows is None or rows.dtype != object else None
+    with contextlib.suppress(ValueError, TypeError):
+        return _matrix(frame, least_rows)
+    return None
+
+
+def _coded(X: Any, columns: Columns) -> Any:
+    """Training rows for columns that were found earlier: their public matrix, or a frame like their table."""
+    names = columns.feature_names
+    if is_frame(X) and not is_dask(X) and (columns.levels or columns.dates):
+        return next(row_blocks(X, Inputs(columns, int(columns.starts[-1]), fills=True)))
+    rows = _numbers(X)
+    if names is not None and rows.ndim == 2 and len(names) != rows.shape[1]:
+        raise InvalidInput(f"columns describes {len(names)} features, and X has {rows.shape[1]}")
+    if is_dask(rows) and columns.levels:
+        rows = rows.rechunk({1: -1})
+        return rows.map_blocks(columns.coded, chunks=(rows.chunks[0], (int(columns.starts[-1]),)), dtype=rows.dtype)
+    return columns.coded(rows)
+
+
+def _from_public(X: Array, columns: Columns) -> Array:
+    if columns.levels and X.shape[1] != (width := len(columns.feature_names or [])):
+        raise InvalidInput(
+            f"X has {X.shape[1]} features, and this model takes a data frame with its training columns, or {width} "
+            "features with its categories one-hot, as read_dataset gives them with `like`"
+        )
+    return columns.coded(X)
 
 
 def _matrix(X: Any, least_rows: int) -> Array:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return X  # scikit-learn's check takes longer than a small prediction
     if sparse.issparse(X):
-        dtype = np.result_type(X.dtype, np.float32)
+        dense = np.result_type(X.dtype, np.float32)
         shape = " x ".join(f"{size:,}" for size in X.shape)
         check_fits_memory(
-            int(np.prod(X.shape, dtype=float)) * dtype.itemsize, f"the sparse {shape} matrix, made dense,"
+            int(np.prod(X.shape, dtype=float)) * dense.itemsize, f"the sparse {shape} matrix, made dense,"
         )
-        X = X.astype(dtype, copy=False).toarray(order="C")
+        X = X.astype(dense, copy=False).toarray(order="C")
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise InvalidInput("X has masked values; fill them in or drop their rows")
     is_narrow = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.itemsize <= 2
-    try:
-        matrix: Array = check_array(
-            X,
-            dtype=np.float32 if is_narrow else (np.float64, np.float32),
-            ensure_all_finite=False,
-            ensure_min_samples=least_rows,
-            input_name="X",
-        )
-    except (ValueError, TypeError):
-        _refuse_text_columns(X)
-        raise
+    dtype = np.float32 if is_narrow else (np.float64, np.float32)
+    matrix: Array = check_array(X, dtype=dtype, ensure_all_finite=False, ensure_min_samples=least_rows, input_name="X")
     return matrix
-
-
-def _refuse_text_columns(frame: Any) -> None:
-    for name in _column_names(frame) or ():
-        try:
-            np.asarray(frame[name], dtype=np.float64)
-        except (ValueError, TypeError):
-            raise InvalidInput(
-                f"column {name!r} holds values that are not numbers; drop it or one-hot code it "
-                "(read_dataset does both, with `drop` and `categorical`)"
-            ) from None
 
 
 def _labels(task: Task, y: Any) -> Array | None:
     if y is None:
         return None
-    labels: Array = np.asarray(_on_host(y))
+    labels: Array = np.asarray(on_host(y))
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
+        labels = np.array(y, object)  # NumPy has made text of any NaN among the labels
     if task == "regression" and labels.dtype == object:
         with contextlib.suppress(TypeError, ValueError):  # training names the fault
             labels = labels.astype(np.float64)
@@ -110,39 +157,8 @@ def _labels(task: Task, y: Any) -> Array | None:
 
 
 def _weights(weights: Any) -> Array | None:
-    return None if weights is None else np.asarray(_on_host(weights), dtype=np.float64)
-
-
-def _column_names(X: Any) -> list[str] | None:
-    names = list(getattr(X, "column_names" if _library(X) == "pyarrow" else "columns", ()))
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise InvalidInput(f"column {repeated!r} appears more than once; give each column its own name")
-    return names
-
-
-def _on_host(values: Any) -> Any:
-    if _is_dask(values):
-        values = values.compute()
-    if _is_cupy(values):
-        return values.get()
-    return values.to_pandas() if _library(values) == "cudf" else values
+    return None if weights is None else np.asarray(on_host(weights), dtype=np.float64)
 
 
 def _dask_array(values: Any) -> Any:
     return values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
-
-
-def _is_dask(values: Any) -> bool:
-    return _library(values) == "dask"
-
-
-def _is_cupy(values: Any) -> bool:
-    return _library(values) in ("cupy", "cupyx")
-
-
-def _library(values: Any) -> str:
-    """Tells array types apart without importing their packages."""
-    return type(values).__module__.partition(".")[0]

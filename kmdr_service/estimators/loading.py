@@ -31,4 +31,6 @@ def _known_params(model: Model) -> dict[str, Any]:
     recorded = model.report.get("params")
     kernel = model.kernel
     evident = {"kernel": kernel.name, "gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
-    return evident | (recorded if isinstance(recorded, dict) else {}) | {"probability": model.sigmoids is not None}
+    known = evident | (recorded if isinstance(recorded, dict) else {}) | {"probability": model.sigmoids is not None}
+    # For plain numbers, "error" is what the default comes to.
+    return known if model.preparation.steps else known | {"missing": None}

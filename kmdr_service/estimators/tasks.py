@@ -18,7 +18,8 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.base import KMDREstimator
-from kmdr_service.training.params import Params, Plan, parse
+from kmdr_service.preprocessing.scaling import ScalingName
+from kmdr_service.training.params import Missing, Params, Plan, parse
 from kmdr_service.training.train import subsamples
 
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -64,7 +65,8 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         gap: float = 1e-3,
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
-        scaling: Literal["standard", "minmax"] | None = None,
+        scaling: ScalingName | None = None,
+        missing: Missing | None = None,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
         probability: bool = False,
         decision_function_shape: Literal["ovr", "ovo"] = "ovr",
@@ -155,7 +157,8 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         gap: float = 1e-3,
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
-        scaling: Literal["standard", "minmax"] | None = None,
+        scaling: ScalingName | None = None,
+        missing: Missing | None = None,
         search: Mapping[str, Any] | None = None,
         test_fraction: float | None = None,
         random_state: Seed = None,
@@ -186,7 +189,8 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
         gap: float = 1e-3,
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
-        scaling: Literal["standard", "minmax"] | None = None,
+        scaling: ScalingName | None = None,
+        missing: Missing | None = None,
         test_fraction: float | None = None,
         random_state: Seed = None,
         device: Device = "auto",

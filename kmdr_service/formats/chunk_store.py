@@ -3,6 +3,7 @@
 Chunk n is `n.X.npy`, and where they apply `n.y.npy`, `n.weights.npy` and `n.order.npy` (its usable rows by label).
 """
 
+import dataclasses
 import json
 import os
 import tempfile
@@ -110,7 +111,7 @@ def _storable(labels: Array) -> Array:
 def _narrowest(X: Array) -> Array:
     with np.errstate(over="ignore"):
         narrow = X.astype(np.float32, copy=False)
-    return narrow if narrow is X or np.array_equal(narrow, X) else X
+    return narrow if narrow is X or np.array_equal(narrow, X, equal_nan=True) else X
 
 
 def _encode(summary: Summary) -> dict[str, Any]:
@@ -122,6 +123,8 @@ def _encode(summary: Summary) -> dict[str, Any]:
         "features": summary.features.table.tolist(),
         "target": summary.target and summary.target.table.tolist(),
     }
+    if summary.blanks is not None:
+        entry["blanks"] = summary.blanks.tolist()
     if summary.labels is not None:
         parts = (summary.labels, summary.label_counts, summary.label_weights)
         entry |= {"label_type": summary.labels.dtype.str, "labels": [np.asarray(part).tolist() for part in parts]}
@@ -132,4 +135,5 @@ def _decode(entry: dict[str, Any]) -> Summary:
     features = Moments(entry["usable"], *np.array(entry["features"]))
     target = entry["target"] and Moments(entry["usable"], *np.array(entry["target"]))
     labels = map(np.array, entry.get("labels", ()), (entry.get("label_type"), np.int64, np.float64))
-    return Summary(entry["rows"], features, entry["total_weight"], entry["has_labels"], target, *labels)
+    summary = Summary(entry["rows"], features, entry["total_weight"], entry["has_labels"], target, *labels)
+    return dataclasses.replace(summary, blanks=np.array(entry["blanks"])) if "blanks" in entry else summary

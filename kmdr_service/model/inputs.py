@@ -13,6 +13,7 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
+from kmdr_service.model.filled_cells import FilledCells
 from kmdr_service.model.model import Model
 from kmdr_service.runtime.memory import check_fits_memory
 
@@ -30,7 +31,11 @@ class Inputs:
 
     @classmethod
     def of(cls, model: Model) -> "Inputs":
-        return cls(model.columns, model.n_features, model.report.get(OPEN_WIDTH) is True)
+        return cls(model.columns, model.n_features, model.report.get(OPEN_WIDTH) is True, model.preparation.fills)
+
+    def counter(self) -> FilledCells:
+        """An empty count of the cells that the model fills in."""
+        return FilledCells(self.columns, self.fills)
 
     def width_for(self, given: int) -> int:
         """The width to read rows at, if they have `given` features."""

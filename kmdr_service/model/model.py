@@ -10,6 +10,7 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.data.columns import Columns
 from kmdr_service.model.one_vs_one import join_class_sums
+from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.preprocessing.scaling import Scaling
 
 Task = Literal["classification", "regression", "one_class"]
@@ -26,13 +27,14 @@ class Model:
 
     task: Task
     kernel: Kernel
-    support_vectors: Array  # (vectors, features), float32 or float64, unscaled, grouped by class
+    support_vectors: Array  # (vectors, features), float32 or float64, coded rows as given, grouped by class
     dual_coef: Floats  # (classes - 1, vectors); one row where there are no classes
     intercept: Floats  # (outputs,)
     class_sizes: Array  # support vectors of each class; one entry where there are no classes
     support: Array  # training row of each support vector
     classes: Array | None = None  # sorted labels, as given
-    scaling: Scaling | None = None
+    preparation: Preparation = Preparation()  # noqa: RUF009 - frozen; a class attribute, which old pickles fall back on
+    scaling: Scaling | None = None  # of the prepared features
     # (outputs, 2): A and B of 1 / (1 + exp(A f + B)), the probability of the class that a positive output f means.
     sigmoids: Floats | None = None
     # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
@@ -42,6 +44,7 @@ class Model:
 
     @property
     def n_features(self) -> int:
+        """The width of the coded rows that it takes."""
         return int(self.support_vectors.shape[1])
 
     @property
@@ -51,7 +54,8 @@ class Model:
     @property
     def scaled_vectors(self) -> Array:
         """The support vectors as the kernel sees them."""
-        return self.scaling.apply(self.support_vectors) if self.scaling else self.support_vectors
+        vectors = self.preparation.apply(self.support_vectors)
+        return self.scaling.apply(vectors) if self.scaling else vectors
 
     @cached_property
     def linear_weights(self) -> Floats:
@@ -62,6 +66,6 @@ class Model:
 
     @property
     def linear_function(self) -> tuple[Floats, Floats]:
-        """The linear kernel's weights and intercepts for the rows as given."""
+        """The linear kernel's weights and intercepts for prepared rows, before scaling."""
         function = self.linear_weights, self.intercept
         return self.scaling.unscaled(*function) if self.scaling else function

@@ -45,22 +45,23 @@ class Predictor:
             rows = self._backend.load(vectors, input_transform(model.kernel, None, Moments.of(vectors)), precise=True)
             groups = Groups(np.arange(len(vectors) + 1), np.arange(len(vectors)), np.ones((1, len(vectors))))
         else:
-            moments = Moments.of(model.support_vectors)
+            vectors = model.preparation.apply(model.support_vectors)
+            moments = Moments.of(vectors)
             self._transform = input_transform(model.kernel, model.scaling, moments)
             everything = np.arange(moments.count)
             groups = Groups(model.class_starts, everything, model.dual_coef)
             if len(model.dual_coef) == 1:
                 groups = Groups.single(everything, model.dual_coef[0])
-            matrix = KernelMatrix(self._backend, model.support_vectors, self._transform, FAST_MAGNITUDE)
-            if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, matrix, groups), groups):
+            matrix = KernelMatrix(self._backend, vectors, self._transform, FAST_MAGNITUDE)
+            if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, vectors, matrix, groups), groups):
                 matrix.use_float64()
             rows = matrix.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
-        self._row_bytes = 24 * model.n_features + 40 * len(groups) * len(groups.coefficients)
+        self._row_bytes = 24 * vectors.shape[1] + 40 * len(groups) * len(groups.coefficients)
         self.nbytes = self._expansion.nbytes
 
     def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
-        """Predict X (rows, features), a NumPy or CuPy array. `pairs` keeps the output of every pair of classes."""
+        """Predict coded rows X, a NumPy or CuPy array. `pairs` keeps the output of every pair of classes."""
         model, X = self.model, as_matrix(X)
         if probabilities and model.sigmoids is None:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
@@ -90,6 +91,10 @@ class Predictor:
 
     def _outputs(self, X: Any, first_row: int) -> Floats:
         X = self.inputs.folded(X) if self.inputs.is_open else X
+        if self.model.preparation.steps:
+            X = X if isinstance(X, np.ndarray) else X.get()
+            check_values(X, "X", first_row, blanks=self.inputs.fills)  # a step may hide a fault, or move its column
+            X = self.model.preparation.apply(X)
         queries = self._backend.load(X, self._transform, self._precise)
         if not queries.largest_square < MAX_MAGNITUDE**0.25:
             check_values(X, "X", first_row)
@@ -101,9 +106,9 @@ class Predictor:
         return outputs
 
 
-def _output_unit(model: Model, matrix: KernelMatrix, groups: Groups) -> float:
+def _output_unit(model: Model, vectors: Array, matrix: KernelMatrix, groups: Groups) -> float:
     """A classifier's margin is 1. Other outputs are measured by their spread at some of the support vectors."""
     if model.task == "classification" or not len(groups.indices):
         return 1.0
-    sums = matrix.sums(groups, model.support_vectors[:: len(groups.indices) // 64 + 1])
+    sums = matrix.sums(groups, vectors[:: len(groups.indices) // 64 + 1])
     return float(max(sums.std(), 1e-3 * abs(sums + model.intercept).mean()))

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.data.moments import Moments
+
+ScalingName = Literal["standard", "minmax", "numeric", "rank"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +21,14 @@ class Scaling:
     factor: Floats
 
     @classmethod
-    def fit(cls, kind: str, moments: Moments) -> "Scaling":
-        """`kind` is standard or minmax. A constant feature is shifted only."""
+    def fit(cls, kind: ScalingName, moments: Moments) -> "Scaling":
+        """Standard scores, or minmax. Numeric and rank leave 0/1 features alone. A constant feature is shifted only."""
         offset, unit = moments.mean, np.sqrt(moments.variance)
         if kind == "minmax":
             offset, unit = moments.low, moments.high - moments.low
+        elif kind != "standard":
+            is_flag = is_zero_or_one(moments)
+            offset, unit = np.where(is_flag, 0.0, offset), np.where(is_flag, 1.0, unit)
         return cls(offset, 1 / np.where((moments.high > moments.low) & (unit > 1e-150), unit, 1.0))
 
     def apply(self, X: Array) -> Floats:
@@ -36,6 +42,13 @@ class Scaling:
         """The linear functions (outputs, features) of scaled rows, as functions of the rows as given."""
         weights = weights * self.factor
         return weights, intercept - weights @ self.offset
+
+
+def is_zero_or_one(moments: Moments) -> Array:
+    """Values from 0 to 1 reach the variance mean (1 - mean) only if none lies in between."""
+    largest = moments.mean * (1 - moments.mean)
+    found: Array = np.isin([moments.low, moments.high], (0, 1)).all(axis=0) & (moments.variance >= largest * (1 - 1e-9))
+    return found
 
 
 def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:

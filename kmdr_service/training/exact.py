@@ -31,12 +31,13 @@ def fit_exact(run: Run, problems: list[Problem], kernel: FittedKernel, deadline:
     """The optimum of each problem, with its certificate. At the deadline, the best point so far."""
     dataset, params = run.dataset, problems[0].params
     stage = Progress(stage="refine" if params.refine else "solve", fraction=0.0)
-    setup = SolverSetup.of(problems, kernel.transform, deadline)
-    tasks = [(shares, setup, len(problems)) for shares in divide(problems, dataset, run.runner.workers())]
+    setup = SolverSetup.of(problems, kernel, deadline)
+    tasks = [(shares, setup, len(problems)) for shares in divide(problems, dataset.n_rows, setup, run.runner.workers())]
     shardable = None
     if params.refine and len(tasks) == 1 and run.runner.workers() > 1:
         some_rows = dataset.take(np.arange(0, dataset.n_rows, dataset.n_rows // 255 + 1)).X
-        shardable = Shardable(some_rows, kernel.transform, max(problem.variables for problem in problems))
+        variables = max(problem.variables for problem in problems)
+        shardable = Shardable(kernel.preparation.apply(some_rows), kernel.transform, variables)
 
     def on_done(count: int) -> None:
         run.monitor.progress(stage | {"fraction": count / len(tasks)})
@@ -45,7 +46,7 @@ def fit_exact(run: Run, problems: list[Problem], kernel: FittedKernel, deadline:
     results = run.runner.map(stage["stage"], _solve_task, dataset, tasks, run.monitor, on_done, shardable)
     rules, certificates, histories = zip(*(solved for task, _ in results for solved in task), strict=True)
     certificate, usage = functools.reduce(Certificate.join, certificates), Usage.join([usage for _, usage in results])
-    return Fit(assemble(run, kernel, rules), "exact", params, certificate, usage, max(histories, key=len))
+    return Fit(assemble(run, kernel, rules), "exact", params, kernel, certificate, usage, max(histories, key=len))
 
 
 def _solve_task(

@@ -47,6 +47,7 @@ class Fit:
     model: Model
     method: str  # as the report names it
     params: Params
+    kernel: FittedKernel
     certificate: Certificate
     usage: Usage
     history: list[GapPoint] = field(default_factory=list)
@@ -77,6 +78,7 @@ def assemble(run: Run, kernel: FittedKernel, rules: Sequence[Rule]) -> Model:
         class_sizes=np.bincount(labels, minlength=1 if classes is None else len(classes)),
         support=support[order].astype(np.int64),
         classes=classes,
+        preparation=kernel.preparation,
         scaling=kernel.scaling,
         columns=dataset.columns,
     )

@@ -6,6 +6,7 @@ from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import MAX_CLASSES
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.preprocessing.preparation import coded_features
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.params import Plan, Search
 from kmdr_service.training.problems import class_weights
@@ -20,6 +21,13 @@ def check(dataset: Dataset, plan: Plan) -> None:
         raise InvalidInput(f"{plan.task} needs labels, and the data has none")
     if plan.task == "regression" and dataset.summaries[0].target is None:
         raise InvalidInput("regression needs a numeric target, and the labels are text")
+    if plan.params.missing == "error" and dataset.blanks is not None:
+        features = coded_features(dataset.columns, dataset.n_features)
+        blank = [f"{count:,} in {it.source!r}" for it, count in zip(features, dataset.blanks, strict=True) if count]
+        raise InvalidInput(
+            f"`missing` is 'error', and the data has blanks (NaN): {', '.join(blank[:20])}"
+            f"{' ...' * (len(blank) > 20)}. Fill them in, or set `missing` to 'fill'"
+        )
     for params in plan.search.candidates(plan.params) if plan.search else [plan.params]:
         if plan.task == "classification":
             class_weights(params, *_classes(dataset))

@@ -1,29 +1,63 @@
-"""The kernel and the scaling that a set of parameters comes to on some training rows."""
+"""The preparation, the scaling and the kernel that a set of parameters comes to on some training rows."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.data.moments import Moments
 from kmdr_service.data.subset import SubsetStatistics
+from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.preprocessing.scaling import Scaling, gamma_for_scale, input_transform
+from kmdr_service.preprocessing.step import Wanted
 from kmdr_service.training.params import Params
+
+# Medians, quantiles and counts of categories need no more rows than this, however many there are.
+_PREPARATION_ROWS = 200_000
+_PREPARATION_VALUES = 1 << 25
+_LEAST_ROWS = 2000
+_BLOCK_ROWS = 4096
+
+# A search asks for the same preparation once for each candidate.
+_fitted = WeakKeyDictionary[SubsetStatistics, dict[Wanted, tuple[Preparation, Moments | None]]]()
 
 
 @dataclass(frozen=True, eq=False)
 class FittedKernel:
+    preparation: Preparation
+    moments: Moments  # of the prepared features, before scaling
     scaling: Scaling | None
     transform: InputTransform
 
     @classmethod
     def fit(cls, params: Params, statistics: SubsetStatistics) -> "FittedKernel":
-        scaling = Scaling.fit(params.scaling, statistics.features) if params.scaling else None
+        wanted, known = Wanted(params.missing == "fill", params.scaling == "rank"), _fitted.setdefault(statistics, {})
+        if wanted not in known:
+            known[wanted] = _prepare(statistics, wanted)
+        preparation, prepared = known[wanted]
+        moments = prepared or statistics.dataset.moments  # good enough to centre by, and the same for every fold
+        scaling = Scaling.fit(params.scaling, prepared or statistics.features) if params.scaling else None
         if params.gamma == "scale":
-            gamma = gamma_for_scale(statistics.features, scaling)
+            gamma = gamma_for_scale(prepared or statistics.features, scaling)
         else:
-            gamma = 1 / statistics.dataset.n_features if params.gamma == "auto" else params.gamma
+            gamma = 1 / len(moments.mean) if params.gamma == "auto" else params.gamma
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)
-        return cls(scaling, input_transform(kernel, scaling, statistics.dataset.moments))
+        return cls(preparation, moments, scaling, input_transform(kernel, scaling, moments))
 
     @property
-    def identity(self) -> tuple[Kernel, bytes]:
+    def identity(self) -> tuple[object, ...]:
         """Equal where problems can share one kernel matrix."""
-        return self.transform.kernel, self.transform.offset.tobytes() + self.transform.factor.tobytes()
+        numbers = self.transform.offset.tobytes() + self.transform.factor.tobytes()
+        return self.transform.kernel, numbers, repr(self.preparation)
+
+
+def _prepare(statistics: SubsetStatistics, wanted: Wanted) -> tuple[Preparation, Moments | None]:
+    """Also the moments of the prepared training rows, unless those are the rows as they were."""
+    dataset, columns = statistics.dataset, statistics.dataset.columns
+    if not (any(wanted) or columns.levels or columns.dates):
+        return Preparation(), None
+    X = statistics.sample(min(_PREPARATION_ROWS, max(_LEAST_ROWS, _PREPARATION_VALUES // dataset.n_features)))
+    preparation = Preparation.fit(X, columns, wanted)
+    if dataset.blanks is None and not preparation.changes_full_rows:
+        return preparation, None
+    blocks = (preparation.apply(X[first : first + _BLOCK_ROWS]) for first in range(0, len(X), _BLOCK_ROWS))
+    return preparation, Moments.join([Moments.of(block) for block in blocks])

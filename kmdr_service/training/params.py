@@ -11,6 +11,7 @@ from kmdr_service.backends.kernels import KernelName
 from kmdr_service.backends.qp import PairSelection
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Task
+from kmdr_service.preprocessing.scaling import ScalingName
 
 MAX_SUBSAMPLES = 65_536
 MAX_SUBSAMPLE_SIZE = 4_194_304
@@ -18,6 +19,7 @@ MAX_GRID_POINTS = 1_000
 MAX_FOLDS = 50
 MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
 
+Missing = Literal["fill", "error"]
 Scoring = Literal["balanced_accuracy", "accuracy", "f1", "auc", "rmse", "mae", "r2"]
 GridName = Literal["C", "gamma", "kernel", "degree", "coef0", "epsilon", "nu", "scaling", "class_weight"]
 Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
@@ -49,8 +51,15 @@ class Params(_Strict):
     gap: float = Field(default=1e-3, ge=0, lt=1, description="Refinement also stops at this relative duality gap.")
     max_time: Positive | None = Field(default=None, description="Seconds; then the best model so far is returned.")
     pair_selection: PairSelection = Field(default="second_order", description="How SMO chooses its pair.")
-    scaling: Literal["standard", "minmax"] | None = Field(
-        default=None, description="Scale the features; stored in the model and applied at prediction."
+    scaling: ScalingName | None = Field(
+        default=None,
+        description="Scale the features, in training and prediction. numeric is standard but leaves 0/1 columns alone, "
+        "which suits tables; rank does the same to their quantiles.",
+    )
+    missing: Missing | None = Field(
+        default=None,
+        description="What a blank or an unseen category gets. By default fill, if the training rows have a blank, "
+        "a found category or a date, and otherwise error.",
     )
     class_weight: dict[str, Weight] | Literal["balanced"] | None = Field(
         default=None, description="balanced, or a weight for each label that should not weigh 1."

@@ -38,6 +38,13 @@ class SearchTable(TypedDict):
     best: SearchRow
 
 
+class ColumnLine(TypedDict):
+    name: str
+    kind: str
+    blanks: int
+    done: str  # how it was read, and what training did with it
+
+
 class Report(TypedDict):
     task: str
     method: str  # "mean rule" or "exact"
@@ -45,7 +52,7 @@ class Report(TypedDict):
     device_name: str
     params: dict[str, Any]  # as resolved: gamma is a number, random_state is set
     rows: int
-    features: int
+    features: int  # as the kernel sees them
     support_vectors: int
     converged: bool
     stop_reason: str
@@ -55,6 +62,7 @@ class Report(TypedDict):
     rounds: int
     times: dict[str, float]  # seconds in each stage, and "total"
     warnings: list[str]
+    columns: NotRequired[list[ColumnLine]]
     out_of_bag: NotRequired[OutOfBag]
     refinement: NotRequired[list[GapPoint]]
     search: NotRequired[SearchTable]

@@ -18,8 +18,10 @@ from kmdr_service.backends.protocol import Backend
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.sampling import distinct
+from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.solver.kernel_matrix import KernelMatrix, fast_limit_for
 from kmdr_service.solver.stopping import Stopping
+from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.problems import Problem
 
 _TASK_VARIABLES = 1 << 19
@@ -39,23 +41,24 @@ class Share(NamedTuple):
 class SolverSetup:
     """What all the tasks of a fit share."""
 
+    preparation: Preparation
     transform: InputTransform
     stopping: Stopping
     largest_cost: float
     precise: bool = False  # float64, whether or not a task's own rows call for it
 
     @classmethod
-    def of(cls, problems: Sequence[Problem], transform: InputTransform, deadline: float) -> "SolverSetup":
+    def of(cls, problems: Sequence[Problem], kernel: FittedKernel, deadline: float) -> "SolverSetup":
         params = problems[0].params
-        gap = params.gap if params.refine and transform.kernel.is_definite else 0.0
+        gap = params.gap if params.refine and kernel.transform.kernel.is_definite else 0.0
         stopping = Stopping(params.tol, gap, deadline, params.pair_selection, params.random_state or 0)
-        return cls(transform, stopping, max(max(problem.costs) for problem in problems))
+        return cls(kernel.preparation, kernel.transform, stopping, max(max(problem.costs) for problem in problems))
 
     def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:
         largest_box = self.largest_cost * (1.0 if rows.weights is None else float(rows.weights.max()))
         fast_limit = 0.0 if self.precise else fast_limit_for(self.stopping.tol, largest_box)
         with usage.timing("load"):
-            kernel = KernelMatrix(backend, rows.X, self.transform, fast_limit)
+            kernel = KernelMatrix(backend, self.preparation.apply(rows.X), self.transform, fast_limit)
             kernel.check_range()
         return kernel
 
@@ -93,14 +96,15 @@ class TaskRows:
     usage: Usage = field(default_factory=Usage)
 
 
-def divide(problems: Sequence[Problem], dataset: Dataset, workers: int) -> list[list[Share]]:
+def divide(problems: Sequence[Problem], n_rows: int, setup: SolverSetup, workers: int) -> list[list[Share]]:
     """Deal the problems' draws out to tasks, in order: a task for each worker, and more where memory needs them."""
     per_task = problems[0].params.subsamples_per_task
     room = min(
         _TASK_VARIABLES, math.ceil(sum(p.members * max(p.variables, _LEAST_COUNTED) for p in problems) / workers)
     )
-    if dataset.n_rows * dataset.n_features * 8 > _TASK_ROW_BYTES:
-        room = min(room, _TASK_ROW_BYTES // (8 * dataset.n_features))
+    row_bytes = 8 * len(setup.transform.factor)
+    if n_rows * row_bytes > _TASK_ROW_BYTES:
+        room = min(room, _TASK_ROW_BYTES // row_bytes)
     tasks: list[list[Share]] = []
     left = 0
     for number, problem in enumerate(problems):

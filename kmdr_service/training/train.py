@@ -20,6 +20,7 @@ from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import TILE_BYTES
 from kmdr_service.training.calibration import fit_sigmoids
 from kmdr_service.training.diagnostics.advice import advise
+from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.input_checks import check, test_counts
 from kmdr_service.training.methods import fit_model
@@ -42,9 +43,7 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
     with _timed(times, "total"):
         check(dataset, plan)
         monitor.progress(Progress(stage="prepare", fraction=0.0))
-        params = plan.params
-        if params.random_state is None:
-            params = params.model_copy(update={"random_state": secrets.randbelow(2**31)})
+        params = _resolved(plan.params, dataset)
         subset, test_rows = _set_aside(dataset, plan, params)
         run = Run(plan.task, SubsetStatistics(dataset, subset), runner, monitor)
         # Each later stage gets a part of the time, so that an early one cannot leave it none.
@@ -87,6 +86,13 @@ def subsamples(dataset: Dataset, params: Params, test_fraction: float | None = N
     return list(np.sort(problems[0].draw(dataset, range(problems[0].members))))
 
 
+def _resolved(params: Params, dataset: Dataset) -> Params:
+    is_table = dataset.blanks is not None or dataset.columns.levels or dataset.columns.dates
+    seed = secrets.randbelow(2**31) if params.random_state is None else params.random_state
+    missing = params.missing or ("fill" if is_table else "error")
+    return params.model_copy(update={"random_state": seed, "missing": missing})
+
+
 @contextlib.contextmanager
 def _timed(times: dict[str, float], stage: str) -> Iterator[None]:
     began = time.perf_counter()
@@ -113,7 +119,7 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
         device_name="; ".join(name for _, name in devices),
         params=params.model_dump() | {"gamma": model.kernel.gamma},
         rows=int(run.statistics.subset.sizes.sum()),
-        features=model.n_features,
+        features=len(result.kernel.moments.mean),
         support_vectors=len(model.support),
         converged=certificate.stop.converged,
         stop_reason=certificate.stop.value,
@@ -122,8 +128,10 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
         dual_objective=certificate.dual if exact else None,
         rounds=certificate.rounds,
         times=times,
-        warnings=advise(run, params, result, unseen),
+        warnings=advise(run, params, result, unseen) + training_blanks(run.dataset).warnings(),
     )
+    if lines := column_lines(run.dataset, result):
+        report["columns"] = lines
     if unseen:
         report["out_of_bag"] = unseen
     if result.history:

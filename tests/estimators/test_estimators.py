@@ -141,8 +141,6 @@ def test_a_frame_is_lined_up_by_name():
     np.testing.assert_allclose(outputs(fitted, FRAME.assign(target=y)[["c", "target", "a", "b"]]), outputs(fitted))
     with pytest.raises(InvalidInput, match="'b'"):
         fitted.predict(FRAME.rename(columns={"b": "other"}))
-    with pytest.raises(InvalidInput, match=r"'town'.*categorical"):
-        KMDRClassifier().fit(FRAME.assign(town="Oslo"), y)
 
 
 def test_a_files_categories_are_kept_in_the_model(tmp_path):

@@ -31,6 +31,13 @@ LABELS = [
     np.array([datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)]),
     np.array([decimal.Decimal("0.10"), decimal.Decimal("2")]),
 ]
+FILL = {"step": "fill", "medians": [0, 0, 0, 0], "flagged": []}
+TOWNS = {"names": ["a", "b", "c", "town"], "levels": {"town": ["Lima", "Oslo"]}}
+ONE_HOT_PAST_THE_VALUES = {
+    "step": "one_hot",
+    "width": 4,
+    "categories": [{"place": 3, "codes": [2**40], "has_other": True}],
+}
 
 
 @pytest.fixture
@@ -75,7 +82,7 @@ def test_labels_come_back_as_given(path, classes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"header": {"format_version": 2, "new": 1}}, "format version 2.*upgrade"),
+        ({"header": {"format_version": 3, "new": 1}}, "format version 3.*upgrade"),
         ({"header": {"task": "regression"}}, "no other model"),
         ({"header": {"kernel": {"name": "precomputed"}}}, "header.kernel.name"),
         ({"header": {"kernel": {"name": "rbf", "gamma": float("nan")}}}, "gamma"),
@@ -91,6 +98,15 @@ def test_labels_come_back_as_given(path, classes):
         ({"header": {"report": {"gap": float("inf")}}}, "NaN or infinity"),
         ({"header": {"report": {"deep": json.loads("[" * 400 + "]" * 400)}}}, "recursion"),
         ({"intercept": np.array([np.nan])}, "intercept holds NaN"),
+        ({"support_vectors": np.full((12, 4), np.nan)}, "support_vectors holds NaN"),
+        ({"header": {"preparation": [{"step": "eval"}]}}, "header.preparation"),
+        ({"header": {"preparation": [FILL, FILL]}}, "repeated"),
+        ({"header": {"preparation": [FILL | {"flagged": [4]}]}}, "filling of blanks"),
+        ({"header": {"preparation": [FILL | {"medians": [0, 0, 0, float("nan")]}]}}, "filling of blanks"),
+        ({"header": {"preparation": [{"step": "dates", "dates": [9], "timed": []}]}}, "features of a date"),
+        ({"header": {"preparation": [{"step": "ranks", "places": [0], "quantiles": [[1]], "width": 4}]}}, "ranks"),
+        ({"header": {"columns": TOWNS}}, "no step of preparation codes"),
+        ({"header": {"columns": TOWNS, "preparation": [ONE_HOT_PAST_THE_VALUES]}}, "one-hot"),
         ({"intercept": None}, "its arrays"),
         ({"scaling_offset": np.zeros(4)}, "its arrays"),
         ({"dual_coef": np.zeros((1, 5))}, r"dual_coef.*\(1, 12\)"),

@@ -120,9 +120,10 @@ def test_a_value_that_is_no_number_is_named_in_training_and_in_prediction(device
     X, y = oracle.noisy_classes(50, 3)
     model = fitted(device, X, y, kernel=kernel)
     X[41, 2] = value
-    for use in (model.predict, lambda rows: model.fit(rows, y)):
-        with pytest.raises(InvalidInput, match="row 41, column 2"):
-            use(X)
+    with pytest.raises(InvalidInput, match="row 41, column 2"):
+        model.predict(X)
+    with pytest.raises(InvalidInput, match="1 in 'column 3'" if np.isnan(value) else "row 41, column 2"):
+        model.set_params(missing="error").fit(X, y)
 
 
 def exact_scores(model, X):

@@ -1,5 +1,7 @@
 """What must hold of a model before it is trusted or written, whichever file it came from."""
 
+from typing import get_args
+
 import numpy as np
 
 from kmdr_service.arrays import Array
@@ -7,6 +9,8 @@ from kmdr_service.backends.kernels import Kernel
 from kmdr_service.data.chunks import MAX_CLASSES
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.model.model import Model
+from kmdr_service.preprocessing.preparation import AnyStep
+from kmdr_service.preprocessing.step import places_of
 from kmdr_service.runtime.memory import check_fits_memory
 
 MAX_MODEL_FEATURES = 2**24
@@ -22,7 +26,11 @@ def check_model(model: Model) -> None:
     _check_kernel(model.kernel)
     n_groups = _count_classes(model)
     n_outputs = max(1, n_groups * (n_groups - 1) // 2)
-    _check_array("support_vectors", model.support_vectors, (n_vectors, n_features), "float32", "float64")
+    vectors = model.support_vectors
+    known = np.where(np.isnan(vectors), 0, vectors) if model.preparation.fills else vectors
+    _check_array("support_vectors", known, (n_vectors, n_features), "float32", "float64")
+    _check_columns(model)
+    n_features = _prepared_width(model)
     _check_array("dual_coef", model.dual_coef, (max(1, n_groups - 1), n_vectors), "float64")
     _check_array("intercept", model.intercept, (n_outputs,), "float64")
     _check_array("class_sizes", model.class_sizes, (n_groups,), "int32", "int64")
@@ -42,7 +50,6 @@ def check_model(model: Model) -> None:
             raise InvalidInput("tie_order is not an order of three or more classes")
     if model.kernel.name == "linear" and n_outputs > n_vectors:
         check_fits_memory(8 * n_groups**2 * n_features, "the model's weight vectors")
-    _check_columns(model)
 
 
 def check_width(n_features: int) -> None:
@@ -84,12 +91,28 @@ def _check_array(name: str, array: Array, shape: tuple[int, ...], *dtypes: str) 
         raise InvalidInput(f"{name} holds NaN or infinity")
 
 
+def _prepared_width(model: Model) -> int:
+    if not (model.preparation.steps or model.columns.levels):
+        return model.n_features
+    kinds = [type(step) for step in model.preparation.steps]
+    if kinds != [kind for kind in get_args(AnyStep) if kind in kinds]:
+        raise InvalidInput("its steps of preparation are repeated or out of order")
+    features = model.preparation.features(model.columns, model.n_features)
+    if places_of(features, "code"):
+        raise InvalidInput("it has a category that no step of preparation codes")
+    check_width(len(features))
+    return len(features)
+
+
 def _check_columns(model: Model) -> None:
     columns = model.columns
     if columns.index_base not in (None, 0, 1):
         raise InvalidInput("the index base is neither 0 nor 1")
-    if not columns.categories.keys() <= set(columns.names or ()):
-        raise InvalidInput("a categorical column is not among the model's columns")
+    special = [*columns.categories, *columns.levels, *columns.dates]
+    if not set(special) <= set(columns.names or ()) or len(set(special)) < len(special):
+        raise InvalidInput("a categorical or date column is not among the model's columns, or has two kinds")
+    if not all([*columns.categories.values(), *columns.levels.values()]):
+        raise InvalidInput("a categorical column has no values")
     if columns.names is not None:
         named = sum(len(columns.categories.get(name, [name])) for name in columns.names)
         if named != model.n_features:

@@ -14,11 +14,12 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.models.labels import StoredLabels, restore_labels, store_labels
 from kmdr_service.model.model import Model, Task
+from kmdr_service.preprocessing.preparation import Preparation, StoredStep
 from kmdr_service.preprocessing.scaling import Scaling
 from kmdr_service.runtime.memory import check_fits_memory
 from kmdr_service.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 64 << 20
 _TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
 _HEADER_KEY = "kmdr"
@@ -41,6 +42,7 @@ class _Header(_Versioned):
     kernel: Kernel
     classes: StoredLabels | None
     columns: Columns
+    preparation: list[StoredStep] = []  # from version 2
     report: dict[str, Any]
 
 
@@ -58,6 +60,7 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
         kernel=model.kernel,
         classes=None if model.classes is None else store_labels(model.classes),
         columns=model.columns,
+        preparation=list(model.preparation.steps),
         report=model.report,
     )
     text = header.model_dump_json()
@@ -106,6 +109,7 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
         classes=restore_labels(header.classes) if header.classes else None,
         scaling=Scaling(tensors.pop("scaling_offset"), tensors.pop("scaling_factor")) if is_scaled else None,
         columns=header.columns,
+        preparation=Preparation(tuple(header.preparation)),
         report=header.report,
         **tensors,
     )

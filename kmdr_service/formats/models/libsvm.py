@@ -244,6 +244,9 @@ def _check_can_hold(model: Model) -> None:
     def refusal(what: str, way_round: str) -> InvalidInput:
         return InvalidInput(f"a LIBSVM model file cannot hold {what}; {way_round}, or export as onnx or kmdr")
 
+    if steps := model.preparation.steps:
+        way_round = "prepare the rows beforehand and train on plain numbers with `missing` set to 'error'"
+        raise refusal(" or ".join(step.title for step in steps), way_round)
     for label in [] if model.classes is None else model.classes.tolist():
         is_number = isinstance(label, int | float | np.integer | np.floating) and not isinstance(label, bool)
         if not (is_number and label == int(label) and int(label) in INT32):

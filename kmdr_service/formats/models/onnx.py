@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import Kernel
+from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.model.model import Model
 from kmdr_service.model.one_vs_one import class_pairs
@@ -60,9 +61,10 @@ class _Graph:
 
 
 def onnx_bytes(model: Model) -> bytes:
-    """The graph takes `X` (rows, features) and gives `labels`, `scores` and, if calibrated, `probabilities`."""
+    """The graph takes the public matrix `X` and gives `labels`, `scores` and, if calibrated, `probabilities`."""
     op = _Graph()
-    rows = model.scaling.onnx(op, "X") if model.scaling else "X"
+    rows = model.preparation.onnx(op, _coded(op, model.columns, "X"))
+    rows = model.scaling.onnx(op, rows) if model.scaling else rows
     sums = op("MatMul", rows, model.linear_weights.T) if model.kernel.name == "linear" else _sums(op, model, rows)
     outputs = op("Add", sums, model.intercept)
     if model.classes is not None:
@@ -74,7 +76,8 @@ def onnx_bytes(model: Model) -> bytes:
         else:
             op.output("labels", op("Where", op("Greater", scores, 0.0), 1, -1), np.int64)
         op.output("scores", scores, np.float64)
-    inputs = [helper.make_tensor_value_info("X", onnx.TensorProto.DOUBLE, ["rows", model.n_features])]
+    width = model.columns.one_hot(model.support_vectors[:0]).shape[1]
+    inputs = [helper.make_tensor_value_info("X", onnx.TensorProto.DOUBLE, ["rows", width])]
     exported = helper.make_model(
         helper.make_graph(op.nodes, f"kmdr_{model.task}", inputs, op.outputs, op.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -87,6 +90,18 @@ def onnx_bytes(model: Model) -> bytes:
     return content
 
 
+def _coded(op: _Graph, columns: Columns, X: str) -> str:
+    """`Columns.coded`"""
+    if not columns.levels:
+        return X
+    parts, start = [], 0
+    for width, is_level in zip(*(part.tolist() for part in columns.public_widths()), strict=True):
+        part = op("Slice", X, [start], [start + width], [1])
+        parts.append(op("Sub", op("MatMul", part, np.arange(1.0, width + 1)[:, None]), 1.0) if is_level else part)
+        start += width
+    return op("Concat", *parts, axis=1)
+
+
 def _sums(op: _Graph, model: Model, rows: str) -> str:
     """(rows, outputs): the kernel sums, each kernel value computed once."""
     kernel = model.kernel
@@ -95,7 +110,7 @@ def _sums(op: _Graph, model: Model, rows: str) -> str:
         centre = vectors.mean(axis=0)
         rows, vectors = op("Sub", rows, centre), vectors - centre
     is_far = kernel.name == "rbf" and kernel.gamma * (vectors**2).sum(axis=1).max(initial=0) > MAX_EXPANDED_EXPONENT
-    block_size = max(32, VECTORS_A_BLOCK // model.n_features) if is_far else VECTORS_A_BLOCK
+    block_size = max(32, VECTORS_A_BLOCK // vectors.shape[1]) if is_far else VECTORS_A_BLOCK
     class_sums = []
     for start, size in zip(model.class_starts.tolist(), model.class_sizes.tolist(), strict=False):
         total = None

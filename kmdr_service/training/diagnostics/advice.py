@@ -14,7 +14,7 @@ _NOTABLE_SQUARED_ERROR = 0.06  # of itself; 3 % of the RMSE
 
 
 def advise(run: Run, params: Params, fit: Fit, unseen: OutOfBag | None) -> list[str]:
-    notes = [_stopped_short(params, fit), _unscaled(run, params, fit), _missed_classes(run, params, fit, unseen)]
+    notes = [_stopped_short(params, fit), _unscaled(params, fit), _missed_classes(run, params, fit, unseen)]
     return [note for note in [*notes, _small_subsamples(params, fit)] if note]
 
 
@@ -27,13 +27,13 @@ def _stopped_short(params: Params, fit: Fit) -> str | None:
     return f"Training has not converged: {stop.value}. To go further, {scale}{remedy}."
 
 
-def _unscaled(run: Run, params: Params, fit: Fit) -> str | None:
-    moments, kernel = run.dataset.moments, fit.model.kernel
+def _unscaled(params: Params, fit: Fit) -> str | None:
+    model, moments, kernel = fit.model, fit.kernel.moments, fit.model.kernel
     spans = np.sort((moments.high - moments.low)[moments.high > moments.low])
     if params.scaling or not len(spans):
         return None
     widest, deviation = int(moments.variance.argmax()), float(np.sqrt(moments.variance.max()))
-    name = (run.dataset.columns.feature_names or range(len(moments.mean)))[widest]
+    name = model.preparation.features(model.columns, model.n_features)[widest].name if model.columns.names else widest
     narrow = spans[len(spans) // 4]
     if deviation > 10 * narrow:
         cause = f"feature {name!r} varies by {deviation:.3g}, which drowns others whose whole range is {narrow:.3g}"
@@ -41,7 +41,8 @@ def _unscaled(run: Run, params: Params, fit: Fit) -> str | None:
         cause = f"feature {name!r} varies by {deviation:.3g}, which is very large for this kernel"
     else:
         return None
-    return f"The features probably need scaling: {cause}. Set scaling to 'standard' or 'minmax'."
+    cure = "'numeric'" if model.columns.levels or model.columns.categories else "'standard' or 'minmax'"
+    return f"The features probably need scaling: {cause}. Set scaling to {cure}."
 
 
 def _missed_classes(run: Run, params: Params, fit: Fit, unseen: OutOfBag | None) -> str | None:

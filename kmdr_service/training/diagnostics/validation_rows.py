@@ -1,7 +1,7 @@
 """A few training rows to judge a model by, and their losses."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.subset import RowSubset
 from kmdr_service.model.model import Task
 from kmdr_service.model.one_vs_one import decide
+from kmdr_service.preprocessing.preparation import Preparation
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,10 @@ class ValidationRows:
         order = np.argsort(numbers)
         strata = np.repeat(np.arange(len(sizes)), counts)[order]
         return cls(task, numbers[order], dataset.take(numbers[order]), strata, (sizes / counts)[strata])
+
+    def prepared(self, preparation: Preparation) -> "ValidationRows":
+        """For a kernel matrix. A `Predictor` prepares rows itself."""
+        return replace(self, rows=replace(self.rows, X=preparation.apply(self.rows.X)))
 
     @property
     def n_strata(self) -> int:

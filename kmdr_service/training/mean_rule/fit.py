@@ -28,14 +28,15 @@ def fit_mean_rule(run: Run, problems: list[Problem], kernel: FittedKernel, deadl
     params, validation, pilots = problems[0].params, None, []
     if len(problems) <= _MOST_SCORED_OUTPUTS:
         size = max(_VALIDATION_ROWS, 200 * len(run.statistics.subset.sizes) * params.probability)
-        validation, pilots = run.validation_rows(params, size), _pilot_problems(run, params)
-    tasks = divide(problems + pilots, run.dataset, run.runner.workers())
+        validation = run.validation_rows(params, size).prepared(kernel.preparation)
+        pilots = _pilot_problems(run, params)
+    setup = SolverSetup.of(problems, kernel, deadline)
+    tasks = divide(problems + pilots, run.dataset.n_rows, setup, run.runner.workers())
 
     def summed(setup: SolverSetup) -> PartialSums:
         progress = _LiveCurve(run.monitor, problems, validation, len(tasks))
         return run.runner.sum_members(run.dataset, tasks, setup, validation, run.monitor, progress)
 
-    setup = SolverSetup.of(problems, kernel.transform, deadline)
     total = summed(setup)
     if validation and len({precise for _, _, precise in total.usage.devices}) > 1:
         # Only some tasks met a row that needs float64. The model must not depend on how members were batched.
@@ -50,7 +51,7 @@ def fit_mean_rule(run: Run, problems: list[Problem], kernel: FittedKernel, deadl
     model = assemble(run, kernel, [part.rule(problem, weights) for problem, part in own])
     scores = OutOfBagScores(validation, problems, sums[: len(problems)]) if validation else None
     pilot_scores = OutOfBagScores(validation, pilots, sums[len(problems) :]) if validation and pilots else None
-    return Fit(model, "mean rule", params, certificate, total.usage, [], scores, pilot_scores)
+    return Fit(model, "mean rule", params, kernel, certificate, total.usage, [], scores, pilot_scores)
 
 
 def _pilot_problems(run: Run, params: Params) -> list[Problem]:

@@ -85,7 +85,7 @@ def cross_validate(
     seconds_each = (deadline - time.time()) / each_worker
     size = min(_TASK_TRIALS, each_worker)
     for kernel, trials in groups.values():
-        setup = SolverSetup.of([problem for trial in trials for problem in trial.problems], kernel.transform, math.inf)
+        setup = SolverSetup.of([problem for trial in trials for problem in trial.problems], kernel, math.inf)
         tasks += [TrialTask(trials[i : i + size], setup, scoring, seconds_each) for i in range(0, len(trials), size)]
 
     def on_done(count: int) -> None:
@@ -117,7 +117,7 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
         stopping = dataclasses.replace(task.setup.stopping, deadline=time.time() + task.seconds_each)
         batches = (
             TaskRows(shares, list(map(draw, shares)), np.arange(len(rows)), rows)
-            for shares in divide(problems, dataset, workers=1)
+            for shares in divide(problems, dataset.n_rows, task.setup, workers=1)
         )
         if all(problem.is_exact for problem in problems):
             solved = [it for batch in batches for it in solve_problems(kernel, batch, stopping, monitor)]
