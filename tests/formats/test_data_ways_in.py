@@ -17,10 +17,15 @@ LINEAR = {"kernel": "linear", "C": 1}
 RBF = {"kernel": "rbf", "gamma": 1, "C": 10}
 
 
-class Python:
+class Local:
     def __init__(self, folder):
         self.model = folder / "model.kmdr"
 
+    def stored(self):
+        return set(self.model.parent.iterdir())
+
+
+class Python(Local):
     def train(self, path, params, **options):
         data = read_dataset(path, **options)
         KMDRClassifier(random_state=1, **params).fit(data.X, data.y, columns=data.columns).save(self.model)
@@ -30,9 +35,10 @@ class Python:
         return list(map(str, model.predict(X))), model.decision_function(X)
 
 
-class CommandLine:
+class CommandLine(Local):
     def __init__(self, folder, capsys):
-        self.model, self.capsys = folder / "model.kmdr", capsys
+        super().__init__(folder)
+        self.capsys = capsys
 
     def run(self, *words):
         self.capsys.readouterr()
@@ -55,13 +61,16 @@ class Rest:
     def __init__(self, server):
         self.server, self.client = server, server.client
 
+    def stored(self):
+        kinds = ("datasets", "jobs", "models")
+        records = {record["id"] for kind in kinds for record in self.client.records(kind)}
+        return records | {path for name in ("datasets", "models") for path in (self.server.data_dir / name).iterdir()}
+
     def train(self, path, params, **options):
-        before = len(list(self.client.records("datasets")))
         try:
             dataset = self.client.upload(path, **options)
         except InvalidInput as error:
             assert 400 <= error.status < 500
-            assert len(list(self.client.records("datasets"))) == before
             raise
         self.model = self.server.train(dataset, {"n_subsamples": 128, "subsample_size": 1024} | params)["model_id"]
 
@@ -154,9 +163,18 @@ def test_categories_are_kept_in_the_model(way, tmp_path):
     ids=lambda value: value[:20],
 )
 def test_refusals(way, tmp_path, text, reason):
+    path = write(tmp_path, text)
+    before = way.stored()
     with pytest.raises(InvalidInput, match=reason):
-        way.train(write(tmp_path, text), LINEAR)
-    assert not (tmp_path / "model.kmdr").exists()
+        way.train(path, LINEAR)
+    assert way.stored() == before
+
+
+def test_what_training_stores_is_seen(way, tmp_path):
+    path = write(tmp_path, "1 1:1\n-1 1:-1\n")
+    before = way.stored()
+    way.train(path, LINEAR)
+    assert way.model in way.stored() - before
 
 
 def test_one_table_in_every_format_trains_to_one_model(tmp_path):

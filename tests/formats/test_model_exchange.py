@@ -76,6 +76,7 @@ def test_we_give_libsvms_predictions_from_its_files(path, svm_type, labels, kind
     if kind is KMDRClassifier:
         likeliest, probabilities = run_libsvm(path, ROWS, probabilities=True)
         agreed = likeliest == loaded.predict(ROWS)
+        assert agreed.sum() > 50
         np.testing.assert_allclose(loaded.predict_proba(ROWS)[agreed], probabilities[agreed], atol=5e-3)
     else:
         assert "probability model is left out" in loaded.report_["warnings"][0]

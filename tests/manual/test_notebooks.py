@@ -9,7 +9,8 @@ import pytest
 from tests.support.processes import ROOT, clean_environment
 
 FOLDER = ROOT / "notebooks"
-each_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 MACHINE_PATH = re.compile(r"(?<![\w</.])/[\w.-]+/[\w.-]|[A-Z]:\\\w")
 
 
@@ -29,6 +30,11 @@ def check_outputs(notebook, sizes):
             texts.append("".join(output.get("text") or output["data"]["text/plain"]))
     assert re.match(rf"Device: \S.*\nHost: +\S.*\nSize: +({sizes}) ", "".join(texts))
     assert not MACHINE_PATH.findall("\n".join(texts))
+
+
+def test_the_notebooks_are_those_that_their_page_lists():
+    listed = re.findall(r"\((\w+\.ipynb)\)", (FOLDER / "README.md").read_text(encoding="utf-8"))
+    assert listed and sorted(listed) == [path.name for path in NOTEBOOKS]
 
 
 @each_notebook
