@@ -3,6 +3,7 @@
 import contextlib
 import time
 import uuid
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any
 
 import distributed
 
+from kmdr_service.cluster import dask_compat
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.report import Progress
 
@@ -20,29 +22,24 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Link:
-    """The part that travels with each task."""
+    """Sent with each task of a run, which makes its own monitor from it."""
 
     checkpoints: Path | None
     wants_progress: bool
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def monitor(self) -> Monitor:
-        """For the task that is running in this thread."""
-        worker: Any = distributed.get_worker()
-        task = worker.state.tasks[worker.get_current_task()]
+        """For the task in this thread. It is cancelled once nobody wants its result, as when its client has died."""
+        worker = distributed.get_worker()
 
-        def tell(event: Progress) -> None:
+        def send(event: Progress) -> None:
             worker.log_event(_TOPIC, {"job": self.job, "event": event})
 
-        # Dask lets a task run on when nobody wants its result any more, which is also so when its client has died.
-        # But the worker knows, so the task can ask without a round trip.
-        def is_unwanted() -> bool:
-            return task.state not in ("executing", "long-running") or worker.status.name.startswith("clos")
-
-        return Monitor(tell if self.wants_progress else None, is_unwanted, self.checkpoints)
+        return Monitor(send if self.wants_progress else None, dask_compat.cancellation_check(worker), self.checkpoints)
 
 
 _listeners: dict[str, Monitor] = {}
+_subscribed = weakref.WeakSet[Any]()
 
 
 def _deliver(stamped: tuple[float, dict[str, Any]]) -> None:
@@ -55,10 +52,11 @@ def _deliver(stamped: tuple[float, dict[str, Any]]) -> None:
 
 @contextlib.contextmanager
 def linked(client: Any, monitor: Monitor) -> Iterator[Link]:
+    """A link whose tasks report their progress to `monitor`, until the block ends."""
     link = Link(monitor.checkpoints, monitor.on_progress is not None)
-    if link.wants_progress and not getattr(client, "kmdr_listens", False):
+    if link.wants_progress and client not in _subscribed:
         client.subscribe_topic(_TOPIC, _deliver)
-        client.kmdr_listens = True
+        _subscribed.add(client)
     _listeners[link.job] = monitor
     try:
         yield link
@@ -67,15 +65,15 @@ def linked(client: Any, monitor: Monitor) -> Iterator[Link]:
 
 
 def wait_for(future: Any, monitor: Monitor) -> None:
-    """Until the future has ended well. Raises its error, or Cancelled, or ConnectionError if the scheduler has gone."""
+    """Wait for the future to succeed. Raises its error, Cancelled, or ConnectionError if the scheduler has gone."""
     while not future.done():
         monitor.check()
-        if future.client.status != "running":
+        if not dask_compat.is_connected(future.client):
             raise ConnectionError("the Dask scheduler was lost")
         began = time.monotonic()
         with contextlib.suppress(TimeoutError, CancelledError):
             future.exception(timeout=_POLL_SECONDS)
             continue
-        time.sleep(max(0.0, 0.01 - (time.monotonic() - began)))
+        time.sleep(max(0.0, 0.01 - (time.monotonic() - began)))  # a wait that fails at once must not spin
     if future.status != "finished":
         future.result()

@@ -10,9 +10,8 @@ from typing import Any
 
 import dask.config
 from distributed import LocalCluster, Scheduler
-from distributed.spans import SpansSchedulerExtension
-from distributed.system import MEMORY_LIMIT
 
+from kmdr_service.cluster import dask_compat
 from kmdr_service.runtime.threads import thread_count
 
 LOOPBACK = "127.0.0.1"
@@ -20,19 +19,9 @@ LOOPBACK = "127.0.0.1"
 logger = logging.getLogger(__name__)
 
 
-class _NoSpans(SpansSchedulerExtension):
-    """Dask's spans keep a record of every submission and task group for good, and have no setting to bound that."""
-
-    def observe_tasks(self, *_: Any, **__: Any) -> dict[Any, Any]:
-        return {}
-
-    def heartbeat(self, *_: Any, **__: Any) -> None:
-        pass
-
-
 def dask_setup(scheduler: Scheduler) -> None:
     """Keep a scheduler from growing with each job. `dask scheduler --preload` looks for this name."""
-    scheduler.extensions["spans"] = _NoSpans(scheduler)
+    dask_compat.disable_spans(scheduler)
 
 
 def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -> LocalCluster:
@@ -60,20 +49,20 @@ def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:
     gpus = len(cuda_visible_devices(0).split(","))
     workers = workers or gpus
     cluster: LocalCluster = LocalCUDACluster(
-        n_workers=min(workers, gpus), memory_limit=MEMORY_LIMIT // workers, **options
+        n_workers=min(workers, gpus), memory_limit=dask_compat.MEMORY_LIMIT // workers, **options
     )
     # Dask-CUDA names a worker after its GPU and so refuses a second one. Under other names, they share the GPUs.
-    one_for_each_gpu = list(cluster.worker_spec.values())
-    for extra in range(gpus, workers):
-        cluster.worker_spec[f"shared-{extra}"] = one_for_each_gpu[extra % gpus]
+    specs = dask_compat.worker_specs(cluster)
+    one_for_each_gpu = list(specs.values())
+    specs |= {f"shared-{extra}": one_for_each_gpu[extra % gpus] for extra in range(gpus, workers)}
     cluster.scale(workers)
-    cluster.wait_for_workers(workers, timeout=120)  # starting them changes the environment, which is put back next
+    cluster.wait_for_workers(workers, timeout=120)  # they must start before the environment is restored
     return cluster
 
 
 @contextmanager
 def _environment_kept() -> Iterator[None]:
-    """Dask sets its workers' OMP_NUM_THREADS=1 and the like in the process that starts them."""
+    """Restore the environment: Dask sets OMP_NUM_THREADS=1 and the like here, for its workers to inherit."""
     names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
     before = {name: os.environ.get(name) for name in names}
     try:

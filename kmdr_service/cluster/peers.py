@@ -1,214 +1,184 @@
-"""Connections from a task to an object on each of the other workers.
+"""Calls from a task to an object on each of the other workers.
 
-A round of refinement lasts milliseconds. A Dask task or call for each worker would cost more than its arithmetic, so
-Dask only makes the introductions, and the rounds go over a blocking socket to a thread of the other worker.
+A round of refinement lasts milliseconds, less than a Dask task for each worker would cost. So the task keeps one Dask
+comm open to each worker. There the object has a thread of its own, and lives until the comm closes.
 """
 
 import asyncio
 import contextlib
-import functools
-import hmac
 import logging
 import pickle
-import secrets
-import socket
+import queue
 import threading
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Protocol
 
 import distributed
-from distributed.comm.addressing import get_address_host
+from distributed.comm.core import Comm
+from distributed.protocol.serialize import to_serialize
 
-from kmdr_service.cluster.line import POLL_SECONDS, Line, PeerLost, pack
+from kmdr_service.cluster import dask_compat
 from kmdr_service.training.monitor import Monitor
 
-_CONNECT_SECONDS = 2.0
-_GREETING_SECONDS = 30.0
-_SILENT_SECONDS = 600.0  # then the other end is taken to have vanished; a task that has not simply connects again
-_ROLL_CALL_SECONDS = 1.0
-_SECRET_BYTES = 32
+_CONNECT_SECONDS = 15.0  # a worker may first have to import this package
+_POLL_SECONDS = 0.1  # between checks for cancellation
+_SLOW_SECONDS = 1.0  # between asking the scheduler whether a silent worker is still there
+_INLINE_BYTES = 1 << 20
 
 logger = logging.getLogger(__name__)
 
 
+class PeerLost(ConnectionError):
+    """A worker has gone, and its object with it."""
+
+
 class Peer(Protocol):
-    def do_a_chore(self) -> bool:
-        """Called between calls, again and again until it returns False."""
+    def work_ahead(self) -> bool:
+        """Called while no call is waiting, until it returns False."""
 
     def close(self) -> None: ...
 
 
 class Peers:
+    """The workers at `addresses`, less the one that runs this task. `monitor` can cancel any wait for them."""
+
     def __init__(self, addresses: Sequence[str], monitor: Monitor) -> None:
-        self._worker: Any = distributed.get_worker()
-        self._monitor = monitor
+        self._worker, self._monitor = distributed.get_worker(), monitor
         self._addresses = sorted({*addresses} - {self._worker.address})
-        self._lines: dict[str, Line] = {}
-        self._next_roll_call = 0.0
+        self._comms: dict[str, Comm] = {}
+        # An event loop in the task's own thread: going through the worker's would cost two thread switches a call.
+        self._loop = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __len__(self) -> int:
         return len(self._addresses)
 
     def connect(self) -> None:
         """Start afresh with each worker. One that cannot be reached is left out from now on."""
-        self.close()
-        for address, invitation in zip(self._addresses, self._on_loop(self._introduce()), strict=True):
-            self._monitor.check()
+
+        async def connect_to(address: str) -> None:
+            opening = asyncio.wait_for(dask_compat.open_comm(self._worker, address, _serve), _CONNECT_SECONDS)
             try:
-                if isinstance(invitation, BaseException):
-                    raise invitation
-                connection = self._call(address, *invitation)
-                self._lines[address] = Line(connection, functools.partial(self._while_waiting, address))
+                self._comms[address] = await self._watch([address], opening)
             except OSError as error:
-                logger.warning("refinement goes on without worker %s, which cannot be reached: %s", address, error)
-        self._addresses = list(self._lines)
+                logger.warning("refinement goes on without worker %s, which cannot be reached: %r", address, error)
+
+        async def connect_to_all() -> None:
+            await asyncio.gather(*map(connect_to, self._addresses))
+
+        self._disconnect()
+        self._loop.run(connect_to_all())
+        self._addresses = sorted(self._comms)
 
     def tell(self, method: str | type[Peer], arguments: Sequence[tuple[Any, ...]]) -> None:
-        """Start a call on each worker; the first after `connect` is to a class, and creates the worker's object.
-
-        Calls that do not return None are answered, in order; so are all errors.
-        """
-        for line, own in zip(self._lines.values(), arguments, strict=True):
-            line.send(pack((method, own)))
+        """Start a call on each worker, with its own arguments. The first after `connect` names the class to create."""
+        self._send(_pack((method, own)) for own in arguments)
 
     def tell_all(self, method: str, *arguments: object) -> None:
-        message = pack((method, arguments))
-        for line in self._lines.values():
-            line.send(message)
+        self._send([_pack((method, arguments))] * len(self))
 
     def answers(self) -> list[Any]:
-        """Read them before the next `tell`: two ends that both write to a full connection would wait for ever."""
-        answers = []
-        for line in self._lines.values():
-            answers.append(line.receive())
-            if isinstance(answers[-1], Exception):
-                raise answers[-1]
+        """Each worker's next result that is not None. Raises a worker's error, or PeerLost."""
+
+        async def read() -> list[Any]:
+            try:
+                return [await self._comms[address].read() for address in self._addresses]
+            except OSError as error:
+                raise PeerLost(str(error)) from error
+
+        answers = [pickle.loads(data) for [data] in self._loop.run(self._watch(self._addresses, read()))]
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
         return answers
 
     def close(self) -> None:
-        while self._lines:
-            self._lines.popitem()[1].close()
+        self._disconnect()
+        self._loop.close()
 
-    def _call(self, address: str, port: int, password: bytes, reply: bytes) -> socket.socket:
-        with contextlib.ExitStack() as on_failure:
-            connection = on_failure.enter_context(socket.create_connection((_host_of(address), port), _CONNECT_SECONDS))
-            connection.settimeout(_GREETING_SECONDS)
-            if _is_encrypted(self._worker):
-                connection = on_failure.enter_context(
-                    self._worker.connection_args["ssl_context"].wrap_socket(connection)
-                )
-            connection.sendall(password)
-            if not _hears(connection, reply):
-                raise ConnectionError("something else answers on its port")
-            on_failure.pop_all()
-        return connection
+    def _disconnect(self) -> None:
+        while self._comms:
+            self._comms.popitem()[1].abort()
 
-    def _while_waiting(self, address: str, _: float) -> None:
-        self._monitor.check()
-        if time.monotonic() > self._next_roll_call:  # a host that vanishes closes no sockets
-            self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
-            if address not in self._on_loop(self._present()):
-                raise PeerLost(address)
+    def _send(self, messages: Iterable[object]) -> None:
+        """A lost worker shows in the next `answers`."""
 
-    def _on_loop(self, call: Any) -> Any:
-        future = asyncio.run_coroutine_threadsafe(call, self._worker.loop.asyncio_loop)
-        while not future.done():
-            with contextlib.suppress(TimeoutError):
-                future.exception(POLL_SECONDS)
-            self._monitor.check()
-        return future.result()
+        async def write() -> None:
+            for address, message in zip(self._addresses, messages, strict=True):
+                await _write(self._comms[address], message)
 
-    async def _present(self) -> Any:
-        return await self._worker.scheduler.ncores()
+        try:
+            self._loop.run(self._watch(self._addresses, write()))
+        except PeerLost:
+            for comm in self._comms.values():
+                comm.abort()
 
-    async def _introduce(self) -> list[Any]:
-        """What each worker's `_listen` returns, or why it does not."""
-        call = {"function": pickle.dumps(_listen), "args": pickle.dumps(()), "kwargs": pickle.dumps({})}
+    async def _watch(self, addresses: Sequence[str], call: Coroutine[Any, Any, Any]) -> Any:
+        """Await `call`, unless the task is cancelled or the scheduler drops a worker: a hung one closes no comm."""
 
-        async def ask(address: str) -> Any:
-            request = asyncio.ensure_future(self._worker.rpc(address).run(**call))
-            deadline = time.monotonic() + _GREETING_SECONDS / 2  # the others are waiting
-            # Dask would go on trying to reach a dead worker for half a minute.
-            while not (await asyncio.wait([request], timeout=_ROLL_CALL_SECONDS))[0]:
-                if address not in await self._present() or time.monotonic() > deadline:
-                    request.cancel()
-                    raise ConnectionError("it does not answer")
-            if request.result()["status"] != "OK":
-                raise ConnectionError(request.result()["exception_text"])
-            return request.result()["result"]
+        async def until_one_leaves() -> None:
+            while True:
+                await asyncio.sleep(_SLOW_SECONDS)
+                if gone := {*addresses} - await dask_compat.worker_addresses(self._worker):
+                    raise PeerLost(f"{', '.join(gone)} left the cluster")
 
-        return await asyncio.gather(*map(ask, self._addresses), return_exceptions=True)
+        tasks = [asyncio.create_task(call)]
+        try:
+            while not (done := (await asyncio.wait(tasks, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED"))[0]):
+                self._monitor.check()
+                if len(tasks) == 1:
+                    tasks.append(asyncio.create_task(until_one_leaves()))
+            return done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
 
 
-def _give_up_in_the_end(seconds: float) -> None:
-    if seconds > _SILENT_SECONDS:
-        raise PeerLost
+def _pack(message: object) -> object:
+    """Dask sends plain bytes fastest, but copies them and takes at most 2 GiB. Large ones go as frames."""
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    # In a list, because a comm within one process unwraps `to_serialize` only inside a container.
+    return [data if len(data) <= _INLINE_BYTES else to_serialize(memoryview(data))]
 
 
-def _host_of(address: str) -> str:
-    return "127.0.0.1" if address.startswith("inproc://") else get_address_host(address)
+async def _write(comm: Comm, message: object) -> None:
+    with contextlib.suppress(OSError):  # the next read reports it
+        await comm.write(message)
+        await dask_compat.flush(comm)
 
 
-def _is_encrypted(worker: Any) -> bool:
-    return bool(worker.address.startswith(("tls://", "wss://")))
+async def _serve(comm: Comm) -> None:
+    """The other end: pass calls to the object's thread until the task closes the comm, or dies."""
+    calls, loop = queue.SimpleQueue[bytes | None](), asyncio.get_running_loop()
 
-
-def _hears(connection: socket.socket, secret: bytes) -> bool:
-    with connection.makefile("rb") as reader:
-        return hmac.compare_digest(reader.read(len(secret)), secret)
-
-
-def _listen(dask_worker: Any) -> tuple[int, bytes, bytes]:
-    """Runs on the other worker. Returns a port, open until the task has connected, and a secret for each to say."""
-    password, reply = secrets.token_bytes(_SECRET_BYTES), secrets.token_bytes(_SECRET_BYTES)
-    host = _host_of(dask_worker.address)
-    server = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
-    context = dask_worker.security.get_listen_args("worker")["ssl_context"] if _is_encrypted(dask_worker) else None
-    port: int = server.getsockname()[1]
+    def reply(answer: object) -> None:
+        # Wait for it to leave: work ahead would compete with the worker's event loop for the GIL.
+        asyncio.run_coroutine_threadsafe(_write(comm, _pack(answer)), loop).result()
 
     def run() -> None:
-        with (
-            contextlib.suppress(OSError, PeerLost),
-            contextlib.closing(_admit(server, context, password, reply)) as line,
-        ):
-            _serve(line)
+        try:
+            _run_calls(calls, reply)
+        except BaseException:
+            loop.call_soon_threadsafe(comm.abort)  # or the task would wait for ever
+            raise
 
     threading.Thread(target=run, name="kmdr-peer", daemon=True).start()
-    return port, password, reply
-
-
-def _admit(server: socket.socket, context: Any, password: bytes, reply: bytes) -> Line:
-    """The first caller that knows the password. Nothing else that a stranger sends is read."""
-    deadline = time.monotonic() + _GREETING_SECONDS
-    with server:
-        while (left := deadline - time.monotonic()) > 0:
-            server.settimeout(left)
-            connection = server.accept()[0]
-            with contextlib.suppress(OSError):
-                connection.settimeout(min(left, 5 * _CONNECT_SECONDS))
-                if context:
-                    connection = context.wrap_socket(connection, server_side=True)
-                if _hears(connection, password):
-                    connection.sendall(reply)
-                    return Line(connection, _give_up_in_the_end)
-            connection.close()
-    raise TimeoutError
-
-
-def _serve(line: Line) -> None:
-    """Until the task closes the connection, or dies."""
     try:
-        kind, arguments = line.receive()
-        with contextlib.closing(kind(*arguments)) as peer:
+        with contextlib.suppress(OSError):
             while True:
-                while not line.has_news() and peer.do_a_chore():
-                    pass
-                method, arguments = line.receive()
-                if (answer := getattr(peer, method)(*arguments)) is not None:
-                    line.send(pack(answer))
-    except PeerLost:
-        return
+                calls.put((await comm.read())[0])
+    finally:
+        calls.put(None)
+
+
+def _run_calls(calls: queue.SimpleQueue[bytes | None], reply: Callable[[object], object]) -> None:
+    messages = map(pickle.loads, iter(calls.get, None))
+    try:
+        for kind, arguments in messages:
+            with contextlib.closing(kind(*arguments)) as peer:
+                for method, arguments in messages:
+                    if (answer := getattr(peer, method)(*arguments)) is not None:
+                        reply(answer)
+                    while calls.empty() and peer.work_ahead():
+                        pass
     except Exception as error:
-        line.send(pack(error))
-    line.drain()  # to close now would cut off a task that is still writing, before it has read why
+        reply(error)

@@ -1,7 +1,7 @@
 """Refinement over several workers, as a backend.
 
-One task keeps beta and g and solves the blocks. The rows are dealt out to the workers' devices, and each round sends
-them only the rows that moved, with their steps. A lost worker therefore costs no progress: its rows are dealt again.
+One task keeps beta and g and solves the blocks. The rows are split into a shard for each worker's device, and each
+round sends them only the rows that moved, with their steps. A lost worker costs no progress: the rows are split again.
 """
 
 from collections.abc import Callable
@@ -16,13 +16,12 @@ from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.backends.protocol import Backend, Device, DeviceRows, Expansion, Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
-from kmdr_service.cluster.line import PeerLost
-from kmdr_service.cluster.peers import Peers
-from kmdr_service.cluster.shards import Shard, Terms
+from kmdr_service.cluster.peers import PeerLost, Peers
+from kmdr_service.cluster.shards import Shard, WeightedRows
 from kmdr_service.data.chunks import take_rows
 
 ROUND_TRIP_SECONDS = 1e-3
-HOST_SECONDS_A_VARIABLE = 2.5e-8  # in a round: ranking it, and receiving its part of the update
+HOST_SECONDS_PER_VARIABLE = 2.5e-8  # in a round: ranking it, and receiving its part of the update
 _PIECE_BYTES = 256 << 20
 
 
@@ -32,11 +31,11 @@ def sharding_pays(backend: Backend, X: Array, transform: InputTransform, variabl
         return False
     costs = backend.costs(backend.load(X[:: len(X) // 256 + 1], transform, precise=False))
     saved = _update_seconds(costs, variables) * (1 - 1 / workers)
-    return not _fits(backend, X, variables) or saved > 3 * (ROUND_TRIP_SECONDS + variables * HOST_SECONDS_A_VARIABLE)
+    return not _fits(backend, X, variables) or saved > 3 * (ROUND_TRIP_SECONDS + variables * HOST_SECONDS_PER_VARIABLE)
 
 
 def _keeps_a_shard(backend: Backend, costs: Costs, X: Array, variables: int, workers: int) -> bool:
-    """The solving worker holds no rows if the others get through its part of an update while it solves."""
+    """Whether the solving worker holds rows too. It need not if the others can do its share while it solves."""
     solve_seconds = costs.round + costs.block * costs.step
     is_hidden = _update_seconds(costs, variables) < solve_seconds * workers * (workers - 1)
     return not (is_hidden and _fits(backend, X, 2 * variables // (workers - 1)))  # working ahead copies a shard
@@ -53,7 +52,7 @@ def _fits(backend: Backend, X: Array, variables: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class HostRows:
-    """Rows that go to a device only in parts."""
+    """Rows in host memory, of which a device is given only the part that it needs."""
 
     X: Array
     transform: InputTransform
@@ -88,6 +87,8 @@ class _HostExpansion:
 
 
 class ShardedBackend:
+    """A backend that solves blocks on `local`, and shares the kernel sums of each round with `peers`."""
+
     def __init__(self, local: Backend, peers: Peers) -> None:
         self.local, self.peers = local, peers
         self.device, self.block_limit = local.device, local.block_limit
@@ -115,7 +116,7 @@ class ShardedBackend:
         return HostState(_ShardedEngine(self, rows, qp.rows[0]), qp)
 
     def costs(self, rows: HostRows) -> Costs:
-        """One worker's: the sums of a round are waited for and unshrinking mostly is not, so shrinking pays no less."""
+        """One worker's costs, undivided. Shrinking pays at least as well here, as unshrinking is mostly done ahead."""
         costs = self.local.costs(rows.on(self.local, np.arange(0, len(rows), len(rows) // 256 + 1)))
         return costs._replace(round=costs.round + ROUND_TRIP_SECONDS)
 
@@ -126,14 +127,14 @@ class ShardedBackend:
 class _ShardedEngine:
     """Row r is in shard r % shards, which keeps them even however the state is shrunk.
 
-    The other workers work ahead only if this one has no shard: otherwise they would have to wait for it all the same.
+    The others work ahead only if this worker has no shard. It has no idle time, so unshrinking would wait for its part.
     """
 
     def __init__(self, backend: ShardedBackend, rows: HostRows, row_of: Array) -> None:
         self._backend, self._peers, self._rows, self._row_of = backend, backend.peers, rows, row_of
-        self._deal()
+        self._distribute()
 
-    def _deal(self) -> None:
+    def _distribute(self) -> None:
         rows, peers, variables = self._rows, self._peers, len(self._row_of)
         self._own: Shard | None = None
         peers.connect()
@@ -143,8 +144,8 @@ class _ShardedEngine:
         peers.tell(Shard, parts[: len(peers)])
         if keeps_one:
             self._own = Shard(*parts[-1])
-        self._told = np.zeros(variables)  # the changes that shards expect
-        self._expected: list[Terms] = []  # the part of that which goes with the next question
+        self._sent_ahead = np.zeros(variables)  # changes of beta that the shards are summing ahead
+        self._expected: list[WeightedRows] = []  # those of them that go with the next call
 
     def features(self, rows: Array) -> Array:
         features: Array = (take_rows(self._rows.X, rows) - self._rows.transform.offset) * self._rows.transform.factor
@@ -165,36 +166,36 @@ class _ShardedEngine:
 
     def expect(self, variables: Array, changes: Floats) -> None:
         if not self._own:
-            news = changes - self._told[variables]
-            self._expected.append(self._terms(self._row_of[variables[news != 0]], news[news != 0]))
-            self._told[variables] = changes
+            new = changes - self._sent_ahead[variables]
+            self._expected.append(self._terms(self._row_of[variables[new != 0]], new[new != 0]))
+            self._sent_ahead[variables] = changes
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
-        return self._ask(lambda: self._terms(rows, coefficients), with_expected=False)
+        return self._gather_sums(lambda: self._terms(rows, coefficients), with_expected=False)
 
     def missed_sums(self, changes: Floats) -> Floats:
-        def unexpected() -> Terms:
-            rest = changes - self._told
+        def unexpected() -> WeightedRows:
+            rest = changes - self._sent_ahead
             changed = np.flatnonzero(rest != 0)
             return self._terms(self._row_of[changed], rest[changed])
 
-        sums = self._ask(unexpected, with_expected=True)
-        self._told[:] = 0
+        sums = self._gather_sums(unexpected, with_expected=True)
+        self._sent_ahead[:] = 0
         return sums
 
-    def _terms(self, rows: Array, coefficients: Floats) -> Terms:
-        return Terms(take_rows(self._rows.X, rows), coefficients)
+    def _terms(self, rows: Array, coefficients: Floats) -> WeightedRows:
+        return WeightedRows(take_rows(self._rows.X, rows), coefficients)
 
-    def _ask(self, terms: Callable[[], Terms], with_expected: bool) -> Floats:
-        """`terms` is called again if a worker is lost, and with it what the shards had been told."""
+    def _gather_sums(self, terms: Callable[[], WeightedRows], with_expected: bool) -> Floats:
+        """The kernel sum at the active rows. `terms` is a function, since a lost worker voids the work done ahead."""
         for _ in range(len(self._peers) + 2):
-            question, self._expected = (terms(), self._expected, with_expected), []
-            self._peers.tell_all("sums", *question)
-            own = [self._own.sums(*question)] if self._own else []
+            call, self._expected = (terms(), self._expected, with_expected), []
+            self._peers.tell_all("sums", *call)
+            own = [self._own.sums(*call)] if self._own else []
             try:
                 parts = self._peers.answers() + own
             except PeerLost:
-                self._deal()
+                self._distribute()
                 self.activate(self._active)
                 continue
             sums = np.empty(len(self._active))

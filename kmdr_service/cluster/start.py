@@ -1,4 +1,4 @@
-"""The service's hold on its Dask cluster, whether it started that cluster or was given an address."""
+"""The service's connection to its Dask cluster, whether it started that cluster or was given an address."""
 
 import threading
 import time
@@ -8,13 +8,10 @@ from typing import Any, Self, cast
 
 import dask.config
 from distributed import Client, LocalCluster, Scheduler
-from distributed.comm.addressing import get_address_host
-from distributed.core import Status
-from distributed.protocol.pickle import dumps
-from distributed.utils import format_dashboard_link
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
+from kmdr_service.cluster import dask_compat
 from kmdr_service.cluster.local import dask_setup, start_local_cluster
 from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
 from kmdr_service.errors import DeviceUnavailable
@@ -23,7 +20,6 @@ CONNECT_SECONDS = 5
 DESCRIBE_SECONDS = 2
 WATCH_SECONDS = 2
 WARM_UP_SECONDS = 600  # the first start on a machine compiles the kernels
-_LOST = "the connection to the scheduler is lost"
 # Defaults only: the user's own Dask configuration wins.
 DASK_DEFAULTS = {
     "distributed": {
@@ -90,19 +86,19 @@ class ClusterHandle:
             raise ConnectionError(f"{self._name} is not available: {_reason(error)}") from error
 
     def describe(self) -> dict[str, Any]:
-        """JSON, within seconds and whatever the cluster's health. `state` is starting, running or down."""
+        """The cluster as JSON, within seconds even if it hangs. `state` is starting, running or down."""
         client = self._client
         answer: dict[str, Any] = {"scheduler": self._address, "dashboard": None, "workers": []}
         if client is None:
             is_down = self._failure is not None or self._closed.is_set()
             return answer | {"state": "down" if is_down else "starting", "error": self._failure}
         try:
-            identity = _ask(client, "identity", DESCRIBE_SECONDS)
+            identity = dask_compat.scheduler_info(client, DESCRIBE_SECONDS)
             workers = [_describe_worker(address, worker) for address, worker in sorted(identity["workers"].items())]
             address = self._address or identity["address"]
             return {
                 "scheduler": address,
-                "dashboard": format_dashboard_link(get_address_host(address), identity["services"]["dashboard"]),
+                "dashboard": dask_compat.dashboard_link(address, identity),
                 "workers": workers,
                 "state": "running",
                 "error": None if workers else _device_failure(client),
@@ -127,10 +123,10 @@ class ClusterHandle:
                 raise ConnectionError("the connection has been closed")
             try:
                 if self._is_broken():
-                    self._failure = _LOST  # down, not starting, until another scheduler answers
+                    self._failure = "the connection to the scheduler is lost"  # `describe` says down, not starting
                     self._disconnect()
                 client = self._client or self._connect()
-                self._hand_over_plugin(client)
+                self._register_plugin(client)
             except Exception as error:
                 self._failure = _reason(error)
                 raise
@@ -139,13 +135,9 @@ class ClusterHandle:
 
     def _is_broken(self) -> bool:
         # Slowness does not count: closing a client would fail the jobs that are using it.
-        if self._client is not None and self._client.status != "running":
+        if self._client is not None and not dask_compat.is_connected(self._client):
             return True
-        if self._cluster is None:
-            return False
-        return not (
-            _is_running(self._cluster.scheduler) and any(map(_is_running, list(self._cluster.workers.values())))
-        )
+        return self._cluster is not None and not dask_compat.is_running(self._cluster)
 
     def _connect(self) -> Client:
         dask.config.update_defaults(DASK_DEFAULTS)
@@ -154,33 +146,32 @@ class ClusterHandle:
             on_failure.callback(self._disconnect)
             client = Client(address, name="kmdr", set_as_default=False, timeout=CONNECT_SECONDS)
             on_failure.callback(client.close, timeout=CONNECT_SECONDS)
-            self._hand_over_plugin(client)
+            self._register_plugin(client)
             if self._cluster is not None:
-                self._wait_until_warm(client, len(self._cluster.worker_spec))
+                self._wait_until_warm(client, len(dask_compat.worker_specs(self._cluster)))
             on_failure.pop_all()
         self._client = client
         return client
 
     def _start_cluster(self) -> str:
-        # Settled here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
+        # Resolve "auto" here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
         self._device = "cuda" if get_backend(self._device).device == "cuda" else "cpu"
         self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
         dask_setup(cast(Scheduler, self._cluster.scheduler))
         return str(self._cluster.scheduler_address)
 
-    def _hand_over_plugin(self, client: Client) -> None:
-        scheduler_id = _ask(client, "identity", CONNECT_SECONDS, n_workers=0)["id"]
+    def _register_plugin(self, client: Client) -> None:
+        scheduler_id = dask_compat.scheduler_info(client, CONNECT_SECONDS, n_workers=0)["id"]
         if scheduler_id != self._scheduler_id:
-            plugin = {"plugin": dumps(WarmUp(self._device)), "name": WarmUp.name, "idempotent": False}
             # The scheduler stores the plugin and then waits for every worker, one of which may be hung.
             with suppress(TimeoutError):
-                _ask(client, "register_worker_plugin", CONNECT_SECONDS, **plugin)
+                dask_compat.register_plugin(client, WarmUp(self._device), CONNECT_SECONDS)
             self._scheduler_id = scheduler_id
 
     def _wait_until_warm(self, client: Client, expected: int) -> None:
         deadline = time.monotonic() + WARM_UP_SECONDS
         while True:
-            workers = _ask(client, "identity", WARM_UP_SECONDS)["workers"].values()
+            workers = dask_compat.scheduler_info(client, WARM_UP_SECONDS)["workers"].values()
             if sum("device" in worker["metrics"] for worker in workers) >= expected:
                 return
             if failure := _device_failure(client, WARM_UP_SECONDS):
@@ -198,25 +189,13 @@ class ClusterHandle:
             with suppress(Exception):
                 client.close(timeout=CONNECT_SECONDS)
         if cluster is not None:
-            cluster.shutdown_scheduler = _is_running(cluster.scheduler)  # or Dask dials the dead one for half a minute
             with suppress(Exception):
-                cluster.close(timeout=4 * CONNECT_SECONDS)
-
-
-def _is_running(server: Any) -> bool:
-    return bool(server.status == Status.running)
-
-
-def _ask(client: Client, question: str, seconds: float, **arguments: Any) -> Any:
-    """Call the scheduler with a time limit, which the client's own methods lack."""
-    if client.status != "running":
-        raise ConnectionError(_LOST)
-    return client.sync(getattr(client.scheduler, question), callback_timeout=seconds, **arguments)
+                dask_compat.close_cluster(cluster, 4 * CONNECT_SECONDS)
 
 
 def _device_failure(client: Client, seconds: float = DESCRIBE_SECONDS) -> str | None:
-    events = _ask(client, "events", seconds, topic=FAILURE_TOPIC)
-    return str(events[-1][1]) if events else None
+    events = dask_compat.logged_events(client, FAILURE_TOPIC, seconds)
+    return str(events[-1]) if events else None
 
 
 def _describe_worker(address: str, worker: Mapping[str, Any]) -> dict[str, Any]:

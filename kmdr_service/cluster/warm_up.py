@@ -1,4 +1,4 @@
-"""What every worker does as it joins: load its kernels and prove its device, or leave."""
+"""What every worker does as it joins: load its kernels and test its device, and leave if that fails."""
 
 import asyncio
 import logging
@@ -6,10 +6,10 @@ import signal
 import threading
 
 from distributed import Worker, WorkerPlugin
-from distributed.core import Status
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
+from kmdr_service.cluster import dask_compat
 from kmdr_service.runtime.memory import reuse_freed_memory
 from kmdr_service.runtime.threads import thread_count
 
@@ -34,14 +34,14 @@ class WarmUp(WorkerPlugin):
         if worker.nanny and threading.current_thread() is threading.main_thread():
             # Ctrl-C and systemd's SIGTERM reach every process; the nanny's process decides how its worker ends.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            # Put off, not ignored: an exiting Python ends its children with SIGTERM, and waits for them.
+            # Delayed, not ignored: an exiting Python ends its children with SIGTERM, and waits for them.
             signal.signal(signal.SIGTERM, lambda *_: signal.alarm(TERM_SECONDS))
         # On the worker's task thread, so that tasks queue behind it while heartbeats go on.
         warming = asyncio.get_running_loop().run_in_executor(worker.executor, self._warm)
         self._announcing = asyncio.create_task(self._announce(worker, warming))
 
     def teardown(self, worker: Worker) -> None:
-        if worker.nanny and worker.status == Status.closing:
+        if worker.nanny and dask_compat.is_closing(worker):
             # A heartbeat or task that the closing cuts short is no fault, but Dask would log its traceback.
             logging.getLogger("distributed.worker").setLevel(logging.CRITICAL)
 
@@ -59,10 +59,7 @@ class WarmUp(WorkerPlugin):
             # Dask-CUDA only logs a failure to reach the GPU; such a worker would stay and fail every job.
             reason = f"worker {worker.address} cannot use device {self.device}: {error}"
             logger.error(reason)
-            await worker.scheduler.log_event(topic=FAILURE_TOPIC, msg=reason)
+            await dask_compat.log_event_now(worker, FAILURE_TOPIC, reason)
             await worker.close(executor_wait=False, reason="device-failed")
-            return
-        for name, value in facts.items():
-            worker.metrics[name] = lambda _, value=value: value  # type: ignore[misc]
-        if worker.status not in (Status.closing, Status.closed):
-            await worker.heartbeat()
+        else:
+            await dask_compat.add_to_heartbeat(worker, facts)

@@ -1,21 +1,19 @@
 """One refinement over several real workers, and what they do in their spare time."""
 
+import asyncio
 import contextlib
 import itertools
 import os
 import signal
-import socket
 import threading
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from kmdr_service.backends import has_gpu
 from kmdr_service.backends.kernels import InputTransform, Kernel
-from kmdr_service.cluster import peers, sharded, shards
-from kmdr_service.cluster.line import pack
+from kmdr_service.cluster import dask_compat, peers, sharded, shards
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
@@ -49,16 +47,18 @@ def plan_for(task="classification", **params):
 
 
 @contextlib.contextmanager
-def changed(client, change, workers=None):
+def changed(client, change):
     """`change(monkeypatch)` holds on the workers meanwhile."""
 
     def apply(dask_worker):
         dask_worker.patches = pytest.MonkeyPatch()
         change(dask_worker.patches)
 
-    client.run(apply, workers=workers)
-    yield
-    client.run(lambda dask_worker: dask_worker.patches.undo(), workers=workers)
+    client.run(apply)
+    try:
+        yield
+    finally:
+        client.run(lambda dask_worker: dask_worker.patches.undo())
 
 
 def assert_same_optimum(model, expected):
@@ -96,10 +96,10 @@ def test_shards_reach_the_same_optimum_every_time(device, three, task, y, keeps_
     wait_until(lambda: is_idle(three))
 
 
-def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device):
+def test_a_shards_sums_are_right_however_far_it_worked_ahead(device):
     rows, transform = X[:3000], InputTransform(Kernel("rbf"), np.zeros(4), np.full(4, np.sqrt(2 * GAMMA / np.log(2))))
     generator = np.random.default_rng(0)
-    a, b, c, none = (shards.Terms(X[-size:][:size], generator.normal(size=size)) for size in (1500, 70, 2100, 0))
+    a, b, c, none = (shards.WeightedRows(X[-size:][:size], generator.normal(size=size)) for size in (1500, 70, 2100, 0))
     A, B, C = (terms.coefficients @ oracle.kernel_matrix(terms.X, rows, "rbf", GAMMA) for terms in (a, b, c))
     few, twice = np.arange(5, 900, 3), np.tile(np.arange(len(rows)), 2)
     script = [
@@ -112,17 +112,17 @@ def test_a_shards_sums_are_right_however_many_chores_it_had_time_for(device):
         (twice, a, [], True, A),
     ]
 
-    def answers(chores):
+    def answers(steps):
         shard, found = shards.Shard(device, rows, transform, False), []
         for active, *question, exact in script:
             shard.activate(active)
             found.append(shard.sums(*question))
             np.testing.assert_allclose(found[-1], exact[active], atol=1e-3)
-            all(shard.do_a_chore() for _ in range(chores))
+            all(shard.work_ahead() for _ in range(steps))
         return np.concatenate(found)
 
-    for chores in (2, 1000):
-        np.testing.assert_array_equal(answers(chores), answers(0))
+    for steps in (2, 1000):
+        np.testing.assert_array_equal(answers(steps), answers(0))
 
 
 def test_the_certificate_is_true_where_float32_only_just_suffices(device, three):
@@ -177,22 +177,28 @@ def test_other_kinds_of_cluster_shard_too(scheme, tmp_path):
     assert_same_optimum(model, train(wide, plan_for(), Runner("cpu")))
 
 
-@pytest.mark.parametrize("fault", ["no port", "wrong reply"])
-def test_workers_that_cannot_be_reached_or_trusted_are_left_out(three, fault):
-    def refuse(*_, **__):
-        raise PermissionError("no ports")
+@pytest.mark.parametrize("fault", ["refuses", "is silent"])
+def test_workers_that_cannot_be_reached_are_left_out(three, fault):
+    unreachable = sorted(three.nthreads())[:2]  # whichever worker solves, it cannot reach at least one
 
     def change(patches):
-        admit = peers._admit
-        if fault == "no port":
-            patches.setattr(socket, "create_server", refuse)
-        else:
-            patches.setattr(peers, "_admit", lambda *arguments: admit(*arguments[:-1], b"x" * 32))
+        open_comm = dask_compat.open_comm
+
+        async def open_some(worker, address, handler):
+            if address not in unreachable:
+                return await open_comm(worker, address, handler)
+            if fault == "is silent":
+                await asyncio.Event().wait()
+            raise ConnectionRefusedError
+
+        patches.setattr(dask_compat, "open_comm", open_some)
+        patches.setattr(peers, "_CONNECT_SECONDS", 2)
 
     with changed(three, change):
         model = train(DATA, plan_for(), ClusterRunner(three, "cpu", shard=True))
-    assert "workers" not in model.report["device_name"]
+    assert "each of 3 workers" not in model.report["device_name"]
     assert_true_certificate(model, C=1)
+    wait_until(lambda: is_idle(three))
 
 
 @pytest.mark.parametrize("method", ["__init__", "activate", "sums"])
@@ -206,19 +212,6 @@ def test_a_shards_error_is_the_jobs(three, method):
     ):
         train(DATA, plan_for(), ClusterRunner(three, "cpu", shard=True))
     wait_until(lambda: is_idle(three))
-
-
-def test_a_worker_reads_nothing_from_a_caller_without_the_password(tmp_path):
-    port, password, reply = peers._listen(SimpleNamespace(address="tcp://127.0.0.1:1"))
-    for greeting, name in [(reply, "stranger"), (password, "task")]:
-        with socket.create_connection(("127.0.0.1", port), 30) as connection, contextlib.suppress(ConnectionError):
-            connection.sendall(greeting)
-            assert peers._hears(connection, reply) == (name == "task")
-            connection.sendall(pack((os.mkdir, (tmp_path / name,))))
-            connection.recv(1)
-    assert os.listdir(tmp_path) == ["task"]
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", port), 30)
 
 
 def test_a_shard_gives_its_gpu_memory_back(three):
@@ -296,7 +289,7 @@ def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, when_u
             shard.is_ahead = getattr(shard, "is_ahead", False) or any(len(more.X) for more in expected)
             if shard.is_ahead and asked == when_unshrinking and not calls:
                 calls.append(asked)
-                raise peers.PeerLost
+                raise SystemExit  # ends the shard's thread, and so its connection
             return original(shard, terms, expected, asked)
 
         patches.setattr(shards.Shard, "sums", hang_up_once)
@@ -309,3 +302,28 @@ def test_work_done_ahead_is_made_up_for_when_its_connection_breaks(three, when_u
     assert "each of 3 workers" in model.report["device_name"]
     assert model.report["converged"]
     assert_true_certificate(model, C=10)
+
+
+def test_sharded_refinement_goes_on_once_the_scheduler_drops_a_hung_worker():
+    """A hung process closes no connection. This has a cluster of its own, since the worker does not come back."""
+    plan, under_way, frozen = plan_for(C=100, gap=0), threading.Event(), []
+
+    def freeze():
+        under_way.wait()
+        pids = client.run(os.getpid)
+        frozen.append(pid_of(client, "shard"))
+        os.kill(frozen[0], signal.SIGSTOP)
+        address = next(address for address, pid in pids.items() if pid == frozen[0])
+        client.sync(client.scheduler.unregister, address=address, stimulus_id="hung")  # as worker-ttl would
+
+    with cluster_of(3) as client:
+        threading.Thread(target=freeze, daemon=True).start()
+        monitor = Monitor(lambda event: event.get("refinement") and under_way.set())
+        try:
+            model = train(DATA, plan, ClusterRunner(client, "cpu", shard=True), monitor)
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGKILL)
+    assert "each of 2 workers" in model.report["device_name"]
+    assert model.report["converged"]
+    assert_true_certificate(model, C=100)

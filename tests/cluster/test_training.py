@@ -67,11 +67,20 @@ def test_workers_and_batching_change_nothing(device, one, three, task, y):
         assert scores[0] == pytest.approx(scores[1], abs=1e-3)
 
 
-def test_an_outlier_in_one_task_does_not_make_the_model_depend_on_batching(device):
+def test_an_outlier_in_one_task_does_not_make_the_model_depend_on_batching(device, monkeypatch):
+    precisions, sum_members = [], Runner.sum_members
+
+    def recorded(*arguments, **options):
+        total = sum_members(*arguments, **options)
+        precisions.append({precise for _, _, precise in total.usage.devices})
+        return total
+
+    monkeypatch.setattr(Runner, "sum_members", recorded)
     rows = X.copy()
     rows[::900] += 300
     data = MemoryDataset(Chunk(rows, Y))
     whole, split = (train(data, plan_for(gamma=0.3, subsamples_per_task=each), Runner(device)) for each in (None, 1))
+    assert precisions[-2:] == [{False, True}, {True}]  # some tasks chose float64, so all were solved again in it
     assert_same_model(split, whole)
 
 

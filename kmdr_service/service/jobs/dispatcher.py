@@ -7,10 +7,10 @@ import time
 from concurrent.futures import CancelledError
 from pathlib import Path
 
-from dask.utils import key_split
 from distributed import Client, span
 from distributed.comm.core import CommClosedError
 
+from kmdr_service.cluster.dask_compat import clear_key_cache
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.data.dataset import Dataset
@@ -63,7 +63,7 @@ class Dispatcher:
         with span("kmdr"):
             while taken := self._jobs.take():
                 self._run(*taken)
-                key_split.cache_clear()  # Dask remembers 100,000 task keys, and a job's never come again
+                clear_key_cache()  # a finished job's task keys never come again
 
     def _run(self, job: LiveJob, dataset: Dataset) -> None:
         record = job.record

@@ -1,0 +1,173 @@
+"""Each use of Dask's private parts, tried on a real cluster. A failure here means that Dask has changed."""
+
+import asyncio
+import inspect
+import re
+import time
+import urllib.request
+from pathlib import Path
+
+import distributed
+import psutil
+import pytest
+from dask.utils import key_split
+
+from kmdr_service.cluster import dask_compat
+from tests.support.clusters import cluster_of
+from tests.support.processes import wait_until
+
+SECONDS = 60
+IN_THIS_PROCESS = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster_of(2, **IN_THIS_PROCESS) as client:
+        yield client
+
+
+def test_every_function_is_tried_here():
+    functions = inspect.getmembers(dask_compat, inspect.isfunction)
+    ours = {name for name, it in functions if it.__module__ == dask_compat.__name__ and not name.startswith("_")}
+    assert ours - set(re.findall(r"dask_compat\.(\w+)", Path(__file__).read_text())) == set()
+
+
+def test_the_memory_limit_is_in_bytes():
+    assert 2**28 < dask_compat.MEMORY_LIMIT <= psutil.virtual_memory().total
+
+
+def test_the_scheduler_describes_itself_and_its_workers(client):
+    info = dask_compat.scheduler_info(client, SECONDS)
+    assert (info["id"], info["address"]) == (client.cluster.scheduler.id, client.cluster.scheduler_address)
+    assert set(info["workers"]) == set(client.nthreads())
+    for worker in info["workers"].values():
+        assert {"name", "memory_limit"} <= set(worker)
+        assert "memory" in worker["metrics"]
+    assert dask_compat.scheduler_info(client, SECONDS, n_workers=0)["workers"] == {}
+
+
+def test_a_call_to_a_silent_scheduler_times_out(client, monkeypatch):
+    async def later(**_):
+        await asyncio.sleep(2)
+
+    monkeypatch.setitem(client.cluster.scheduler.handlers, "events", later)
+    with pytest.raises(TimeoutError):
+        dask_compat.logged_events(client, "any", 0.05)
+
+
+def test_the_dashboard_link_opens(client):
+    link = dask_compat.dashboard_link(client.cluster.scheduler_address, dask_compat.scheduler_info(client, SECONDS))
+    assert link == client.dashboard_link
+    with urllib.request.urlopen(link.replace("/status", "/health"), timeout=SECONDS) as response:
+        assert response.read() == b"ok"
+
+
+class Mark(distributed.WorkerPlugin):
+    name = "mark"
+
+    def __init__(self, mark):
+        self.mark = mark
+
+    def setup(self, worker):
+        worker.mark = self.mark
+
+
+def test_a_plugin_replaces_the_one_of_its_name_on_every_worker(client):
+    for mark in (1, 2):
+        dask_compat.register_plugin(client, Mark(mark), SECONDS)
+        assert list(client.run(lambda dask_worker: dask_worker.mark).values()) == [mark, mark]
+
+
+def test_workers_events_and_facts_have_reached_the_scheduler_when_the_call_returns(client):
+    async def tell(dask_worker):
+        await dask_compat.log_event_now(dask_worker, "topic", "hello")
+        await dask_compat.add_to_heartbeat(dask_worker, {"a": 1, "b": "two"})
+
+    client.run(tell)
+    assert dask_compat.logged_events(client, "topic", SECONDS) == ["hello", "hello"]
+    workers = dask_compat.scheduler_info(client, SECONDS)["workers"].values()
+    assert [(worker["metrics"]["a"], worker["metrics"]["b"]) for worker in workers] == [(1, "two")] * 2
+
+
+def test_the_key_cache_is_emptied():
+    for number in range(1000):
+        key_split(f"solve-{number}")
+    assert key_split.cache_info().currsize >= 1000
+    dask_compat.clear_key_cache()
+    assert key_split.cache_info().currsize < 1000  # a running cluster may have added a few
+
+
+def test_tasks_leave_no_spans_once_they_are_disabled(client):
+    def spans_after_a_task(name):
+        with distributed.span(name):
+            assert client.submit(len, name).result() == len(name)
+        return len(client.cluster.scheduler.extensions["spans"].spans)
+
+    assert spans_after_a_task("before")
+    dask_compat.disable_spans(client.cluster.scheduler)
+    assert spans_after_a_task("after") == 0
+
+
+def test_a_task_sees_that_its_future_was_dropped(client):
+    def spin():
+        worker = distributed.get_worker()
+        is_cancelled = dask_compat.cancellation_check(worker)
+        worker.log_event("spin", is_cancelled())
+        deadline = time.monotonic() + SECONDS
+        while not is_cancelled() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        worker.log_event("spin", is_cancelled())
+
+    future = client.submit(spin)
+    wait_until(lambda: client.get_events("spin"))
+    future.release()
+    wait_until(lambda: len(client.get_events("spin")) == 2)
+    assert [seen for _, seen in client.get_events("spin")] == [False, True]
+
+
+async def count_bytes(comm):
+    await comm.write(len(await comm.read()))
+
+
+def test_a_tasks_own_event_loop_reaches_the_scheduler_and_another_worker(client):
+    size = 32 << 20  # more than a socket's buffers hold
+
+    async def talk(worker):
+        addresses = await dask_compat.worker_addresses(worker)
+        (other,) = addresses - {worker.address}
+        comm = await dask_compat.open_comm(worker, other, count_bytes)
+        await comm.write(bytes(size))
+        await dask_compat.flush(comm)
+        is_buffered = comm.stream.writing()
+        answer = await comm.read()
+        comm.abort()
+        return addresses, is_buffered, answer
+
+    found = client.submit(lambda: asyncio.run(talk(distributed.get_worker()))).result()
+    assert found == (set(client.nthreads()), False, size)
+
+
+@pytest.mark.parametrize("scheduler_dies", [False, True])
+def test_a_local_cluster_grows_by_its_specs_and_closes(scheduler_dies):
+    with cluster_of(1, **IN_THIS_PROCESS) as client:
+        cluster = client.cluster
+        specs = dask_compat.worker_specs(cluster)
+        specs["second"] = next(iter(specs.values()))
+        cluster.scale(2)
+        client.wait_for_workers(2, timeout=SECONDS)
+        workers = list(cluster.workers.values())
+        assert "second" in {worker.name for worker in workers}
+        assert dask_compat.is_connected(client)
+        assert dask_compat.is_running(cluster)
+        assert not any(map(dask_compat.is_closing, workers))
+
+        client.close()
+        assert not dask_compat.is_connected(client)
+        with pytest.raises(ConnectionError):
+            dask_compat.scheduler_info(client, SECONDS)
+        if scheduler_dies:
+            cluster.sync(cluster.scheduler.close)
+            assert not dask_compat.is_running(cluster)
+        dask_compat.close_cluster(cluster, 20)  # less than Dask would wait for a dead scheduler
+        assert not dask_compat.is_running(cluster)
+        assert all(map(dask_compat.is_closing, workers))
