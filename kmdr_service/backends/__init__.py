@@ -16,7 +16,7 @@ def get_backend(device: Device = "auto") -> Backend:
         raise InvalidInput(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     if device == "cuda" and not has_gpu():
         raise DeviceUnavailable(f"device 'cuda' was asked for, but {_why_no_gpu()}; use 'cpu' or 'auto'")
-    return _cuda_backend() if device != "cpu" and has_gpu() else _cpu_backend()
+    return _backend(device != "cpu" and has_gpu())
 
 
 @functools.cache
@@ -32,14 +32,11 @@ def _why_no_gpu() -> str | None:
 
 
 @functools.cache
-def _cpu_backend() -> Backend:
+def _backend(on_gpu: bool) -> Backend:
+    if on_gpu:
+        from kmdr_service.backends.cuda.backend import CudaBackend
+
+        return CudaBackend()
     from kmdr_service.backends.cpu.backend import CpuBackend
 
     return CpuBackend()
-
-
-@functools.cache
-def _cuda_backend() -> Backend:
-    from kmdr_service.backends.cuda.backend import CudaBackend
-
-    return CudaBackend()

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs, State, coprime_near
 
@@ -44,9 +44,6 @@ class Groups:
 
 class DeviceRows(Protocol):
     """Rows on the device: in float64 if `precise`, else with the accuracy of float32."""
-
-    @property
-    def kernel(self) -> Kernel: ...
 
     @property
     def precise(self) -> bool: ...

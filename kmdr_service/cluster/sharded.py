@@ -12,7 +12,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.state import HostState
-from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, Device, DeviceRows, Expansion, Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
@@ -58,10 +58,6 @@ class HostRows:
     transform: InputTransform
     precise: bool
     largest_square: float
-
-    @property
-    def kernel(self) -> Kernel:
-        return self.transform.kernel
 
     def __len__(self) -> int:
         return len(self.X)
@@ -113,7 +109,7 @@ class ShardedBackend:
         return self.local.solve(rows.on(self.local, batch.rows.ravel()), in_order, stop)
 
     def start(self, rows: HostRows, qp: QPBatch) -> HostState:
-        return HostState(_ShardedEngine(self, rows, qp.rows[0]), qp)
+        return HostState(self, rows, _ShardedEngine(self, rows, qp.rows[0]), qp)
 
     def costs(self, rows: HostRows) -> Costs:
         """One worker's costs, undivided. Shrinking pays at least as well here, as unshrinking is mostly done ahead."""
@@ -150,12 +146,6 @@ class _ShardedEngine:
     def features(self, rows: Array) -> Array:
         features: Array = (take_rows(self._rows.X, rows) - self._rows.transform.offset) * self._rows.transform.factor
         return features
-
-    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution:
-        return self._backend.solve(self._rows, batch, stop)
-
-    def cross_sums(self, groups: Groups) -> Floats:
-        return self._backend.expansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
 
     def activate(self, rows: Array) -> None:
         self._active = rows

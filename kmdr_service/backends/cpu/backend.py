@@ -60,7 +60,7 @@ class CpuBackend:
         return solution
 
     def start(self, rows: CpuRows, qp: QPBatch) -> HostState:
-        return HostState(_LocalEngine(self, rows, qp.rows[0]), qp)
+        return HostState(self, rows, _LocalEngine(rows, qp.rows[0]), qp)
 
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
@@ -80,17 +80,11 @@ class CpuBackend:
 
 
 class _LocalEngine:
-    def __init__(self, backend: CpuBackend, rows: CpuRows, row_of: Array) -> None:
-        self._backend, self._rows, self._row_of, self._active = backend, rows, row_of, rows
+    def __init__(self, rows: CpuRows, row_of: Array) -> None:
+        self._rows, self._row_of, self._active = rows, row_of, rows
 
     def features(self, rows: Array) -> Array:
         return self._rows.X.take(rows, axis=0)
-
-    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution:
-        return self._backend.solve(self._rows, batch, stop)
-
-    def cross_sums(self, groups: Groups) -> Floats:
-        return CpuExpansion(self._rows, groups).evaluate(self._rows.take(groups.indices))[:, 0]
 
     def activate(self, rows: Array) -> None:
         everything = np.array_equal(rows, np.arange(len(self._rows)))

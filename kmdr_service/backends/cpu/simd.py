@@ -1,10 +1,11 @@
-"""A Numba type for `WIDTH` floats held in vector registers, and its arithmetic.
+"""A Numba type for `WIDTH` floats held in vector registers, and its arithmetic: + - * / and the functions here.
 
 LLVM splits it into whatever registers the processor has. Numba's own vectoriser would keep the accumulators of
 a sparse dot product in memory, and has no exponential without Intel's SVML.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from kmdr_service.runtime.jit import intrinsic
 
@@ -56,14 +57,35 @@ def _fma(builder: Any, *operands: Any) -> Any:
     return builder.call(function, operands)
 
 
+def _simd_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Simd)), None)
+
+
 def _lanewise(operation: Callable[..., Any], *operand_types: Any) -> Any:
-    simd = next(kind for kind in operand_types if isinstance(kind, Simd))
+    simd = _simd_among(*operand_types)
 
     def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         pairs = zip(operands, operand_types, strict=True)
         return operation(builder, *(_widen(context, builder, value, kind, simd) for value, kind in pairs))
 
     return simd(*operand_types), generate
+
+
+def _define_operator(symbol: Callable[..., Any], operation: Callable[..., Any]) -> None:
+    """In compiled code, between two SIMD vectors, or one and a number, which takes the vector's precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return _lanewise(operation, *signature.args)[1](context, builder, signature, operands)
+
+    type_callable(symbol)(lambda _: lambda a, b: _simd_among(a, b))
+    lower_builtin(symbol, Simd, types.Any)(generate)
+    lower_builtin(symbol, types.Number, Simd)(generate)
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
 @intrinsic
@@ -124,30 +146,10 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fadd, a, b)
-
-
-@intrinsic
-def subtract(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fsub, a, b)
-
-
-@intrinsic
-def multiply(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fmul, a, b)
-
-
-@intrinsic
-def divide(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(ir.IRBuilder.fdiv, a, b)
-
-
-@intrinsic
 def rough_inverse(_: Any, simd: Any) -> Any:
     """1 / x to about 5 % for positive x, by subtracting its bits from about twice those of 1. Division is slow."""
     integers = ir.VectorType(ir.IntType(simd.dtype.bitwidth), WIDTH)
-    minuend = ir.Constant(integers, [0x7EF311C7 if simd.dtype == types.float32 else 0x7FDE6238 << 32] * WIDTH)
+    minuend = integers(0x7EF311C7 if simd.dtype == types.float32 else 0x7FDE6238 << 32)
 
     def generate(builder: Any, x: Any) -> Any:
         return builder.bitcast(builder.sub(minuend, builder.bitcast(x, integers)), x.type)
@@ -185,15 +187,12 @@ def keys(_: Any, simd: Any, start: Any) -> Any:
     integers = ir.VectorType(_INT32, WIDTH)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        def constant(value: int) -> Any:
-            return ir.Constant(integers, [value] * WIDTH)
-
         singles = ir.VectorType(ir.FloatType(), WIDTH)
         bits = builder.bitcast(builder.fptrunc(arguments[0], singles), integers)
-        ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, constant(31)), constant(1)))
+        ordered = builder.xor(bits, builder.lshr(builder.ashr(bits, integers(31)), integers(1)))
         first = _widen(context, builder, arguments[1], types.intp, Simd(types.int32))
-        indices = builder.add(first, ir.Constant(integers, list(range(WIDTH))))
-        return builder.or_(builder.and_(ordered, constant(-1 << INDEX_BITS)), indices)
+        indices = builder.add(first, integers(list(range(WIDTH))))
+        return builder.or_(builder.and_(ordered, integers(-1 << INDEX_BITS)), indices)
 
     return Simd(types.int32)(simd, types.intp), generate
 
@@ -214,9 +213,7 @@ def exp2(_: Any, exponent: Any) -> Any:
     integers = ir.VectorType(ir.IntType(exponent.dtype.bitwidth), WIDTH)
 
     def generate(builder: Any, x: Any) -> Any:
-        def constant(value: float) -> Any:
-            return ir.Constant(x.type, [float(value)] * WIDTH)
-
+        constant = x.type  # calling a vector type puts a number in every lane
         x = builder.select(builder.fcmp_ordered(">", x, constant(floor)), x, constant(floor))
         rounder = constant(1.5 * 2**mantissa)  # adding it leaves round(x) in the low bits
         whole = builder.fadd(x, rounder)
@@ -225,7 +222,7 @@ def exp2(_: Any, exponent: Any) -> Any:
         power = constant(highest)
         for coefficient in lower:
             power = _fma(builder, power, fraction, constant(coefficient))
-        shift = builder.shl(builder.bitcast(whole, integers), ir.Constant(integers, [mantissa] * WIDTH))
+        shift = builder.shl(builder.bitcast(whole, integers), integers(mantissa))
         return builder.bitcast(builder.add(builder.bitcast(power, integers), shift), x.type)
 
     return _lanewise(generate, exponent)
@@ -234,4 +231,4 @@ def exp2(_: Any, exponent: Any) -> Any:
 def _exp2_coefficients(degree: int) -> list[float]:
     """A polynomial for 2^f on [-1/2, 1/2] that is exact at 0, highest power first."""
     slope = np.polynomial.Chebyshev.interpolate(lambda f: np.expm1(f * math.log(2)) / f, degree - 1, [-0.5, 0.5])
-    return [*slope.convert(kind=np.polynomial.Polynomial).coef[::-1], 1.0]
+    return [*slope.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist(), 1.0]

@@ -9,23 +9,9 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.cpu import simd
 from kmdr_service.backends.cpu.kernel_cache import KernelCache, slot_for
-from kmdr_service.backends.cpu.simd import (
-    INDEX_BITS,
-    WIDTH,
-    add,
-    filled,
-    fma,
-    keys,
-    larger,
-    largest_key,
-    load,
-    multiply,
-    rough_inverse,
-    store,
-    subtract,
-    where_above,
-)
+from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH, load, store
 from kmdr_service.backends.qp import ADAPTIVE, FIRST_ORDER_COST, SECOND_ORDER, SMALLEST_GAP, TRIAL_PERIOD, TRIAL_STEPS
 from kmdr_service.runtime.jit import borrowing, compiled, inlined
 
@@ -47,25 +33,25 @@ def _recompute(cache: KernelCache, p: Floats, beta: Floats, g: Floats) -> None:
 @borrowing
 def _step_and_rank(g: Array, row_i: Array, row_j: Array, step: Any, shift: Any, rise: Array, fall: Array) -> Any:
     """Apply a step to g, and return the variables that most want to rise and to fall."""
-    top = bottom = keys(filled(g, -np.inf), 0)
+    top = bottom = simd.keys(simd.filled(g, -np.inf), 0)
     for t in range(0, len(g), WIDTH):
-        value = subtract(load(g, t), fma(subtract(load(row_i, t), load(row_j, t)), step, shift))
+        value = load(g, t) - simd.fma(load(row_i, t) - load(row_j, t), step, shift)
         store(g, t, value)
-        top = larger(top, keys(add(load(rise, t), value), t))
-        bottom = larger(bottom, keys(subtract(load(fall, t), value), t))
-    return largest_key(top) & _INDEX_MASK, largest_key(bottom) & _INDEX_MASK
+        top = simd.larger(top, simd.keys(load(rise, t) + value, t))
+        bottom = simd.larger(bottom, simd.keys(load(fall, t) - value, t))
+    return simd.largest_key(top) & _INDEX_MASK, simd.largest_key(bottom) & _INDEX_MASK
 
 
 @borrowing
 def _best_partner(g: Array, row: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
     """The variable whose pair with i gains most, or nearly; -1 if there is none."""
-    best, top, own = keys(filled(g, 0), 0), g[i], diagonal[i]
+    best, top, own = simd.keys(simd.filled(g, 0), 0), g[i], diagonal[i]
     for t in range(0, len(g), WIDTH):
-        gap = add(subtract(top, load(g, t)), load(fall, t))
-        curvature = larger(fma(load(row, t), -2, add(load(diagonal, t), own)), floor)
-        gain = multiply(multiply(gap, gap), rough_inverse(curvature))
-        best = larger(best, keys(where_above(gap, least_gap, gain), t))
-    key = largest_key(best)
+        gap = top - load(g, t) + load(fall, t)
+        curvature = simd.larger(simd.fma(load(row, t), -2, load(diagonal, t) + own), floor)
+        gain = gap * gap * simd.rough_inverse(curvature)
+        best = simd.larger(best, simd.keys(simd.where_above(gap, least_gap, gain), t))
+    key = simd.largest_key(best)
     return int(key & _INDEX_MASK) if key > _INDEX_MASK else -1
 
 

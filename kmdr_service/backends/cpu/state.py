@@ -1,4 +1,4 @@
-"""A QP in rounds with beta and g on the host. The arithmetic on rows is an `Engine`'s, here or on workers."""
+"""A QP in rounds with beta and g on the host. The sums that update g are an `Engine`'s, here or on workers."""
 
 from typing import Protocol
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import ranking
-from kmdr_service.backends.protocol import Groups
-from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
+from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
+from kmdr_service.backends.qp import QPBatch
 from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
 from kmdr_service.runtime.jit import compiled
 
@@ -19,10 +19,6 @@ class Engine(Protocol):
 
     def features(self, rows: Array) -> Array:
         """Coordinates in which near rows are alike to the kernel."""
-
-    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution: ...
-    def cross_sums(self, groups: Groups) -> Floats:
-        """(groups, len(groups.indices)): each group's kernel sum at the rows of all groups."""
 
     def activate(self, rows: Array) -> None: ...
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
@@ -36,8 +32,8 @@ class Engine(Protocol):
 
 
 class HostState:
-    def __init__(self, engine: Engine, qp: QPBatch) -> None:
-        self._engine = engine
+    def __init__(self, backend: Backend, rows: DeviceRows, engine: Engine, qp: QPBatch) -> None:
+        self._backend, self._all_rows, self._engine = backend, rows, engine
         self._whole = qp
         self._whole_beta: Floats = qp.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
@@ -108,7 +104,7 @@ class HostState:
         slopes = self._g[blocks] - self._threshold
         lengths = np.full(plan.blocks, plan.size, np.int32)
         batch = QPBatch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths)
-        solution = self._engine.solve(batch, plan.stop)
+        solution = self._backend.solve(self._all_rows, batch, plan.stop)
         weights, gain = np.ones(1), float(solution.gains[0])
         if plan.blocks > 1:
             weights, gain = self._join(rows, slopes, solution.beta)
@@ -128,7 +124,8 @@ class HostState:
         groups = Groups.nonzero(rows, steps)
         curvatures = np.zeros((len(groups), len(groups)))
         if len(groups.indices):
-            terms = self._engine.cross_sums(groups) * groups.coefficients
+            sums = self._backend.expansion(self._all_rows, groups).evaluate(self._all_rows.take(groups.indices))
+            terms = sums[:, 0] * groups.coefficients  # of each block's kernel sum, at the rows of all blocks
             for block, span in enumerate(map(slice, groups.starts[:-1], groups.starts[1:])):
                 curvatures[block] = terms[:, span].sum(axis=1)
         return _best_weights((curvatures + curvatures.T) / 2, (slopes * steps).sum(axis=1))

@@ -7,19 +7,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, KernelCode, Panels, aligned
-from kmdr_service.backends.cpu.simd import (
-    WIDTH,
-    accumulate,
-    at_most,
-    divide,
-    exp2,
-    filled,
-    fma,
-    load,
-    multiply,
-    store,
-    subtract,
-)
+from kmdr_service.backends.cpu.simd import WIDTH, accumulate, at_most, exp2, filled, fma, load, store
 from kmdr_service.backends.kernels import LINEAR, POLY, SIGMOID
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.runtime.jit import compiled, inlined
@@ -117,16 +105,16 @@ def _radial(exponent: Any, function: KernelCode) -> Any:
 def _from_products(products: Any, query_norms: Any, vector_norm: float, function: KernelCode) -> Any:
     """The formulas of the other kernels, from x.z."""
     if function.is_radial:
-        return _radial(subtract(subtract(products, vector_norm), query_norms), function)
-    shifted = subtract(products, -function.coef0)
+        return _radial(products - vector_norm - query_norms, function)
+    shifted = products + function.coef0
     if function.code == POLY:
         power = filled(products, 1.0)
         for _ in range(function.degree):
-            power = multiply(power, shifted)
+            power = power * shifted
         return power
     if function.code == SIGMOID:
-        growth = exp2(at_most(multiply(shifted, 2 * _LOG2_E), 80.0))
-        return divide(subtract(growth, 1.0), subtract(growth, -1.0))
+        growth = exp2(at_most(shifted * (2 * _LOG2_E), 80.0))
+        return (growth - 1.0) / (growth + 1.0)
     return products
 
 
@@ -138,9 +126,9 @@ def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, fun
     total = filled(queries.values, 0.0)
     if function.by_differences:
         for entry in entries:
-            difference = subtract(load(queries.values, panel + vectors.places[entry]), vectors.values[entry])
+            difference = load(queries.values, panel + vectors.places[entry]) - vectors.values[entry]
             total = fma(difference, difference, total)
-        return _radial(multiply(total, -0.5), function)
+        return _radial(total * -0.5, function)
     for entry in entries:
         total = fma(load(queries.values, panel + vectors.places[entry]), vectors.values[entry], total)
     return _from_products(total, load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)], function)

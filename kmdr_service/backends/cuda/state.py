@@ -103,18 +103,8 @@ class CudaState:
         if count := int(self._shown.get()[Status._fields.index("moved")]):
             changed = self._select((Cut.before(1),) * 2, count, coprime_near(count))  # as in Groups.single
             rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
-            arguments = (
-                whole.vectors,
-                whole.n,
-                whole.row_of,
-                before,
-                changed,
-                count,
-                rows,
-                coefficients,
-                self._all_terms,
-            )
-            self._join.list_changes(covering_grid(count), 256, *arguments)
+            sources = (whole.vectors, whole.n, whole.row_of, before, changed, count)
+            self._join.list_changes(covering_grid(count), 256, *sources, rows, coefficients, self._all_terms)
             self._subtract(rows if self._stored else self._rows.gather(rows), coefficients)
 
     def _select(self, cuts: tuple[Cut, Cut], count: int, stride: int = 1, shift: int = 0) -> DeviceArray:
@@ -181,20 +171,12 @@ class CudaState:
         return out
 
     def _split(self, picks: DeviceArray, blocks: int) -> DeviceArray:
-        code, sketches = self._rows.kernels("split.cu"), self._sketches
+        code = self._rows.kernels("split.cu")
+        sketches = (self._sketches, self._sketches.shape[1], self._active.row_of)
         spare, positions = cupy.empty_like(picks), cupy.empty(len(picks), np.float32)
         for level in range(blocks.bit_length() - 1):
             nodes, size = 1 << level, len(picks) >> level
-            code.project(
-                (ceil_div(size, 256), nodes),
-                256,
-                sketches,
-                sketches.shape[1],
-                self._active.row_of,
-                picks,
-                size,
-                positions,
-            )
+            code.project((ceil_div(size, 256), nodes), 256, *sketches, picks, size, positions)
             code.halve(nodes, 1024, picks, positions, size, spare)
             picks, spare = spare, picks
         return picks

@@ -3,7 +3,9 @@
 const isShown = (child) => child !== null && child !== undefined && child !== false;
 const nodes = (children) => children.flat(Infinity).filter(isShown);
 
-function build(element, classes, children) {
+const builder = (namespace) => (selector, ...children) => {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElementNS(namespace, tag);
   if (classes.length) element.classList.add(...classes);
   const attributes = children[0]?.constructor === Attributes ? children.shift().values : {};
   for (const [name, value] of Object.entries(attributes).filter(([, value]) => isShown(value))) {
@@ -14,7 +16,7 @@ function build(element, classes, children) {
   }
   element.append(...nodes(children));
   return element;
-}
+};
 
 // A class of its own, so that no object from a server's JSON can pass for attributes.
 class Attributes {
@@ -27,15 +29,8 @@ class Attributes {
 export const set = (values) => new Attributes(values);
 
 /** `h("p.quiet", set({ title }), ...children)`. Children may be nested; null, undefined and false are left out. */
-export function h(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  return build(document.createElement(tag), classes, children);
-}
-
-export function svg(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, children);
-}
+export const h = builder("http://www.w3.org/1999/xhtml");
+export const svg = builder("http://www.w3.org/2000/svg");
 
 export function fill(element, ...children) {
   element.replaceChildren(...nodes(children));

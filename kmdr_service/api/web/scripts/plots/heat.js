@@ -63,18 +63,15 @@ export function confusionMatrix({ classes, confusion_matrix: matrix }) {
 /** The grid's last parameter runs across, and every combination of the others down. */
 export function searchMap({ results, best }, measure) {
   const names = Object.keys(best.params);
-  const down = ({ params }) =>
-    names
-      .slice(0, -1)
-      .map((name) => setting(params[name]))
-      .join(", ");
-  const across = ({ params }) => setting(params[names.at(-1)]);
+  const [others, last] = [names.slice(0, -1), names.at(-1)];
+  const down = ({ params }) => others.map((name) => setting(params[name])).join(", ");
+  const across = ({ params }) => setting(params[last]);
   const [rows, columns] = [down, across].map((side) => [...new Set(results.map(side))]);
   const resultAt = new Map(results.map((result) => [`${down(result)}\n${across(result)}`, result]));
   const distance = (score) => Math.abs(score - best.score);
   return heatMap("Scores of the grid", {
-    rowTitle: names.slice(0, -1).join(", "),
-    columnTitle: names.at(-1),
+    rowTitle: others.join(", "),
+    columnTitle: last,
     rows,
     columns,
     cell(row, column) {

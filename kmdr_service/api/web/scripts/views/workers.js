@@ -5,8 +5,9 @@ import { get, path } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { badge, dashboardLink, facts, heading, notice } from "../parts/blocks.js";
-import { cells, tableAround } from "../parts/table.js";
+import { liveTable } from "../parts/table.js";
 
+const NOBODY = "No worker is connected. Jobs wait for one; predictions go on.";
 const memoryOf = (worker) => `${bytes(worker.memory)}${worker.memory_limit ? ` of ${bytes(worker.memory_limit)}` : ""}`;
 const COLUMNS = [
   { title: "Worker", cell: (worker) => worker.name },
@@ -17,15 +18,8 @@ const COLUMNS = [
 ];
 
 export async function workersView({ signal }) {
-  const [actions, trouble, faults, summary, rows] = [
-    h("div.row"),
-    h("div.stack"),
-    h("div.stack"),
-    h("div.card"),
-    h("tbody"),
-  ];
-  const table = tableAround("Workers", COLUMNS, rows);
-  const nobody = h("p.empty", "No worker is connected. Jobs wait for one; predictions go on.");
+  const [actions, trouble, faults, summary] = [h("div.row"), h("div.stack"), h("div.stack"), h("div.card")];
+  const table = liveTable("Workers", COLUMNS, NOBODY, "address");
 
   async function refresh() {
     const cluster = await get(path("cluster"), signal);
@@ -40,14 +34,9 @@ export async function workersView({ signal }) {
         ["Predictions run on", cluster.serving.device_name],
       ]),
     );
-    patch(
-      rows,
-      cluster.workers.map((worker) => h("tr", cells(COLUMNS, worker))),
-    );
-    table.hidden = !cluster.workers.length;
-    nobody.hidden = !table.hidden;
+    table.show(cluster.workers);
   }
 
   await keepFresh(refresh, trouble, signal);
-  return [heading("Workers", null, actions), trouble, faults, summary, h("div.card.listing", table, nobody)];
+  return [heading("Workers", null, actions), trouble, faults, summary, table.element];
 }
