@@ -1,7 +1,7 @@
-"""Calls from a task to an object on each of the other workers.
+"""Calls from a task to a `Shard` on each of the other workers.
 
 A round of refinement lasts milliseconds, less than a Dask task for each worker would cost. So the task keeps one Dask
-comm open to each worker. There the object has a thread of its own, and lives until the comm closes.
+comm open to each worker. There the shard has a thread of its own, and lives until the comm closes.
 """
 
 import asyncio
@@ -11,13 +11,14 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import distributed
 from distributed.comm.core import Comm
 from distributed.protocol.serialize import to_serialize
 
 from kmdr_service.cluster import dask_compat
+from kmdr_service.cluster.shards import Shard
 from kmdr_service.training.monitor import Monitor
 
 _CONNECT_SECONDS = 15.0  # a worker may first have to import this package
@@ -29,14 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class PeerLost(ConnectionError):
-    """A worker has gone, and its object with it."""
-
-
-class Peer(Protocol):
-    def work_ahead(self) -> bool:
-        """Called while no call is waiting, until it returns False."""
-
-    def close(self) -> None: ...
+    """A worker has gone, and its shard with it."""
 
 
 class Peers:
@@ -69,8 +63,8 @@ class Peers:
         self._loop.run(connect_to_all())
         self._addresses = sorted(self._comms)
 
-    def tell(self, method: str | type[Peer], arguments: Sequence[tuple[Any, ...]]) -> None:
-        """Start a call on each worker, with its own arguments. The first after `connect` names the class to create."""
+    def tell(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
+        """Start a call on each worker, with its own arguments. The first after `connect` must be to `__init__`."""
         self._send(_pack((method, own)) for own in arguments)
 
     def tell_all(self, method: str, *arguments: object) -> None:
@@ -147,7 +141,7 @@ async def _write(comm: Comm, message: object) -> None:
 
 
 async def _serve(comm: Comm) -> None:
-    """The other end: pass calls to the object's thread until the task closes the comm, or dies."""
+    """The other end: pass calls to the shard's thread until the task closes the comm, or dies."""
     calls, loop = queue.SimpleQueue[bytes | None](), asyncio.get_running_loop()
 
     def reply(answer: object) -> None:
@@ -173,12 +167,12 @@ async def _serve(comm: Comm) -> None:
 def _run_calls(calls: queue.SimpleQueue[bytes | None], reply: Callable[[object], object]) -> None:
     messages = map(pickle.loads, iter(calls.get, None))
     try:
-        for kind, arguments in messages:
-            with contextlib.closing(kind(*arguments)) as peer:
+        for _, arguments in messages:
+            with contextlib.closing(Shard(*arguments)) as shard:
                 for method, arguments in messages:
-                    if (answer := getattr(peer, method)(*arguments)) is not None:
+                    if (answer := getattr(shard, method)(*arguments)) is not None:
                         reply(answer)
-                    while calls.empty() and peer.work_ahead():
+                    while calls.empty() and shard.work_ahead():
                         pass
     except Exception as error:
         reply(error)

@@ -137,7 +137,7 @@ class _ShardedEngine:
         keeps_one = _keeps_a_shard(self._backend.local, self._backend.costs(rows), rows.X, variables, len(peers) + 1)
         self._shards, device = len(peers) + keeps_one, cast(Device, self._backend.device)
         parts = [(device, rows.X[shard :: self._shards], rows.transform, rows.precise) for shard in range(self._shards)]
-        peers.tell(Shard, parts[: len(peers)])
+        peers.tell("__init__", parts[: len(peers)])
         if keeps_one:
             self._own = Shard(*parts[-1])
         self._sent_ahead = np.zeros(variables)  # changes of beta that the shards are summing ahead

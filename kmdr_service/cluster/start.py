@@ -4,15 +4,15 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, Self, cast
+from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster, Scheduler
+from distributed import Client, LocalCluster
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
-from kmdr_service.cluster.local import dask_setup, start_local_cluster
+from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
 from kmdr_service.errors import DeviceUnavailable
 
@@ -55,13 +55,6 @@ class ClusterHandle:
         self._client: Client | None = None
         self._scheduler_id: str | None = None  # of the scheduler that has our plugin
         self._failure: str | None = None
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def start(self) -> None:
         """Start a local cluster and wait until it is warm (or raise DeviceUnavailable).
@@ -157,7 +150,7 @@ class ClusterHandle:
         # Resolve "auto" here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
         self._device = "cuda" if get_backend(self._device).device == "cuda" else "cpu"
         self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
-        dask_setup(cast(Scheduler, self._cluster.scheduler))
+        dask_compat.disable_spans(self._cluster.scheduler)
         return str(self._cluster.scheduler_address)
 
     def _register_plugin(self, client: Client) -> None:

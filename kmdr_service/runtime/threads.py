@@ -59,31 +59,21 @@ def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> 
                 helper.result()
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread for as long as any caller needs that; the setting belongs to the whole process."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
-
-    @functools.cached_property
-    def _controller(self) -> Any:
-        return ThreadpoolController()
-
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+_blas_controller = functools.cache(ThreadpoolController)
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []  # the one limit, once for each caller that needs it
 
 
-serial_blas = _SerialBlas()
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread for as long as any caller needs that; the setting belongs to the whole process."""
+    with _blas_lock:
+        limit = _blas_limits[0] if _blas_limits else _blas_controller().limit(limits=1, user_api="blas")
+        _blas_limits.append(limit)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()

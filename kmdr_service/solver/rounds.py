@@ -41,13 +41,9 @@ def solve_in_rounds(
         point = GapPoint(seconds=time.perf_counter() - began, round=rounds, gap=gap, violation=status.violation)
         observer.after_round(point, state.multipliers)
         aim = 1.0 if fresh else _AIM
-        reached = (
-            StopReason.TOL
-            if status.violation < aim * stopping.tol
-            else StopReason.GAP
-            if gap < aim * stopping.gap
-            else None
-        )
+        reached = StopReason.GAP if gap < aim * stopping.gap else None
+        if status.violation < aim * stopping.tol:
+            reached = StopReason.TOL
         refresh_seconds = whole.active * max(whole.support, status.support) * costs.value + costs.round
         if not reached and not ending:
             clock.keep_if_best(dual + status.gap, state)
@@ -87,7 +83,8 @@ def solve_in_rounds(
         if not math.isfinite(status.gap):
             raise FloatingPointError("refinement produced a value that is not finite")
         if shrunk:
-            shrunk.add(status, schedule.seconds(status))
+            shrunk.seconds += schedule.seconds(status)
+            shrunk.moved += status.moved
         whole, dual = (whole, dual + status.gain) if shrunk else (status, status.dual)
 
 
@@ -98,9 +95,6 @@ class _Shrunk:
     first_gap: float
     seconds: float = 0.0
     moved: float = 0.0
-
-    def add(self, status: Status, seconds: float) -> None:
-        self.seconds, self.moved = self.seconds + seconds, self.moved + status.moved
 
     def is_spent(self, status: Status, whole: Status, costs: Costs) -> bool:
         """Whether it is time to look at the other variables, which may have begun to violate meanwhile."""

@@ -4,7 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
@@ -16,6 +16,13 @@ from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.errors import DeviceUnavailable
 from tests.support.clusters import tls_required
 from tests.support.processes import clean_environment, free_ports, started, wait_until
+
+
+@contextmanager
+def started_handle(*arguments, **options):
+    with closing(ClusterHandle(*arguments, **options)) as handle:
+        handle.start()
+        yield handle
 
 
 def ready_workers(handle):
@@ -43,7 +50,7 @@ def test_local_cluster_is_warm_private_and_replaces_a_killed_worker(device, monk
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     with socket.create_server(("127.0.0.1", 0)) as busy:
         busy_port = busy.getsockname()[1]
-        with ClusterHandle(workers=2, device=device, dashboard_port=busy_port) as handle:
+        with started_handle(workers=2, device=device, dashboard_port=busy_port) as handle:
             assert "OMP_NUM_THREADS" not in os.environ
             description = json.loads(json.dumps(handle.describe()))
             assert description["state"] == "running"
@@ -69,7 +76,7 @@ def test_local_cluster_is_warm_private_and_replaces_a_killed_worker(device, monk
 
 
 def test_local_cluster_restarts_after_its_scheduler_ends():
-    with ClusterHandle(device="cpu", dashboard_port=0) as handle:
+    with started_handle(device="cpu", dashboard_port=0) as handle:
         handle.client().shutdown()
         assert handle.describe()["state"] == "down"
         assert handle.client().submit(sum, [1, 2]).result() == 3
@@ -77,7 +84,7 @@ def test_local_cluster_restarts_after_its_scheduler_ends():
 
 
 def test_a_worker_puts_sigterm_off_but_does_not_ignore_it():
-    with ClusterHandle(device="cpu", dashboard_port=0) as handle:
+    with started_handle(device="cpu", dashboard_port=0) as handle:
         client = handle.client()
         [(address, pid)] = client.run(os.getpid).items()
         os.kill(pid, signal.SIGTERM)
@@ -90,7 +97,7 @@ def test_the_dashboard_gets_the_timings_of_tasks_without_spans():
     def has_timings(dask_scheduler):
         return any(key[:2] == ("execute", "abs") for key in dask_scheduler.cumulative_worker_metrics)
 
-    with ClusterHandle(device="cpu", dashboard_port=0) as handle:
+    with started_handle(device="cpu", dashboard_port=0) as handle:
         client = handle.client()
         assert client.submit(abs, -1).result() == 1
         wait_until(lambda: client.run_on_scheduler(has_timings), 60)
@@ -100,8 +107,9 @@ def test_the_dashboard_gets_the_timings_of_tasks_without_spans():
 def test_workers_end_with_a_killed_server():
     server = (
         "from kmdr_service.cluster.start import ClusterHandle\n"
-        "with ClusterHandle(device='cpu', dashboard_port=0):\n"
-        "    input('ready\\n')"
+        "handle = ClusterHandle(device='cpu', dashboard_port=0)\n"
+        "handle.start()\n"
+        "input('ready\\n')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with started([sys.executable, "-c", server], env=clean_environment(), **pipes) as process:
@@ -123,7 +131,7 @@ def test_given_scheduler_may_come_late_and_restart_and_its_workers_are_warmed(mo
     monkeypatch.setattr("kmdr_service.cluster.start.CONNECT_SECONDS", 1)
     monkeypatch.setattr("kmdr_service.cluster.start.WATCH_SECONDS", 0.2)
     (port,) = free_ports(1)
-    with ClusterHandle(f"tcp://127.0.0.1:{port}", device="cpu") as handle:
+    with started_handle(f"tcp://127.0.0.1:{port}", device="cpu") as handle:
         with pytest.raises(ConnectionError, match=f"scheduler at tcp://127.0.0.1:{port}"):
             handle.client()
         assert handle.describe()["state"] == "down"
@@ -156,7 +164,7 @@ def test_worker_whose_device_fails_leaves_and_the_reason_is_shown(monkeypatch):
         raise DeviceUnavailable("the GPU has fallen off the bus")
 
     monkeypatch.setattr("kmdr_service.cluster.warm_up.get_backend", refuse)
-    with bare_scheduler() as cluster, ClusterHandle(cluster.scheduler_address, device="cuda") as handle:
+    with bare_scheduler() as cluster, started_handle(cluster.scheduler_address, device="cuda") as handle:
         handle.client()
         cluster.scale(1)
         assert "fallen off the bus" in wait_until(lambda: handle.describe()["error"])
@@ -171,6 +179,6 @@ def test_local_cluster_refuses_a_missing_gpu():
 
 
 def test_tls_comes_from_dasks_configuration(tmp_path):
-    with tls_required(tmp_path), ClusterHandle(device="cpu", dashboard_port=0) as handle:
+    with tls_required(tmp_path), started_handle(device="cpu", dashboard_port=0) as handle:
         assert ready_workers(handle)[0]["address"].startswith("tls://")
         assert handle.client().submit(sum, [1, 2]).result() == 3

@@ -28,12 +28,10 @@ class Simd(types.Type):  # type: ignore[misc]
         super().__init__(name=f"Simd({dtype})")
 
 
+@register_model(Simd)
 class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, simd: Simd) -> None:
         super().__init__(manager, simd, ir.VectorType(manager.lookup(simd.dtype).get_value_type(), WIDTH))
-
-
-register_model(Simd)(_SimdModel)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:

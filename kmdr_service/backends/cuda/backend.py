@@ -55,11 +55,8 @@ class CudaBackend:
         return CudaState(rows, qp)
 
     def costs(self, rows: CudaRows) -> Costs:
-        value = (
-            2e-12
-            if stores_kernel(rows, len(rows))
-            else (2e-12 if rows.precise else 1.4e-13 if rows.steps <= 8 else 3.5e-13) * max(rows.steps, 2.2)
-        )
+        a_step = 2e-12 if rows.precise else 1.4e-13 if rows.steps <= 8 else 3.5e-13
+        value = 2e-12 if stores_kernel(rows, len(rows)) else a_step * max(rows.steps, 2.2)
         return Costs(
             round=3e-4,
             step=1e-6,

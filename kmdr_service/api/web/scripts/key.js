@@ -18,7 +18,7 @@ export async function replaceKey(refused) {
   return asking;
 }
 
-function prompt(wasWrong) {
+async function prompt(wasWrong) {
   const input = h("input", set({ type: "password", required: true, autocomplete: "off" }));
   const dialog = h(
     "dialog",
@@ -41,10 +41,7 @@ function prompt(wasWrong) {
 
   document.body.append(dialog);
   dialog.showModal();
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(currentKey() !== null);
-    }),
-  );
+  await new Promise((resolve) => dialog.addEventListener("close", resolve));
+  dialog.remove();
+  return currentKey() !== null;
 }

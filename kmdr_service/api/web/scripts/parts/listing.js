@@ -4,16 +4,16 @@ import { actionButton, keepFresh } from "../activity.js";
 import { get, path, remove } from "../api.js";
 import { h, patch } from "../dom.js";
 import { address } from "../routes.js";
-import { linkButton } from "./blocks.js";
+import { link, linkButton } from "./blocks.js";
 import { liveTable } from "./table.js";
 
 const PAGE_SIZE = 20;
 
 /**
  * `complete(item)` may add to a record before it is shown. `otherAction(item)` may give [title, work] to offer in
- * place of deletion. `empty` is shown when there are no records.
+ * place of deletion.
  */
-export async function listing({ section, query, signal }, { name, columns, empty, complete, otherAction }) {
+export async function listing({ section, query, signal }, { name, columns, complete, otherAction }) {
   const [messages, trouble, pager] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const deletion = (item) => ["Delete", () => confirm(`Delete ${item.id} for good?`) && remove(path(section, item.id))];
 
@@ -26,6 +26,7 @@ export async function listing({ section, query, signal }, { name, columns, empty
     return actionButton(title, messages, run, { "aria-label": `${title} ${item.id}` });
   }
 
+  const empty = [`No ${name.toLowerCase()} yet. `, link(address(""), "Drop a file or pick an example"), "."];
   const table = liveTable(name, [...columns, { kind: "actions", cell: button }], empty, "id");
   const cursor = query.get("cursor");
   const url = `${path(section)}?${new URLSearchParams({ limit: PAGE_SIZE, ...(cursor && { cursor }) })}`;

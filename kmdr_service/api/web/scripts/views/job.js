@@ -50,25 +50,18 @@ function progressPanel() {
 /** Each plot appears with its first point. */
 function livePlots({ task, params }) {
   const [scores, gaps] = [scorePlot(task, params.n_subsamples), gapPlot(params.gap)];
-  const plots = [
-    { name: "curve", plot: scores, element: scoreCard(task, scores) },
-    { name: "refinement", plot: gaps, element: gapCard(gaps) },
-  ];
 
-  function show({ progress }) {
-    for (const { name, plot, element } of plots) {
-      element.hidden = !progress?.[name]?.length;
-      if (!element.hidden) plot.show(progress[name]);
-    }
+  function draw(plot, points) {
+    plot.closest(".card").hidden = !points?.length;
+    if (points?.length) plot.show(points);
   }
 
-  return {
-    element: h(
-      "div.stack",
-      plots.map((it) => it.element),
-    ),
-    show,
-  };
+  function show({ progress }) {
+    draw(scores, progress?.curve);
+    draw(gaps, progress?.refinement);
+  }
+
+  return { element: h("div.stack", scoreCard(task, scores), gapCard(gaps)), show };
 }
 
 /** Resolves to the job's final record, however often the stream breaks: a restarted server resumes its jobs. */
@@ -100,13 +93,8 @@ async function outcome(job, plots, signal) {
 export async function jobView({ id, signal }) {
   let job = await get(path("jobs", id), signal);
   const dataset = await find(path("datasets", job.dataset_id), signal);
-  const [state, actions, messages, trouble, body] = [
-    h("span", set({ role: "status" })),
-    h("div.row"),
-    h("div.stack"),
-    h("div.stack"),
-    h("div.stack"),
-  ];
+  const [state, actions] = [h("span", set({ role: "status" })), h("div.row")];
+  const [messages, trouble, body] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const [panel, plots] = [progressPanel(), livePlots(job)];
 
   function update(latest) {

@@ -24,21 +24,14 @@ function scoreOf({ task, report }) {
   return score ? [score[2], h("small", `${score[1]}, ${score[0]}`)] : "–";
 }
 
-const invitation = (text) => [text, " ", link(address(""), "Drop a file or pick an example"), "."];
-
 /** Adds `source`, the name of a record's data file. Each is looked up once. */
 function sourceFinder(signal) {
-  const names = new Map();
+  const datasets = new Map();
+  const lookUp = (id) => find(path("datasets", id), signal).catch(() => void datasets.delete(id));
   return async (item) => {
     const id = item.dataset_id;
-    if (id && !names.has(id)) {
-      const lookUp = find(path("datasets", id), signal).then((dataset) => dataset?.filename);
-      names.set(
-        id,
-        lookUp.catch(() => void names.delete(id)),
-      );
-    }
-    return { ...item, source: await names.get(id) };
+    if (id && !datasets.has(id)) datasets.set(id, lookUp(id));
+    return { ...item, source: (await datasets.get(id))?.filename };
   };
 }
 
@@ -52,7 +45,7 @@ export async function datasetsView(route) {
   ];
   return [
     heading("Data sets", null, linkButton(address(""), "Add a file")),
-    await listing(route, { name: "Data sets", columns, empty: invitation("No data sets yet.") }),
+    await listing(route, { name: "Data sets", columns }),
   ];
 }
 
@@ -69,10 +62,7 @@ export async function jobsView(route) {
   ];
   const otherAction = (job) => isActive(job) && ["Cancel", () => cancel(job)];
   const complete = sourceFinder(route.signal);
-  return [
-    heading("Jobs"),
-    await listing(route, { name: "Jobs", columns, empty: invitation("No jobs yet."), complete, otherAction }),
-  ];
+  return [heading("Jobs"), await listing(route, { name: "Jobs", columns, complete, otherAction })];
 }
 
 export async function modelsView(route) {
@@ -101,11 +91,6 @@ export async function modelsView(route) {
   return [
     heading("Models", null, fileButton("button", "Import a model file", importModel)),
     status,
-    await listing(route, {
-      name: "Models",
-      columns,
-      empty: invitation("No models yet."),
-      complete: sourceFinder(signal),
-    }),
+    await listing(route, { name: "Models", columns, complete: sourceFinder(signal) }),
   ];
 }
