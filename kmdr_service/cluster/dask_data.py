@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client
 
+from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Argument, Dataset, Result
@@ -15,14 +16,23 @@ from kmdr_service.errors import InvalidInput
 
 
 class DaskDataset(Dataset):
-    def __init__(self, X: Any, y: Any, weights: Any, client: Client | None, columns: Columns = Columns()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        weights: Any,
+        client: Client | None,
+        columns: Columns = Columns(),  # noqa: B008 - frozen
+        *,
+        groups: Any = None,
+        order: Any = None,
+    ) -> None:
         if X.ndim != 2:
             raise InvalidInput(f"X must be a matrix with a row for each example, not shape {X.shape}")
         X = _with_known_chunks(X).rechunk({1: -1})
-        blocks = [
-            X.to_delayed().ravel(),
-            *(_aligned(part, X, name) for part, name in ((y, "y"), (weights, "the weights"))),
-        ]
+        vectors = {"y": y, "the weights": weights, "the groups": groups, "the order": order}
+        blocks = [X.to_delayed().ravel(), *(_aligned(part, X, name) for name, part in vectors.items())]
+        self._lacks = {name for name, part in (("groups", groups), ("order", order)) if part is None}
         self._scheduler = client or "threads"
         self._chunks = [dask.delayed(_read, name="read")(*parts) for parts in zip(*blocks, strict=True)]  # type: ignore[attr-defined]
         first_rows = dict(enumerate(np.cumsum([0, *X.chunks[0]])[:-1].tolist()))
@@ -34,6 +44,9 @@ class DaskDataset(Dataset):
 
     def visit(self, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]) -> list[Result]:
         return self._compute("sample", work, jobs)
+
+    def _whole(self, part: str) -> Array | None:
+        return None if part in self._lacks else super()._whole(part)  # to look would compute a block
 
     def _compute(
         self, name: str, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]
@@ -60,5 +73,5 @@ def _aligned(values: Any, X: Any, name: str) -> Any:
 
 
 def _read(*parts: Any) -> Chunk:
-    X, y, weights = (part.get() if hasattr(part, "__cuda_array_interface__") else part for part in parts)
-    return Chunk(X, y, weights).normalised()
+    X, y, weights, groups, order = (part.get() if hasattr(part, "__cuda_array_interface__") else part for part in parts)
+    return Chunk(X, y, weights, groups=groups, order=order).normalised()

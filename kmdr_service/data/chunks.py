@@ -1,20 +1,29 @@
 """A run of training rows, the checks that it must pass, and what is known of it without reading it again."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.moments import Moments
+from kmdr_service.data.splitting import as_groups, as_order
 from kmdr_service.errors import InvalidInput
 from kmdr_service.runtime.threads import spread
 
 MAX_CLASSES = 1000
 _NO_LABEL = ("None", "nan", "NaN", "NaT", "<NA>")
 MAX_MAGNITUDE = 1e100  # squares, and sums of them, must stay finite in float64
+# The parts of a chunk that have one value a row: the name in a message, and what gives them their dtype.
+_VECTORS: dict[str, tuple[str, Callable[[Any], Array]]] = {
+    "y": ("y", np.asarray),
+    "weights": ("the weights", partial(np.asarray, dtype=np.float64)),
+    "groups": ("the groups", as_groups),
+    "order": ("the order", as_order),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,33 +32,37 @@ class Chunk:
     y: Array | None = None
     weights: Floats | None = None  # a row of weight 0 takes no part in training
     ids: dict[str, Array] | None = None  # by column name: object arrays of text, as the file has it
+    groups: Array | None = None  # int64, equal for the rows that must stay on one side of a split
+    order: Floats | None = None  # rows are tested only on a model of earlier ones
 
     def __len__(self) -> int:
         return len(self.X)
 
     def __getitem__(self, rows: slice | Array) -> "Chunk":
         X = self.X[rows] if isinstance(rows, slice) else take_rows(self.X, rows)
-        y, weights = (None if part is None else part[rows] for part in (self.y, self.weights))
-        return Chunk(X, y, weights, self.ids and {name: texts[rows] for name, texts in self.ids.items()})
+        ids = self.ids and {name: texts[rows] for name, texts in self.ids.items()}
+        return Chunk(X, ids=ids, **{name: part[rows] for name, part in self._vectors().items()})
 
     @classmethod
     def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
         if len(chunks) == 1:
             return chunks[0]
-        fields: Any = zip(*((chunk.X, chunk.y, chunk.weights) for chunk in chunks), strict=True)
-        X, y, weights = (None if parts[0] is None else np.concatenate(parts) for parts in fields)
-        parts = [chunk.ids or {} for chunk in chunks]
-        ids = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return cls(np.asarray(X), y, weights, ids or None)
+        X = np.concatenate([chunk.X for chunk in chunks])
+        vectors = _joined([chunk._vectors() for chunk in chunks])
+        return cls(X, ids=_joined([chunk.ids or {} for chunk in chunks]) or None, **vectors)
 
     def normalised(self) -> "Chunk":
         """With the dtypes and shapes that training relies on."""
-        X, y = as_matrix(self.X), None if self.y is None else np.asarray(self.y)
-        weights = None if self.weights is None else np.asarray(self.weights, np.float64)
-        for name, part in (("y", y), ("the weights", weights)):
-            if part is not None and part.shape != (len(X),):
-                raise InvalidInput(f"{name} must have one value for each of the {len(X)} rows, not shape {part.shape}")
-        return Chunk(np.ascontiguousarray(X), y, weights, self.ids)
+        X, vectors = as_matrix(self.X), {name: _VECTORS[name][1](part) for name, part in self._vectors().items()}
+        for name, part in vectors.items():
+            if part.shape != (len(X),):
+                raise InvalidInput(
+                    f"{_VECTORS[name][0]} must have one value for each of the {len(X)} rows, not shape {part.shape}"
+                )
+        return Chunk(np.ascontiguousarray(X), ids=self.ids, **vectors)
+
+    def _vectors(self) -> dict[str, Array]:
+        return {name: part for name in _VECTORS if (part := getattr(self, name)) is not None}
 
     def usable_rows(self) -> Array:
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
@@ -115,6 +128,10 @@ class Summary:
         return dataclasses.replace(
             self, target=target, labels=labels, label_counts=counts, label_weights=totals.astype(np.float64)
         )
+
+
+def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def as_matrix(X: Any) -> Any:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from kmdr_service.arrays import Array
 
 PUBLIC_LEVELS = 1000  # of one column; its other values are all zeros in the public matrix
-Kind = Literal["number", "category", "date", "identifier", "text", "label", "weight", "dropped"]
+Kind = Literal["number", "category", "date", "identifier", "text", "label", "weight", "group", "order", "dropped"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Columns(BaseModel):
     dates: dict[str, bool | None] = {}
     ids: list[str] = []  # identifier and text columns, which are no features
     weight: str | None = None
+    group: str | None = None
+    order: str | None = None
     # How training read its cells: further spellings of a blank, the decimal mark if known, and the option `strict`.
     blank: list[str] = []
     decimal: Literal[".", ","] | None = None

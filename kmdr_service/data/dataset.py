@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.chunks import MAX_CLASSES, Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.moments import Moments
@@ -99,10 +100,33 @@ class Dataset(ABC):
     def load(self) -> Chunk:
         return self.take(np.arange(self.n_rows))
 
+    def groups(self) -> Array | None:
+        """For each row an int64 that is equal within a group, or None if the set has no groups."""
+        return self._whole("groups")
+
+    def order(self) -> Floats | None:
+        """For each row a number that rises with time, or None if the set has no order."""
+        return self._whole("order")
+
+    def _whole(self, part: str) -> Array | None:
+        if (first := self.visit(_copy_of, {0: part})[0]) is None:
+            return None
+        rest: list[Any] = self.visit(_copy_of, dict.fromkeys(range(1, self.n_chunks), part))
+        return np.concatenate([first, *rest])
+
 
 class MemoryDataset(Dataset):
-    def __init__(self, rows: Chunk, columns: Columns = Columns()) -> None:  # noqa: B008 - frozen
-        self._rows = rows.normalised()
+    def __init__(
+        self,
+        rows: Chunk,
+        columns: Columns = Columns(),  # noqa: B008 - frozen
+        *,
+        groups: Any = None,
+        order: Any = None,
+    ) -> None:
+        """`groups` may be of any type, and `order` numbers or dates. They take the place of those in `rows`."""
+        given = {name: part for name, part in (("groups", groups), ("order", order)) if part is not None}
+        self._rows = replace(rows, **given).normalised()
         super().__init__([Summary.of(self._rows)], columns)
 
     def chunk(self, index: int) -> Chunk:
@@ -130,6 +154,10 @@ def _by_chunk(numbers: Array, starts: Array) -> tuple[dict[int, Array], Array | 
     order = np.argsort(chunks.astype(np.min_scalar_type(len(starts))), kind="stable")
     shares = np.split(numbers[order], np.cumsum(np.bincount(chunks))[:-1])
     return {index: share - starts[index] for index, share in enumerate(shares) if len(share)}, order
+
+
+def _copy_of(chunk: Chunk, part: str) -> Array | None:
+    return None if (values := getattr(chunk, part)) is None else np.array(values)
 
 
 def _at_usable_places(chunk: Chunk, places: Array) -> Array:

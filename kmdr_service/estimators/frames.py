@@ -18,6 +18,8 @@ def read_frame(frame: Any, options: Mapping[str, Any], client: Any) -> tuple[Any
     given = parse_options(dict(options))
     if given.label is not None or given.weight is not None:
         raise InvalidInput("columns takes neither `label` nor `weight`: pass them as y and sample_weight")
+    if given.group is not None or given.order is not None:
+        raise InvalidInput("columns takes neither `group` nor `order`: pass them to fit as groups and order")
     if not is_dask(frame):
         file = open_frame(frame, given)
         return np.concatenate([chunk.X for chunk in file.chunks()]), file.columns

@@ -1,7 +1,7 @@
 """A whole data file in memory."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,10 @@ from kmdr_service.runtime.memory import check_fits_memory
 
 @dataclass(frozen=True)
 class LoadedData:
-    """X has a column for each of `feature_names`, with NaN for a blank; `ids` has the identifier columns as text."""
+    """X has a column for each of `feature_names`, with NaN for a blank; `ids` has the identifier columns as text.
+
+    `groups` and `order` have a number for each row, if the options `group` and `order` name a column.
+    """
 
     X: Array
     y: Array | None
@@ -29,6 +32,8 @@ class LoadedData:
     columns: Columns
     warnings: list[str]
     ids: dict[str, Array] = field(default_factory=dict)
+    groups: Array | None = None
+    order: Floats | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({"ids": {}} | state)  # a pickle of release 0.1.0 has none
@@ -68,12 +73,12 @@ def _load(file: DataFile) -> LoadedData:
             break
         for first in range(0, len(chunk), step):
             X[start:filled][first : first + step] = file.columns.one_hot(chunk.X[first : first + step])
-        rest.append(Chunk(np.empty((len(chunk), 0)), chunk.y, chunk.weights, chunk.ids))
+        rest.append(replace(chunk, X=np.empty((len(chunk), 0))))
     if filled != file.n_rows:
         raise InvalidInput("The file changed while it was being read.")
     whole = Chunk.join(rest)
     y, weights = (None if part is None else np.array(part) for part in (whole.y, whole.weights))
-    return LoadedData(X, y, weights, file.columns, file.warnings, whole.ids or {})
+    return LoadedData(X, y, weights, file.columns, file.warnings, whole.ids or {}, whole.groups, whole.order)
 
 
 def _with_room(rows: Array, n_rows: int, dtype: np.dtype[Any]) -> Array:

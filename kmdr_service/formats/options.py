@@ -28,9 +28,10 @@ _Name = Annotated[str, BeforeValidator(_number_as_text)]
 _Names = Annotated[list[_Name], BeforeValidator(_one_as_list)]
 _Spellings = Annotated[list[Annotated[str, BeforeValidator(_spelt)]], BeforeValidator(_one_as_list)]
 
+ONE_COLUMN = ("label", "weight", "group", "order")  # the options that name a single column, which is no feature
 COLUMN_LISTS = ("drop", "categorical", "numeric", "date", "text", "id")
 # Prediction does not take these.
-SETTLED_BY_MODEL = ("skip_unlabelled", "weight", "categorical", "numeric", "date", "text", "id")
+SETTLED_BY_MODEL = ("skip_unlabelled", "weight", "group", "order", "categorical", "numeric", "date", "text", "id")
 
 
 class ColumnOptions(BaseModel):
@@ -43,6 +44,8 @@ class ColumnOptions(BaseModel):
     skip_unlabelled: bool = Field(default=False, description="Leave out the rows whose label is blank.")
     drop: _Names = Field(default=[], description="Columns to leave out.")
     weight: _Name | None = Field(default=None, description="The column of row weights.")
+    group: _Name | None = Field(default=None, description="Rows that agree in this column stay together in a split.")
+    order: _Name | None = Field(default=None, description="A column of dates or numbers: only later rows are tested.")
     categorical: _Names = Field(default=[], description="Columns to code one-hot.")
     numeric: _Names = Field(default=[], description="Columns of numbers; any other cell in them is a blank.")
     date: _Names = Field(default=[], description="Columns of dates; any other cell in them is a blank.")
@@ -68,7 +71,10 @@ class ColumnOptions(BaseModel):
     @property
     def named_columns(self) -> list[str]:
         lists = (getattr(self, option) for option in COLUMN_LISTS)
-        return [*filter(None, [self.label, self.weight]), *(name for names in lists for name in names)]
+        return [
+            *filter(None, (getattr(self, option) for option in ONE_COLUMN)),
+            *(name for names in lists for name in names),
+        ]
 
     @field_validator("separator")
     @classmethod

@@ -132,7 +132,7 @@ def test_a_matrix_is_filled_only_if_it_had_blanks_or_that_is_asked_for(device):
 
 def test_the_report_has_a_line_for_each_column(fitted):
     assert [tuple(line.values()) for line in fitted.report_["columns"]] == [
-        ("ticket", "identifier", 0, "mostly distinct; no feature; kept beside predictions"),
+        ("ticket", "identifier", 0, "mostly distinct; not learned from; kept beside predictions"),
         ("age", "number", 43, f"blanks get the median, {FRAME.age.median():g}, and a flag; standardised"),
         ("income", "number", 0, "standardised"),
         ("member", "number", 0, "used as it is"),

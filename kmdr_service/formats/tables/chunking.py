@@ -1,7 +1,7 @@
 """The last reading of a table, which gives its chunks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kmdr_service.formats.tables.faults import Fault, not_a_number
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.labels import Labels
 from kmdr_service.formats.tables.numbers import parse_number
+from kmdr_service.formats.tables.splitting import OrderColumn, read_groups
 from kmdr_service.formats.tables.table import Block, Table, cell_place, cell_text
 
 
@@ -28,6 +29,8 @@ class Chunking:
     labels: Labels | None
     ids: Mapping[str, int]
     weight: int | None = None
+    group: int | None = None
+    order: OrderColumn | None = None
 
     def file(self, columns: Columns, n_rows: int, warnings: list[str], max_bytes: int) -> DataFile:
         check_dense(n_rows, self.features.width, self.table.stored_bytes, max_bytes)
@@ -38,10 +41,11 @@ class Chunking:
             y = self.labels.read(block) if self.labels else None
             weights = None if self.weight is None else _weights(block, self.weight, self.table.name(self.weight))
             ids = {name: text_column(block, column) for name, column in self.ids.items()}
-            rest = Chunk(np.empty((block.n_rows, 0)), y, weights, ids or None)
+            groups = None if self.group is None else read_groups(block, self.group)
+            order = self.order.read(block) if self.order else None
+            rest = Chunk(np.empty((block.n_rows, 0)), y, weights, ids or None, groups, order)
             for rows, X in self.features.code(block, self.places, self.day_first):
-                part = rest[rows]
-                yield Chunk(X, part.y, part.weights, part.ids)
+                yield replace(rest[rows], X=X)
 
 
 def text_column(block: Block, column: int) -> Array:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
@@ -15,7 +13,7 @@ from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.labels import AMOUNTS, Labels, MissingLabel
 from kmdr_service.formats.tables.profile import DateOrder
 from kmdr_service.formats.tables.roles import Roles, find_column, prediction_roles
-from kmdr_service.formats.tables.table import Block, Table
+from kmdr_service.formats.tables.table import Table
 from kmdr_service.model.inputs import Inputs
 
 
@@ -59,7 +57,7 @@ def line_up(
         if labels:
             labels.survey(block)
         for name, order in orders.items():
-            _add_dates(order, block, places[name], n_rows)
+            order.add_block(block, places[name], n_rows)
         n_rows += block.n_rows
     if options.day_first is None:
         faults += filter(None, (order.conflict(places[name]) for name, order in orders.items()))
@@ -91,10 +89,3 @@ def kept_columns(table: Table, roles: Roles, trained: Columns, keep: Sequence[st
         for column, name in enumerate(names)
         if column not in used and roles.given.get(column) != "drop" and (loose(name) in ids or is_id_name(name))
     }
-
-
-def _add_dates(order: DateOrder, block: Block, column: int, first_row: int) -> None:
-    if block.days(column) is None:
-        texts, codes = block.texts(column)
-        for code, row in zip(*np.unique(codes, return_index=True), strict=True):
-            order.add(texts[code], first_row + int(row))

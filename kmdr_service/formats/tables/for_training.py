@@ -17,6 +17,7 @@ from kmdr_service.formats.tables.kinds import ALL_BLANK, Kinds
 from kmdr_service.formats.tables.labels import AMOUNTS, MissingLabel, labelled_rows
 from kmdr_service.formats.tables.numbers import Blanks
 from kmdr_service.formats.tables.roles import Roles, training_roles
+from kmdr_service.formats.tables.splitting import OrderColumn
 from kmdr_service.formats.tables.survey import Survey
 from kmdr_service.formats.tables.table import Table
 
@@ -28,6 +29,8 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
         table = labelled_rows(table, roles.label, Blanks(options.blank))
     survey, doubts = _survey(table, roles, options)
     table, kinds = survey.table, Kinds(survey, options)
+    order = None if (column := roles.named_by("order")) is None else OrderColumn(table, column, options)
+    doubts += [order.fault] if order and order.fault and not doubts else []
     faults = list((kinds.faults | {doubt.column: doubt for doubt in doubts}).values())
     label_faults, label_warnings = _settle_labels(kinds)
     if faults or label_faults:
@@ -40,8 +43,9 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
             f"No column is left for the features: {listed([*ids, *empty])} hold only identifiers, free text or blanks. "
             "If one of them is a category, name it in the option `categorical`."
         )
-    columns = _columns(kinds, places, list(ids))
-    chunking = Chunking(table, Features(columns, fills=True), places, kinds.dates, survey.labels, ids, roles.weight)
+    columns = _columns(kinds, places, list(ids), order)
+    features, group = Features(columns, fills=True), roles.named_by("group")
+    chunking = Chunking(table, features, places, kinds.dates, survey.labels, ids, roles.weight, group, order)
     # Without a header, numbered names record where the features stood, unless that goes without saying.
     in_place = places == list(range(table.width - (roles.label is not None)))
     if table.names is None and in_place and not (columns.categories or columns.levels or columns.dates):
@@ -54,7 +58,7 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
 def _survey(table: Table, roles: Roles, options: ColumnOptions) -> tuple[Survey, list[Fault]]:
     # The label has no say in the decimal mark: its 2,4 may be two labels.
     voters = [column for column in roles.features if roles.given.get(column, "numeric") == "numeric"]
-    voters += [] if roles.weight is None else [roles.weight]
+    voters += [column for column in (roles.weight, roles.named_by("order")) if column is not None]
     for thorough in (False, True):
         spelt, decimal, doubts = spelt_table(table, voters, options.decimal, thorough=thorough)
         if not thorough or decimal:
@@ -66,7 +70,7 @@ def _survey(table: Table, roles: Roles, options: ColumnOptions) -> tuple[Survey,
     return survey, doubts
 
 
-def _columns(kinds: Kinds, places: list[int], ids: list[str]) -> Columns:
+def _columns(kinds: Kinds, places: list[int], ids: list[str], order: OrderColumn | None) -> Columns:
     survey, options = kinds.survey, kinds.options
     table, roles = survey.table, survey.roles
     found = {
@@ -83,6 +87,10 @@ def _columns(kinds: Kinds, places: list[int], ids: list[str]) -> Columns:
         )
     if roles.weight is not None:
         found[roles.weight] = FoundColumn(table.name(roles.weight), "weight")
+    if (group := roles.named_by("group")) is not None:
+        found[group] = FoundColumn(table.name(group), "group", survey.blanks[group])
+    if order:
+        found[order.column] = order.found
     found |= kinds.found
     has_kinds = table.names is not None or not table.is_array or survey.categories or survey.profiles
     decimal: Any = survey.decimal
@@ -94,6 +102,8 @@ def _columns(kinds: Kinds, places: list[int], ids: list[str]) -> Columns:
         dates=kinds.dates,
         ids=ids,
         weight=None if roles.weight is None else table.name(roles.weight),
+        group=None if group is None else table.name(group),
+        order=order.found.name if order else None,
         blank=options.blank,
         decimal=decimal,
         strict=options.strict,

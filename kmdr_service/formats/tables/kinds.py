@@ -7,7 +7,7 @@ from kmdr_service.formats.limits import MAX_LEVELS
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import is_id_name, quoted
 from kmdr_service.formats.tables.dates import FIRST_SHORT_YEAR
-from kmdr_service.formats.tables.faults import ASK_DAY_FIRST, Cell, Fault, not_a_number
+from kmdr_service.formats.tables.faults import Cell, Fault, not_a_number
 from kmdr_service.formats.tables.levels import level_key, levels_of
 from kmdr_service.formats.tables.profile import MANY, Profile, Sort
 from kmdr_service.formats.tables.survey import Survey
@@ -121,17 +121,15 @@ class Kinds:
     def _date_order(self, profile: Profile) -> str:
         order, column, name = profile.order, profile.column, self.survey.table.name(profile.column)
         day_first = self.dates[name] = order.day_first(self.options.day_first)
-        if day_first is None and (conflict := order.conflict(column)):
-            self.faults.setdefault(column, conflict)
-        elif day_first is None and (cell := order.first.get("either")):
-            self._refuse(column, cell, f"{quoted(cell.text)} {ASK_DAY_FIRST}")
+        if doubt := order.doubt(column, self.options.day_first):
+            self.faults.setdefault(column, doubt)
         if profile.doubtful_century:
             self.warnings.append(
                 f"The column {quoted(name)} has dates like {quoted(profile.doubtful_century)}, "
                 f"whose two digits are read as a year from {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}. "
                 "If that is wrong, save the years with four digits."
             )
-        return "" if order.first.keys() <= {"fixed"} else "day first" if day_first else "month first"
+        return order.note(day_first)
 
     def _text(self, profile: Profile, *, is_category: bool) -> None:
         column, name, n_filled = (

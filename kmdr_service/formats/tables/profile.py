@@ -9,7 +9,7 @@ import numpy as np
 
 from kmdr_service.formats.tables.cells import ERROR_VALUE, quoted
 from kmdr_service.formats.tables.dates import Order, date_order, has_doubtful_century
-from kmdr_service.formats.tables.faults import Cell, Fault
+from kmdr_service.formats.tables.faults import ASK_DAY_FIRST, Cell, Fault
 from kmdr_service.formats.tables.numbers import Blanks, looks_like_amount, parse_number, unit_of
 from kmdr_service.formats.tables.table import Block
 
@@ -35,6 +35,22 @@ class DateOrder:
         if order and (order not in self.first or row < self.first[order].row):
             self.first[order] = Cell(row, text)
         return order is not None
+
+    def add_block(self, block: Block, column: int, first_row: int) -> None:
+        if block.days(column) is None:
+            texts, codes = block.texts(column)
+            for code, row in zip(*np.unique(codes, return_index=True), strict=True):
+                self.add(texts[code], first_row + int(row))
+
+    def note(self, day_first: bool | None) -> str:
+        return "" if self.first.keys() <= {"fixed"} else "day first" if day_first else "month first"
+
+    def doubt(self, column: int, day_first: bool | None) -> Fault | None:
+        """A fault if neither the cells nor the option `day_first` settle the order."""
+        if self.day_first(day_first) is not None:
+            return None
+        cell = self.first.get("either")
+        return self.conflict(column) or (cell and Fault(column, cell.row, f"{quoted(cell.text)} {ASK_DAY_FIRST}"))
 
     def day_first(self, otherwise: bool | None) -> bool | None:
         shown = [order == "day first" for order in ("day first", "month first") if order in self.first]

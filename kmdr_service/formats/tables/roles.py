@@ -7,7 +7,7 @@ import numpy as np
 
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.options import COLUMN_LISTS, ColumnOptions
+from kmdr_service.formats.options import COLUMN_LISTS, ONE_COLUMN, ColumnOptions
 from kmdr_service.formats.tables.cells import (
     LABEL_NAMES,
     NameIndex,
@@ -20,7 +20,13 @@ from kmdr_service.formats.tables.numbers import looks_like_amount
 from kmdr_service.formats.tables.table import Table, cell_text, numbered_column
 from kmdr_service.model.inputs import Inputs
 
-_COMPATIBLE = {("label", "categorical"), ("label", "numeric"), ("weight", "numeric")}
+_COMPATIBLE = {
+    ("label", "categorical"),
+    ("label", "numeric"),
+    ("weight", "numeric"),
+    ("order", "numeric"),
+    ("order", "date"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,12 +37,15 @@ class Roles:
     given: dict[int | None, str] = field(default_factory=dict)  # the option that names a column
     warnings: list[str] = field(default_factory=list)
 
+    def named_by(self, option: str) -> int | None:
+        return _column_with(self.given, option)
+
 
 def training_roles(table: Table, options: ColumnOptions) -> Roles:
     given = _given_roles(table, options)
     index = [column for column in table.index_columns if column not in given]
     label, weight = _column_with(given, "label"), _column_with(given, "weight")
-    free = [column for column in range(table.width) if given.get(column) not in ("label", "weight", "drop")]
+    free = [column for column in range(table.width) if given.get(column) not in (*ONE_COLUMN, "drop")]
     free = [column for column in free if column not in index]
     if table.has_label and label != table.width - 1 and table.width - 1 in free:
         if label is not None:
@@ -96,7 +105,11 @@ def _prediction_roles(table: Table, given: dict[int | None, str], options: Colum
     label = table.width - 1 if table.has_label else _column_with(given, "label")
     if label is None and table.names and not options.no_label and (name := label_name(inputs.columns)):
         label = NameIndex(table.names).find(name)
-    left_out = {label, *table.index_columns, *(column for column, role in given.items() if role in ("drop", "weight"))}
+    left_out = {
+        label,
+        *table.index_columns,
+        *(column for column, role in given.items() if role in ("drop", *ONE_COLUMN)),
+    }
     free = [column for column in range(table.width) if column not in left_out]
     needed = inputs.n_features if names is None else len(names)
     if len(free) == needed:
@@ -193,13 +206,13 @@ def _by_name(table: Table, given: dict[int | None, str], columns: Columns) -> Ro
         label = NameIndex(available).find(trained_label)
         label = None if label in features or label in given else label
     known = {label, *features, *table.index_columns, *given}
-    ids = set(map(loose, columns.ids))
-    unused = [name for column, name in enumerate(available) if column not in known and loose(name) not in ids]
+    aside = set(map(loose, filter(None, [*columns.ids, columns.weight, columns.group, columns.order])))
+    unused = [name for column, name in enumerate(available) if column not in known and loose(name) not in aside]
     return Roles(features, label, warnings=[f"The model does not use {listed(unused)}."] if unused else [])
 
 
 def _given_roles(table: Table, options: ColumnOptions) -> dict[int | None, str]:
-    wanted = [("label", options.label), ("weight", options.weight)]
+    wanted = [(option, getattr(options, option)) for option in ONE_COLUMN]
     wanted += [(option, name) for option in COLUMN_LISTS for name in getattr(options, option)]
     wanted = [(role, name) for role, name in wanted if name is not None]
     if not wanted:

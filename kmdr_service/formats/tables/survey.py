@@ -73,6 +73,8 @@ class Survey:
         for column, kind in self.given.items():
             if kind in ("identifier", "text", "categorical"):
                 self._add_texts(block, column)
+        if (group := self.roles.named_by("group")) is not None:
+            self._add_texts(block, group)
         self.n_rows += block.n_rows
 
     def _add_numbers(self, block: Block) -> None:

@@ -11,10 +11,12 @@ from kmdr_service.training.report import ColumnLine
 
 MOST_PLAIN_COLUMNS = 1000  # a wider table gets lines only for the columns that are more than full columns of numbers
 _NO_FEATURE = {
-    "identifier": "no feature; kept beside predictions",
-    "text": "no feature; kept beside predictions",
+    "identifier": "not learned from; kept beside predictions",
+    "text": "not learned from; kept beside predictions",
     "label": "what the model predicts",
     "weight": "weighs the rows",
+    "group": "not learned from; its rows stay together in a split",
+    "order": "not learned from; only later rows are tested",
     "dropped": "left out",
 }
 
@@ -48,6 +50,7 @@ def column_lines(dataset: Dataset, fit: Fit) -> list[ColumnLine]:
             continue
         done = [*dict.fromkeys(steps[column.name]), *last.get(column.name, [])] or ["used as it is"]
         done = [_NO_FEATURE[column.kind]] if column.kind in _NO_FEATURE else done
-        phrase = "; ".join(filter(None, [column.note, *done]))
+        note = "" if column.kind == "category" else column.note  # its one-hot coding counts its values already
+        phrase = "; ".join(filter(None, [note, *done]))
         lines.append(ColumnLine(name=column.name, kind=column.kind, blanks=column.blanks, done=phrase))
     return lines
