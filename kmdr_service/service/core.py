@@ -11,6 +11,7 @@ from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.service.datasets import Datasets
 from kmdr_service.service.jobs.dispatcher import Dispatcher
 from kmdr_service.service.jobs.queue import Jobs
+from kmdr_service.service.jobs.work import Resources
 from kmdr_service.service.models import Models
 from kmdr_service.service.prometheus import Metrics
 from kmdr_service.service.serving.device_check import DeviceCheck
@@ -56,9 +57,9 @@ def open_service(settings: Settings) -> Iterator[Service]:
         stack.callback(datasets.close)
         datasets.start()
         models = Models(store, settings, metrics)
-        jobs = Jobs(store, datasets, settings, metrics)
+        jobs = Jobs(Resources(settings, store, datasets, models), metrics)
         jobs.recover()
-        dispatcher = Dispatcher(jobs, models, cluster, store.root / "checkpoints", settings)
+        dispatcher = Dispatcher(jobs, cluster, store.root / "checkpoints", settings)
         stack.callback(dispatcher.close)
         dispatcher.start()
         threads = stack.enter_context(ThreadPoolExecutor(PREDICTION_THREADS, "kmdr-predict"))

@@ -7,10 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import PUBLIC_LEVELS
 from kmdr_service.errors import Cancelled, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
 from kmdr_service.formats.opening import open_data
@@ -73,8 +77,9 @@ class Datasets:
             self._imports.pop(dataset_id, None)
         shutil.rmtree(self._folder(dataset_id), ignore_errors=True)
 
-    def acquire(self, dataset_id: str) -> StoredDataset:
-        """Open a data set and protect it from deletion until `release`."""
+    @contextmanager
+    def using(self, dataset_id: str) -> Iterator[StoredDataset]:
+        """Open a data set, and protect it from deletion meanwhile."""
         with self._lock:
             record = self.get(dataset_id)
             if record.state == "importing":
@@ -86,19 +91,11 @@ class Datasets:
             except FileNotFoundError:
                 raise NotFound(f"the files of {dataset_id} are gone; delete it and upload it again") from None
             self._users[dataset_id] += 1
-            return dataset
-
-    def release(self, dataset_id: str) -> None:
-        with self._lock:
-            self._users -= Counter([dataset_id])
-
-    @contextmanager
-    def using(self, dataset_id: str) -> Iterator[StoredDataset]:
-        dataset = self.acquire(dataset_id)
         try:
             yield dataset
         finally:
-            self.release(dataset_id)
+            with self._lock:
+                self._users -= Counter([dataset_id])
 
     def _folder(self, dataset_id: str) -> Path:
         return self._store.root / "datasets" / dataset_id
@@ -200,11 +197,27 @@ def _new_record(filename: str | None, options: ColumnOptions, path: str | None =
 
 def _describe(dataset: StoredDataset) -> dict[str, Any]:
     classes, counts = dataset.classes, dataset.class_counts
+    low, high = _ranges(dataset)
     return describe_inputs(dataset.columns, dataset.n_features) | {
+        "found": dataset.columns.found,
         "rows": dataset.n_rows,
         "has_labels": dataset.has_labels,
         "classes": None if classes is None else classes.tolist(),
         "class_counts": None if classes is None or counts is None else counts.tolist(),
-        "low": dataset.moments.low.tolist(),
-        "high": dataset.moments.high.tolist(),
+        "low": low,
+        "high": high,
     }
+
+
+def _ranges(dataset: StoredDataset) -> tuple[list[float], list[float]]:
+    """The smallest and the largest value of each feature after one-hot coding. A column of blanks has 0 for both."""
+    columns, ends = dataset.columns, np.stack([dataset.moments.low, dataset.moments.high])
+    ends = np.where(np.isfinite(ends), ends, 0)
+    if not columns.levels:
+        return ends[0].tolist(), ends[1].tolist()
+    parts = []
+    for name, (start, stop) in zip(columns.names or [], pairwise(columns.starts), strict=True):
+        width = min(len(columns.levels.get(name, ())), PUBLIC_LEVELS)
+        parts.append(np.tile([[float(width == 1)], [1.0]], width) if width else ends[:, start:stop])
+    low, high = np.hstack(parts).tolist()
+    return low, high

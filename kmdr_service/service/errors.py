@@ -34,6 +34,6 @@ def explain(error: BaseException) -> str:
         return f"the data directory cannot be written ({reason}); free some disk space and try again"
     if isinstance(error, MemoryError):
         return f"out of memory ({str(error) or 'no size given'}); try again with less data or when less is running"
-    if isinstance(error, ValueError | ConnectionError):
+    if isinstance(error, ValueError | ConnectionError | NotFound):
         return str(error)
     return f"{type(error).__name__}: {error}"

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +42,8 @@ class Models:
         self._aliases: dict[str, str] = dict(store.execute("SELECT name, model_id FROM aliases"))
         self._resident: OrderedDict[str, ResidentModel] = OrderedDict()  # least recently used first
         self._resident_lock = threading.Lock()
+        self._users: Counter[str] = Counter()
+        self._users_lock = threading.Lock()  # apart from `_changes`, so that no job waits for a model to load
 
     def get(self, name: str) -> ModelRecord:
         return self._store.models.get(self._aliases.get(name, name))
@@ -70,20 +72,40 @@ class Models:
 
     def open_as(self, name: str, file_format: FileFormat) -> BinaryIO:
         """The model as an open file. An export is already unlinked, so closing it frees its space."""
-        with self._reading(self.get(name).id) as stored:
-            if file_format == "kmdr":
+        model_id = self.get(name).id
+        if file_format == "kmdr":
+            with self._reading(model_id) as stored:
                 return stored.open("rb")
-            model = read_model(stored)
         with self._store.scratch() as scratch:
-            export_model(model, file_format, scratch / "export")
+            export_model(self.read(model_id), file_format, scratch / "export")
             return (scratch / "export").open("rb")
+
+    def read(self, model_id: str) -> Model:
+        """The model from its file, without putting it on the device."""
+        with self._reading(model_id) as stored:
+            return read_model(stored)
+
+    @contextmanager
+    def using(self, model_id: str) -> Iterator[Path]:
+        """The model's file, which is protected from deletion meanwhile."""
+        with self._users_lock:
+            self._store.models.get(model_id)
+            self._users[model_id] += 1
+        try:
+            yield self._path(model_id)
+        finally:
+            with self._users_lock:
+                self._users -= Counter([model_id])
 
     def delete(self, name: str) -> None:
         with self._changes:
             model_id = self.get(name).id
             if names := [alias.name for alias in self.aliases() if alias.model_id == model_id]:
                 raise Conflict(f"{model_id} is in use as {', '.join(names)}; move or delete that alias first")
-            self._store.models.delete(model_id)
+            with self._users_lock:
+                if self._users[model_id]:
+                    raise Conflict(f"{model_id} is in use by a job; wait for it, or cancel the job")
+                self._store.models.delete(model_id)
             self._path(model_id).unlink(missing_ok=True)
             self._evict([model_id])
 
@@ -127,8 +149,7 @@ class Models:
             if resident := self.if_resident(name):
                 return resident
             model_id = self.get(name).id
-            with self._reading(model_id) as stored:
-                model = read_model(stored)
+            model = self.read(model_id)
             try:
                 predictor = Predictor(model, self._settings.device)
             except MemoryError:

@@ -3,8 +3,6 @@
 import numpy as np
 from pydantic import BaseModel, Field
 
-from kmdr_service.arrays import Array
-from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.service.records import Label
 
@@ -15,7 +13,9 @@ MAX_CHUNKS_READ = 16
 
 class Preview(BaseModel):
     columns: list[str] | None
-    rows: list[list[float | str]] = Field(description="As a prediction takes them: categorical values are text.")
+    rows: list[list[float | str | None]] = Field(
+        description="As a prediction takes them: categories and dates are text, and a blank is null."
+    )
     labels: list[Label] | None
 
 
@@ -26,23 +26,9 @@ def preview_rows(dataset: Dataset, limit: int) -> Preview:
     chunks = [dataset.chunk(int(number)) for number in spread]
     starts = np.cumsum([0, *(len(chunk.X) for chunk in chunks)])
     drawn = np.sort(np.random.default_rng(0).choice(starts[-1], min(wanted, starts[-1]), replace=False))
-    rows: list[list[float | str]] = []
+    rows: list[list[float | str | None]] = []
     labels: list[Label] = []
     for chunk, start, numbers in zip(chunks, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
-        rows += _as_given(chunk.X[numbers - start], dataset.columns)
+        rows += dataset.columns.cells(chunk.X[numbers - start])
         labels += [] if chunk.y is None else chunk.y[numbers - start].tolist()
     return Preview(columns=dataset.columns.names, rows=rows, labels=labels if dataset.has_labels else None)
-
-
-def _as_given(X: Array, columns: Columns) -> list[list[float | str]]:
-    """Undo one-hot coding."""
-    if not columns.categories or columns.names is None:
-        return list(X.tolist())
-    cells = []
-    start = 0
-    for name in columns.names:
-        values = columns.categories.get(name)
-        block = X[:, start : start + (len(values) if values else 1)]
-        cells.append([values[hot] for hot in block.argmax(axis=1)] if values else block[:, 0].tolist())
-        start += block.shape[1]
-    return [list(row) for row in zip(*cells, strict=True)]

@@ -4,11 +4,11 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from kmdr_service.data.columns import Columns
+from kmdr_service.data.columns import Columns, FoundColumn
 from kmdr_service.model.model import Task
-from kmdr_service.training.params import Plan
 
 Label = bool | int | float | str
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -36,6 +36,8 @@ class InputFields(BaseModel):
     feature_names: list[str] | None = Field(default=None, description="After one-hot coding.")
     columns: list[str] | None = Field(default=None, description="The input columns, before one-hot coding.")
     categories: dict[str, list[str]] = Field(default={}, description="The values of each categorical column.")
+    dates: list[str] = Field(default=[], description="The input columns that hold dates.")
+    ids: list[str] = Field(default=[], description="The columns that are no features, and stand beside predictions.")
     label: str | None = Field(default=None, description="The name of the label column.")
     index_base: int | None = Field(default=None, description="The first feature index of LIBSVM text.")
 
@@ -49,6 +51,7 @@ class DatasetRecord(InputFields, Record):
     options: dict[str, Any] = Field(default={}, description="The column options that were given.")
     format: str | None = None
     rows: int = Field(default=0, description="While importing, the rows read so far.")
+    found: list[FoundColumn] = Field(default=[], description="Each column of a table: its kind, and how it was read.")
     has_labels: bool = False
     classes: list[Label] | None = Field(default=None, description="Sorted; null if there are more than 1,000.")
     class_counts: list[int] | None = None
@@ -58,9 +61,10 @@ class DatasetRecord(InputFields, Record):
     error: str | None = None
 
 
-class JobRecord(Plan, Record):
-    """A training job. `params` holds the seed, also where the service drew it."""
+class JobRecord(Record):
+    """What every kind of job has."""
 
+    kind: str
     dataset_id: str
     state: JobState = "queued"
     message: str | None = Field(default=None, description="What the job is waiting for, if anything.")
@@ -100,13 +104,20 @@ class Alias(BaseModel):
     model_id: str
 
 
+def public_width(columns: Columns, n_features: int) -> int:
+    """The features after one-hot coding, for coded rows of `n_features`."""
+    return int(columns.one_hot(np.empty((0, n_features))).shape[1])
+
+
 def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
     """The fields of `InputFields`."""
     return {
-        "features": n_features,
+        "features": public_width(columns, n_features),
         "feature_names": columns.feature_names,
         "columns": columns.names,
-        "categories": columns.categories,
+        "categories": columns.categories | columns.levels,
+        "dates": list(columns.dates),
+        "ids": columns.ids,
         "label": columns.label,
         "index_base": columns.index_base,
     }

@@ -34,7 +34,7 @@ class Settings(BaseSettings):
         default=[], description="Further names that a server without a key answers to, separated by commas."
     )
 
-    max_running_jobs: Count = Field(default=2, description="Jobs that train at once.")
+    max_running_jobs: Count = Field(default=2, description="Jobs that run at once.")
     max_queued_jobs: Count = Field(default=1_000, description="Jobs that may wait.")
     max_upload_bytes: ByteSize = Field(default=ByteSize(32 * GIB), description="Size of an uploaded file.")
     max_unpacked_bytes: ByteSize = Field(default=ByteSize(128 * GIB), description="Size of a file once unpacked.")

@@ -5,16 +5,17 @@ import shutil
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from kmdr_service.errors import InvalidInput
 from kmdr_service.service.errors import NotFound
-from kmdr_service.service.records import DatasetRecord, JobRecord, ModelRecord, Record
+from kmdr_service.service.records import DatasetRecord, ModelRecord, Record
 
-SCHEMA_VERSION = 1
+# Version 2 has the same tables, but records that release 0.1.0 cannot read, such as jobs with a `kind`.
+SCHEMA_VERSION = 2
 _RECORD = "(number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, state TEXT, record TEXT NOT NULL)"
 _SCHEMA = f"""
     BEGIN;
@@ -51,11 +52,10 @@ class Store:
         self._database = sqlite3.connect(self.root / "records.sqlite", check_same_thread=False, isolation_level=None)
         self._prepare_database()
         shutil.rmtree(self.root / "incoming", ignore_errors=True)
-        for folder in ("datasets", "models", "checkpoints", "incoming"):
+        for folder in ("datasets", "models", "checkpoints", "results", "incoming"):
             (self.root / folder).mkdir(exist_ok=True)
-        self.datasets = Table(self, "datasets", "data set", DatasetRecord)
-        self.jobs = Table(self, "jobs", "job", JobRecord)
-        self.models = Table(self, "models", "model", ModelRecord)
+        self.datasets = Table(self, "datasets", "data set", DatasetRecord.model_validate_json)
+        self.models = Table(self, "models", "model", ModelRecord.model_validate_json)
 
     def _prepare_database(self) -> None:
         [(version,)] = self.execute("PRAGMA user_version")
@@ -69,6 +69,8 @@ class Store:
         self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
         if version == 0:
             self._database.executescript(_SCHEMA)
+        elif version < SCHEMA_VERSION:
+            self.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     def close(self) -> None:
         with self._lock:
@@ -84,6 +86,10 @@ class Store:
         with self._lock, self._database:
             self._database.execute("BEGIN")
             yield
+
+    def result_file(self, job_id: str) -> Path:
+        """Where a job leaves a table, as Parquet."""
+        return self.root / "results" / f"{job_id}.parquet"
 
     def new_scratch(self) -> Path:
         """An empty folder on the same disk, for the caller to remove. The next start clears what a crash leaves."""
@@ -101,11 +107,11 @@ class Store:
 class Table(Generic[R]):
     """The records of one kind, in the order of their creation."""
 
-    def __init__(self, store: Store, name: str, noun: str, kind: type[R]) -> None:
+    def __init__(self, store: Store, name: str, noun: str, parse: Callable[[str], R]) -> None:
         self._execute = store.execute
         self._name = name
         self._noun = noun
-        self._kind = kind
+        self._parse = parse
 
     def put(self, record: R) -> None:
         self._execute(
@@ -120,7 +126,7 @@ class Table(Generic[R]):
         found = self._execute(f"SELECT record FROM {self._name} WHERE id = ?", record_id)
         if not found:
             raise NotFound(f"there is no {self._noun} {record_id!r}; GET /v1/{self._name} lists them")
-        return self._kind.model_validate_json(found[0][0])
+        return self._parse(found[0][0])
 
     def delete(self, record_id: str) -> None:
         self._execute(f"DELETE FROM {self._name} WHERE id = ?", record_id)
@@ -128,7 +134,7 @@ class Table(Generic[R]):
     def in_state(self, state: str) -> list[R]:
         """Oldest first."""
         found = self._execute(f"SELECT record FROM {self._name} WHERE state = ? ORDER BY number", state)
-        return [self._kind.model_validate_json(text) for (text,) in found]
+        return [self._parse(text) for (text,) in found]
 
     def page(self, limit: int, cursor: int | None, state: str | None = None) -> tuple[list[R], int | None]:
         """Newest first, and the cursor of the next page if there is one."""
@@ -139,5 +145,5 @@ class Table(Generic[R]):
             state,
             limit + 1,
         )
-        records = [self._kind.model_validate_json(text) for _, text in found[:limit]]
+        records = [self._parse(text) for _, text in found[:limit]]
         return records, found[limit - 1][0] if len(found) > limit else None

@@ -94,7 +94,7 @@ def test_a_sample_keeps_rows_with_their_labels_across_chunks():
         (b"1 1:nan\n-1 1:1\n", {}, 422, ["line 1"]),
         (b"1 4294967297:1\n-1 1:1\n", {}, 422, ["line 1", "limit"]),
         (b"2,4 1:1\n1 1:2\n", {}, 422, ["multi-label"]),
-        (b"a,b,y\n1,2,0\n3,?,1\n5,6,1\n", {}, 422, ["line 3", "drop", "categorical"]),
+        (b"a,b,y\n1,2,0\n3,?,1\n5,6,1\n", {"strict": True}, 422, ["line 3", "strict"]),
         (TABLE, {"label": "nothing"}, 422, ["nothing"]),
         (TABLE, {"lable": "kind"}, 422, ["lable", "no such"]),
         (TABLE, {"filename": "n" * 300}, 413, ["255"]),
@@ -165,8 +165,8 @@ def test_an_interrupted_import_resumes_and_a_deleted_one_stops(tmp_path):
             with datasets._lock:  # no import can finish meanwhile
                 datasets.start()
                 datasets.delete("deleted")
-                with pytest.raises(Conflict, match="still being imported"):
-                    datasets.acquire("kept")
+                with pytest.raises(Conflict, match="still being imported"), datasets.using("kept"):
+                    pass
             wait_until(lambda: datasets.get("kept").state != "importing")
         [record], _ = store.datasets.page(10, None)
     assert (record.id, record.state, record.class_counts) == ("kept", "ready", [3, 1])

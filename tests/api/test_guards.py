@@ -99,14 +99,18 @@ def test_a_data_directory_has_one_server_and_a_version(tmp_path):
     with closing(Store(tmp_path)), pytest.raises(InvalidInput, match="another server"):
         Store(tmp_path)
     with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 1")
+    Store(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,), "release 0.1.0 must now refuse it"
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(InvalidInput, match="newer release"):
         Store(tmp_path)
 
 
 def test_progress_keeps_its_plots_and_a_final_state_never_changes():
-    job = LiveJob(JobRecord(id="j", dataset_id="d", state="running"))
+    job = LiveJob(JobRecord(id="j", kind="train", dataset_id="d", state="running"))
     curve, gaps = [{"k": 1, "score": 0.5}], [{"seconds": 1, "round": 1, "gap": 0.1, "violation": 1}]
     job.report_progress({"stage": "solve", "fraction": 1, "curve": curve})
     job.report_progress({"stage": "refine", "fraction": 0.5, "refinement": gaps})

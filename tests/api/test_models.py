@@ -84,7 +84,7 @@ def test_a_body_that_curl_mangled_or_mislabelled_gets_a_hint(server, pet_model):
         ("/v1/datasets", b'{"path": "a.csv"}', "application/json"),
     ]:
         assert hint in refusal(server.http.post(route, content=body, headers=as_curl), 422)
-    assert "curl" not in refusal(server.http.post("/v1/datasets", content=b"a,y\n1,0\n?,1\n", headers=as_curl), 422)
+    assert "curl" not in refusal(server.http.post("/v1/datasets", content=b"a,y\n1,0\ninf,1\n", headers=as_curl), 422)
 
 
 def test_the_client_sends_polars_frames_and_refuses_a_repeated_column(server, pet_model):
@@ -115,7 +115,7 @@ def test_a_libsvm_model_takes_wider_rows_with_a_warning(server, tmp_path):
         measures = server.client.evaluate(model, server.upload(content)["id"])
         assert measures["accuracy"] == 1 and "3 features" in measures["warnings"][0]
     narrow = server.client.predict(model, [[1]])
-    assert narrow["scores"] == pytest.approx([1 - np.exp(-4)], abs=1e-5) and "warnings" not in narrow
+    assert narrow["scores"] == pytest.approx([1 - np.exp(-4)], abs=1e-5) and narrow["warnings"] == []
     for rows in ([[]], [row, [1]], [[1, 1.7e308, 1.7e308]]):
         refusal(server.http.post(f"/v1/models/{model}/predict", json={"rows": rows}), 422)
 

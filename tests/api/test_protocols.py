@@ -82,7 +82,7 @@ def test_a_tensor_of_undeclared_length_is_taken_up_to_the_limit(server, pet_mode
         ({"shape": [10**30, 2]}, b"", "holds 2"),
         ({"data": ["1", 2]}, b"", "numbers"),
         ({"shape": [2, 2], "data": [[1, 2, 3], [4]]}, b"", "differ"),
-        ({"datatype": "BYTES"}, b"", "FP32"),
+        ({"datatype": "TEXT"}, b"", "FP32"),
         ({"parameters": {"binary_data_size": 16}}, bytes(15), "15 bytes follow"),
         ({"parameters": {"binary_data_size": 16}}, np.array([1, np.inf]).tobytes(), "row 0, column 1"),
     ],

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from kmdr_service.api.bodies import allow_rows
 from kmdr_service.api.middleware.admission import AdmittedRoute
+from kmdr_service.api.oip.rows import coded_rows, describe_inputs
 from kmdr_service.api.oip.tensors import datatype_of, decode, encode, receive_body
 from kmdr_service.api.routes.common import TheService, service_of
 from kmdr_service.api.routes.predictions import Writer, resident_model, respond
@@ -28,7 +29,7 @@ _TENSOR = {
     "properties": {
         "name": {"type": "string"},
         "shape": {"type": "array", "items": {"type": "integer"}},
-        "datatype": {"type": "string", "examples": ["FP64", "FP32"]},
+        "datatype": {"type": "string", "examples": ["FP64", "FP32", "BYTES"]},
         "data": {"type": "array"},
     },
 }
@@ -48,7 +49,8 @@ TheModel = Annotated[ResidentModel, Depends(_find_model)]
 @infer_router.post("/models/{name}/versions/{version}/infer", include_in_schema=False)
 @infer_router.post("/models/{name}/infer", openapi_extra=_OPENAPI)
 async def infer(name: str, request: Request) -> Response:
-    """One input of shape [rows, features], as JSON or as a binary tensor. Categorical columns are sent one-hot."""
+    """An input for each column; or one of shape [rows, columns] in BYTES; or one of shape [rows, features] in numbers,
+    with categories one-hot. Each is JSON or a binary tensor."""
     service, resident = await service_of(request), await _find_model(name, request)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "compressed requests are not supported; send the tensor as it is")
@@ -56,8 +58,9 @@ async def infer(name: str, request: Request) -> Response:
     body = await receive_body(request)
 
     def read() -> tuple[Array, Writer]:
-        asked, X = decode(body, resident.inputs)
-        notes = {"warning": warnings[0]} if (warnings := resident.inputs.warnings(X.shape[1])) else {}
+        asked, tensors = decode(body)
+        X = coded_rows([tensor.name for tensor in asked.inputs], tensors, resident.inputs, resident.public_width)
+        notes = {"warning": " ".join(warnings)} if (warnings := resident.warnings(X)) else {}
         head: dict[str, object] = {
             "model_name": name,
             "model_version": MODEL_VERSION,
@@ -83,7 +86,7 @@ async def describe_model(name: str, resident: TheModel) -> dict[str, Any]:
     ]
     if model.sigmoids is not None:
         outputs.append({"name": "probabilities", "datatype": "FP64", "shape": [-1, n_classes]})
-    inputs = [{"name": "input", "datatype": "FP64", "shape": [-1, model.n_features]}]
+    inputs = describe_inputs(resident.inputs)
     return {"name": name, "versions": [MODEL_VERSION], "platform": "kmdr_svm", "inputs": inputs, "outputs": outputs}
 
 

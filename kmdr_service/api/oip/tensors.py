@@ -2,6 +2,7 @@
 
 import math
 import struct
+from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from pydantic import BaseModel, Field, StrictInt
 from kmdr_service.api.bodies import declared_length, parse_json, to_json
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
-from kmdr_service.model.inputs import Inputs
+from kmdr_service.formats.limits import MAX_COLUMNS
+from kmdr_service.formats.tables.cells import quoted
 from kmdr_service.training.params import parse
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+BYTES = "BYTES"
 _ALIGNMENT = 16
 _DTYPES = {"BOOL": np.dtype("?")} | {
     f"{name}{8 * size}": np.dtype(f"<{kind}{size}")
@@ -47,12 +50,12 @@ class RequestedOutput(BaseModel):
 class InferenceRequest(BaseModel):
     id: str | None = None
     parameters: Parameters | None = None
-    inputs: list[InputTensor] = Field(min_length=1, max_length=1)
+    inputs: list[InputTensor] = Field(min_length=1, max_length=MAX_COLUMNS)
     outputs: list[RequestedOutput] | None = Field(default=None, max_length=3)
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
-    return _DATATYPES.get(dtype, "BYTES")
+    return _DATATYPES.get(dtype, BYTES)
 
 
 async def receive_body(request: Request) -> Body:
@@ -74,33 +77,31 @@ async def receive_body(request: Request) -> Body:
     return Body(buffer[:json_length], buffer[json_length:filled])
 
 
-def decode(body: Body, inputs: Inputs) -> tuple[InferenceRequest, Array]:
-    """The request and its rows."""
-    raw = body.tensor
+def decode(body: Body) -> tuple[InferenceRequest, list[Array]]:
+    """The request, and the values of each input in its shape: numbers with NaN for a null, or objects for BYTES."""
     fields = parse_json(bytes(body.json))
     if not isinstance(fields, dict):
         raise InvalidInput("the request must be a JSON object with inputs")
-    request = parse(InferenceRequest, fields)
-    [tensor] = request.inputs
-    dtype = _DTYPES.get(tensor.datatype)
-    if dtype is None:
-        raise InvalidInput(f"the input's datatype must be one of {', '.join(_DTYPES)}")
-    count = math.prod(tensor.shape)
-    n_features = inputs.width_for(tensor.shape[-1] if tensor.shape else 0)
-    if len(tensor.shape) not in (1, 2) or tensor.shape[-1] != n_features or count == 0:
-        raise InvalidInput(f"the input's shape is {tensor.shape}; the model takes [rows, {n_features}]")
-    size = (tensor.parameters or {}).get("binary_data_size")
-    if size is None and not raw:
-        values = _json_values(tensor.data, count)
-    elif size == len(raw) == count * dtype.itemsize:
-        values = np.frombuffer(raw, dtype)
-    else:
-        raise InvalidInput(
-            f"{tensor.shape} of {tensor.datatype} is {count * dtype.itemsize} bytes, but binary_data_size is {size} "
-            f"and {len(raw)} bytes follow the JSON"
-        )
-    X = values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
-    return request, X.reshape(-1, n_features)
+    request, rest, arrays = parse(InferenceRequest, fields), body.tensor, []
+    for tensor in request.inputs:
+        if tensor.datatype != BYTES and tensor.datatype not in _DTYPES:
+            raise InvalidInput(f"an input's datatype must be one of {', '.join(_DTYPES)} or {BYTES}")
+        count, size = math.prod(tensor.shape), (tensor.parameters or {}).get("binary_data_size")
+        name = quoted(tensor.name)
+        if count == 0:
+            raise InvalidInput(f"the shape of the input {name} is {tensor.shape}; send at least one row")
+        if size is None:
+            values = (_json_texts if tensor.datatype == BYTES else _json_numbers)(tensor.data)
+        elif type(size) is int and 0 <= size <= len(rest):
+            values, rest = _binary_values(tensor, rest[:size]), rest[size:]
+        else:
+            raise InvalidInput(f"binary_data_size is {size}, and {len(rest)} bytes follow for {name}")
+        if values.size != count:
+            raise InvalidInput(f"the shape of the input {name} asks for {count} values, but it holds {values.size}")
+        arrays.append(values.reshape(tensor.shape))
+    if rest:
+        raise InvalidInput(f"{len(rest)} bytes follow the JSON that no input's binary_data_size accounts for")
+    return request, arrays
 
 
 def encode(head: dict[str, object], request: InferenceRequest, outputs: dict[str, Array]) -> Response:
@@ -126,18 +127,50 @@ def encode(head: dict[str, object], request: InferenceRequest, outputs: dict[str
     )
 
 
-def _json_values(data: object, count: int) -> Array:
+def _json_numbers(data: object) -> Array:
     # A text among the values would make NumPy widen every one of them to its length.
+    if (rows := _json_rows(data, {float, int, bool, NoneType})) is None:
+        raise InvalidInput(f"the input's data must be a list of numbers, or a list of such rows; text is {BYTES}")
+    try:
+        return np.array(rows, np.float64)
+    except OverflowError:
+        raise InvalidInput("the input holds a number that is too large") from None
+
+
+def _json_texts(data: object) -> Array:
+    if (rows := _json_rows(data, {str, float, int, bool, NoneType})) is None:
+        raise InvalidInput("the input's data must be a list of texts, or a list of such rows")
+    return np.array(rows, object)
+
+
+def _json_rows(data: Any, types: set[type]) -> list[list[Any]] | None:
+    """Flat or nested data as rows, if every value has one of the `types`."""
     rows = data if isinstance(data, list) and data and isinstance(data[0], list) else [data]
-    if all(isinstance(row, list) and set(map(type, row)) <= {float, int, bool} for row in rows):
-        try:
-            values = np.array(rows, np.float64)
-        except (ValueError, OverflowError):
-            raise InvalidInput("the input's rows differ in length, or hold a number that is too large") from None
-        if values.size == count:
-            return values
-        raise InvalidInput(f"the input's shape asks for {count} values, but its data holds {values.size}")
-    raise InvalidInput("the input's data must be a list of numbers, or a list of such rows")
+    if not all(isinstance(row, list) and set(map(type, row)) <= types for row in rows):
+        return None
+    if len(set(map(len, rows))) > 1:
+        raise InvalidInput("the input's rows differ in length")
+    return rows
+
+
+def _binary_values(tensor: InputTensor, raw: memoryview) -> Array:
+    if tensor.datatype != BYTES:
+        dtype = _DTYPES[tensor.datatype]
+        if (size := math.prod(tensor.shape) * dtype.itemsize) != len(raw):
+            raise InvalidInput(
+                f"{tensor.shape} of {tensor.datatype} is {size} bytes, but binary_data_size is {len(raw)}"
+            )
+        return np.frombuffer(raw, dtype)
+    texts, end = [], 0
+    try:
+        while end < len(raw):
+            start, end = end + 4, end + 4 + int.from_bytes(raw[end : end + 4], "little")
+            texts.append(str(raw[start:end], "utf-8"))
+    except UnicodeDecodeError:
+        raise InvalidInput(f"value {len(texts) + 1} of the input {quoted(tensor.name)} is not UTF-8 text") from None
+    if end != len(raw):
+        raise InvalidInput(f"the last value of the input {quoted(tensor.name)} runs past its binary_data_size")
+    return np.array(texts, object)
 
 
 def _to_bytes(values: Array) -> bytes | memoryview:

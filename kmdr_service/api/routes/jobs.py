@@ -1,30 +1,41 @@
-"""Routes for training jobs."""
+"""Routes for jobs of every kind."""
 
 import asyncio
+import operator
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse
+from pydantic import PlainValidator
 from starlette.concurrency import run_in_threadpool
 
 from kmdr_service.api.bodies import JsonRoute
+from kmdr_service.api.downloads import CSV, PARQUET, TABLE_CONTENT, attachment, file_response
 from kmdr_service.api.routes.common import PAGE_SIZE, Cursor, Limit, Page, TheService, page_of
+from kmdr_service.formats.prediction_table import csv_blocks, read_parquet
+from kmdr_service.service.jobs.kinds import KINDS, kind_of
 from kmdr_service.service.jobs.live_job import LiveJob
 from kmdr_service.service.records import JobRecord, JobState
-from kmdr_service.training.params import Plan
 
 MAX_WAIT_SECONDS = 60
 EVENT_SECONDS = 0.05  # between progress events; a job's end is sent at once
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], route_class=JsonRoute)
 
-
-class JobRequest(Plan):
-    """A data set and what to train on it."""
-
-    dataset_id: str
+if TYPE_CHECKING:
+    Job = JobRecord
+else:
+    Job = reduce(operator.or_, (kind.Record for kind in KINDS.values()))
+# Validated as its own kind alone: a plain union would list the faults that the body has as each of the others.
+_AS_ITS_KIND = PlainValidator(
+    lambda fields: kind_of(fields).Request.model_validate(fields),
+    json_schema_input_type=reduce(operator.or_, (kind.Request for kind in KINDS.values())),
+)
+JobRequest = Annotated[Any, _AS_ITS_KIND, Body()]
 
 
 async def _find_job(job_id: str, service: TheService) -> LiveJob:
@@ -41,15 +52,14 @@ IdempotencyKey = Annotated[
 @router.post("", status_code=202)
 async def submit_job(
     body: JobRequest, response: Response, service: TheService, idempotency_key: IdempotencyKey = None
-) -> JobRecord:
-    """Queue a job. Whatever can be known to be wrong before training is refused here."""
-    plan = Plan(**{name: value for name, value in body if name != "dataset_id"})
-    record = await run_in_threadpool(service.jobs.submit, body.dataset_id, plan, (idempotency_key or "").strip('"'))
+) -> Job:
+    """Queue a job. Whatever can be known to be wrong before it runs is refused here."""
+    record = await run_in_threadpool(service.jobs.submit, body, (idempotency_key or "").strip('"'))
     response.headers["Location"] = f"/v1/jobs/{record.id}"
     return record
 
 
-@router.get("", response_model=Page[JobRecord])
+@router.get("", response_model=Page[Job])
 def list_jobs(
     request: Request,
     service: TheService,
@@ -62,7 +72,7 @@ def list_jobs(
 
 
 @router.get("/{job_id}")
-async def get_job(job: TheJob, wait: Wait = 0) -> JobRecord:
+async def get_job(job: TheJob, wait: Wait = 0) -> Job:
     if wait:
         with _changes(job) as changed:
             await _until_over(job, changed, wait)
@@ -70,7 +80,7 @@ async def get_job(job: TheJob, wait: Wait = 0) -> JobRecord:
 
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
-async def follow_job(job: TheJob) -> AsyncIterator[JobRecord]:
+async def follow_job(job: TheJob) -> AsyncIterator[Job]:
     """Server-sent events. Each holds the whole job as it is then, and the stream ends with its final state."""
     with _changes(job) as changed:
         while True:
@@ -84,15 +94,26 @@ async def follow_job(job: TheJob) -> AsyncIterator[JobRecord]:
                 changed.clear()
 
 
+@router.get("/{job_id}/result", response_class=StreamingResponse, responses={200: {"content": TABLE_CONTENT}})
+def download_result(
+    job_id: str, service: TheService, table_format: Annotated[Literal["csv", "parquet"], Query(alias="format")] = "csv"
+) -> Response:
+    """The table of a `predict` job that has succeeded, in the order of its data set."""
+    file, name = service.jobs.open_result(job_id), f"{job_id}.{table_format}"
+    if table_format == "parquet":
+        return file_response(file, name, PARQUET)
+    return StreamingResponse(csv_blocks(read_parquet(file)), headers=attachment(name), media_type=CSV)
+
+
 @router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, service: TheService) -> JobRecord:
+def cancel_job(job_id: str, service: TheService) -> Job:
     """A job that has already ended stays as it is."""
     return service.jobs.cancel(job_id)
 
 
 @router.delete("/{job_id}", status_code=204)
 def delete_job(job_id: str, service: TheService) -> None:
-    """Refused until the job has ended. Its model stays."""
+    """Refused until the job has ended. Its table goes with it, and its model stays."""
     service.jobs.delete(job_id)
 
 

@@ -1,8 +1,6 @@
 """Routes for models and their aliases."""
 
-import os
-from collections.abc import Iterator
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -10,10 +8,11 @@ from pydantic import BaseModel, ConfigDict
 from starlette.concurrency import run_in_threadpool
 
 from kmdr_service.api.bodies import FILE_CONTENT, JsonRoute, allow_upload, json_response, received_file
+from kmdr_service.api.downloads import file_response
 from kmdr_service.api.routes.common import PAGE_SIZE, Cursor, Filename, Limit, Page, TheService, page_of
 from kmdr_service.service.models import ALIAS_PATTERN, FileFormat
 from kmdr_service.service.records import Alias, ModelRecord
-from kmdr_service.service.settings import MIB
+from kmdr_service.service.serving.evaluation import evaluate_on
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], route_class=JsonRoute)
 alias_router = APIRouter(prefix="/v1/aliases", tags=["Aliases"], route_class=JsonRoute)
@@ -62,25 +61,22 @@ def download_model(
 ) -> Response:
     """What a format cannot hold is refused, never dropped."""
     record = service.models.get(model_id)
-    file = service.models.open_as(record.id, file_format)
-    headers = {
-        "Content-Disposition": f'attachment; filename="{record.id}.{_SUFFIXES[file_format]}"',
-        "Content-Length": str(os.fstat(file.fileno()).st_size),
-    }
-    return StreamingResponse(_blocks(file), headers=headers, media_type="application/octet-stream")
+    return file_response(service.models.open_as(record.id, file_format), f"{record.id}.{_SUFFIXES[file_format]}")
 
 
 @router.post("/{model_id}/evaluate", response_model=dict[str, Any])
 def evaluate_model(model_id: str, body: EvaluationRequest, service: TheService) -> Response:
-    """Accuracy, AUC, precision, recall, F1 and the confusion matrix, or regression errors, on a stored data set."""
+    """Accuracy, AUC, precision, recall, F1 and the confusion matrix, or regression errors, on a stored data set.
+    The label is the column that is named like the model's."""
     resident = service.models.load(model_id)
+    is_label_given = "label" in service.datasets.get(body.dataset_id).options
     with service.datasets.using(body.dataset_id) as dataset:
-        return json_response(resident.evaluate(dataset) | {"device": resident.device})
+        return json_response(evaluate_on(dataset, resident, is_label_given) | {"device": resident.device})
 
 
 @router.delete("/{model_id}", status_code=204)
 def delete_model(model_id: str, service: TheService) -> None:
-    """Refused while an alias names it."""
+    """Refused while an alias names it, or a job uses it."""
     service.models.delete(model_id)
 
 
@@ -104,9 +100,3 @@ def get_alias(name: str, service: TheService) -> Alias:
 @alias_router.delete("/{name}", status_code=204)
 def delete_alias(name: str, service: TheService) -> None:
     service.models.delete_alias(name)
-
-
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while block := file.read(MIB):
-            yield block

@@ -1,1 +1,1 @@
-"""The job queue, the threads that work it off, and a module for each kind of job."""
+"""The job queue, the threads that work it off, and in `kinds` a module for each kind of job."""

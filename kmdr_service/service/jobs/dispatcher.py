@@ -5,38 +5,32 @@ import shutil
 import threading
 import time
 from concurrent.futures import CancelledError
+from functools import partial
 from pathlib import Path
 
 from distributed import Client, span
 from distributed.comm.core import CommClosedError
 
 from kmdr_service.cluster.dask_compat import clear_key_cache
-from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.cluster.start import ClusterHandle
-from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import Cancelled, InvalidInput
-from kmdr_service.model.model import Model
-from kmdr_service.service.errors import explain, is_storage_failure
+from kmdr_service.service.errors import NotFound, explain, is_storage_failure
 from kmdr_service.service.jobs.live_job import LiveJob
 from kmdr_service.service.jobs.queue import MAX_ATTEMPTS, Jobs
+from kmdr_service.service.jobs.work import Attempt, Work
 from kmdr_service.service.logs import log
-from kmdr_service.service.models import Models
 from kmdr_service.service.settings import Settings
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.params import Plan
-from kmdr_service.training.train import train
 
 WATCH_SECONDS = 1.0
 RECONNECT_SECONDS = 0.5
 STOP_SECONDS = 5.0
+_EXPECTED = (InvalidInput, NotFound, MemoryError, ConnectionError)  # failures that are no fault of the code
 
 
 class Dispatcher:
-    def __init__(
-        self, jobs: Jobs, models: Models, cluster: ClusterHandle, checkpoints: Path, settings: Settings
-    ) -> None:
+    def __init__(self, jobs: Jobs, cluster: ClusterHandle, checkpoints: Path, settings: Settings) -> None:
         self._jobs = jobs
-        self._models = models
         self._cluster = cluster
         self._checkpoints = checkpoints
         self._settings = settings
@@ -65,30 +59,27 @@ class Dispatcher:
                 self._run(*taken)
                 clear_key_cache()  # a finished job's task keys never come again
 
-    def _run(self, job: LiveJob, dataset: Dataset) -> None:
-        record = job.record
-        checkpoints = self._checkpoints / record.id
+    def _run(self, job: LiveJob, work: Work) -> None:
+        job_id = job.record.id
+        checkpoints = self._checkpoints / job_id
         try:
             checkpoints.mkdir(exist_ok=True)
-            model = self._train(job, dataset, Monitor(job.report_progress, job.stop.is_set, checkpoints))
-            # Named after the job, so that a second attempt overwrites the file that a crash left without a record.
-            model_id = record.id.replace("job", "model")
-            with self._models.saving(model, model_id, job_id=record.id, dataset_id=record.dataset_id) as saved:
-                self._jobs.succeed(job, saved)
+            self._attempt(job, work, Monitor(job.report_progress, job.stop.is_set, checkpoints))
         except Exception as error:
             if not job.stop.is_set():
-                if not (isinstance(error, InvalidInput | MemoryError | ConnectionError) or is_storage_failure(error)):
-                    log("unexpected error", level=logging.ERROR, cause=error, job_id=record.id)
+                if not (isinstance(error, _EXPECTED) or is_storage_failure(error)):
+                    log("unexpected error", level=logging.ERROR, cause=error, job_id=job_id)
                 self._jobs.finish(job, "failed", explain(error))
         if job.record.is_final:
             shutil.rmtree(checkpoints, ignore_errors=True)
+            if job.record.state != "succeeded":
+                self._jobs.drop_stray_result(job_id)
 
-    def _train(self, job: LiveJob, dataset: Dataset, monitor: Monitor) -> Model:
-        plan = Plan(**{name: getattr(job.record, name) for name in Plan.model_fields})
+    def _attempt(self, job: LiveJob, work: Work, monitor: Monitor) -> None:
         while True:
             client = self._connect(job)
             try:
-                return train(dataset, plan, ClusterRunner(client, self._settings.device), monitor)
+                return work.run(Attempt(client, monitor, partial(self._jobs.succeed, job)))
             except Exception as error:
                 if job.stop.is_set() or not _is_cluster_loss(error, client):
                     raise

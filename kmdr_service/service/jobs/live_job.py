@@ -11,7 +11,7 @@ from kmdr_service.training.report import Progress
 class LiveJob:
     def __init__(self, record: JobRecord) -> None:
         self.record = record
-        self.stop = threading.Event()  # asks the training to give up
+        self.stop = threading.Event()  # asks the work to give up
         self._is_suspended = False
         self._lock = threading.Lock()
         self._watchers: set[Callable[[], object]] = set()

@@ -2,49 +2,37 @@
 
 import hashlib
 import logging
-import re
-import secrets
 import sqlite3
 import threading
 from collections import OrderedDict
-from contextlib import suppress
-from typing import Any
-
-from pydantic import BaseModel
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO
 
 from kmdr_service.errors import Cancelled, InvalidInput
-from kmdr_service.formats.chunk_store import StoredDataset
-from kmdr_service.service.datasets import Datasets
 from kmdr_service.service.errors import Conflict, NotFound, QueueFull
+from kmdr_service.service.jobs.kinds import KINDS, parse_record
 from kmdr_service.service.jobs.live_job import LiveJob
+from kmdr_service.service.jobs.work import Resources, Work
 from kmdr_service.service.logs import log
 from kmdr_service.service.prometheus import Metrics
-from kmdr_service.service.records import JobRecord, JobState, ModelRecord, new_id, now
-from kmdr_service.service.settings import Settings
-from kmdr_service.service.store import Store
-from kmdr_service.training.input_checks import check
-from kmdr_service.training.params import Plan
+from kmdr_service.service.records import JobRecord, JobState, new_id, now
+from kmdr_service.service.store import Table
 
 MAX_ATTEMPTS = 3  # then a job fails, in case it is what crashes the server
-# The plan's fields in release 0.1.0, which a fingerprint always includes.
-_FINGERPRINTED = re.findall(
-    r"\w+",
-    "task params search test_fraction grid folds scoring C kernel gamma degree coef0 n_subsamples subsample_size "
-    "subsamples_per_task refine tol gap max_time pair_selection scaling class_weight probability epsilon nu "
-    "random_state",
-)
 
 
 class Jobs:
-    def __init__(self, store: Store, datasets: Datasets, settings: Settings, metrics: Metrics) -> None:
-        self._store = store
-        self._datasets = datasets
-        self._settings = settings
+    def __init__(self, resources: Resources, metrics: Metrics) -> None:
+        self._resources = resources
+        self._store = resources.store
+        self._records = Table(self._store, "jobs", "job", parse_record)
         self._metrics = metrics
         self._changed = threading.Condition()
         # Jobs that have not ended, and those whose end is not yet on disk. Progress lives only here.
         self._live: dict[str, LiveJob] = {}
-        self._queue: OrderedDict[str, StoredDataset] = OrderedDict()
+        self._held: dict[str, ExitStack] = {}  # the inputs of each job that has not ended
+        self._queue: OrderedDict[str, Work] = OrderedDict()
         self._is_closed = False
         metrics.jobs.labels("queued").set_function(lambda: len(self._queue))
         metrics.jobs.labels("running").set_function(lambda: len(self.running()))
@@ -52,10 +40,11 @@ class Jobs:
     def recover(self) -> None:
         """Queue what the last server left unfinished."""
         with self._changed:
-            for record in self._store.jobs.in_state("running") + self._store.jobs.in_state("queued"):
+            for record in self._records.in_state("running") + self._records.in_state("queued"):
                 job = self._live[record.id] = LiveJob(record.model_copy(update={"state": "queued"}))
+                held = self._held[record.id] = ExitStack()
                 try:
-                    self._queue[record.id] = self._datasets.acquire(record.dataset_id)
+                    self._queue[record.id] = KINDS[record.kind](record, self._resources, held)
                 except (NotFound, Conflict, InvalidInput) as error:
                     self.finish(job, "failed", str(error))
                     continue
@@ -64,6 +53,8 @@ class Jobs:
                     self.finish(job, "failed", f"the server died during each of {record.attempts} attempts at this job")
                 else:
                     self._save(job)
+            for file in (self._store.root / "results").iterdir():
+                self.drop_stray_result(file.stem)
 
     def close(self) -> None:
         """Stop the running jobs, leaving them for the next server to resume."""
@@ -84,35 +75,35 @@ class Jobs:
 
     def get(self, job_id: str) -> JobRecord:
         job = self.live(job_id)
-        return job.record if job else self._store.jobs.get(job_id)
+        return job.record if job else self._records.get(job_id)
 
     def page(self, limit: int, cursor: int | None, state: JobState | None) -> tuple[list[JobRecord], int | None]:
-        records, cursor = self._store.jobs.page(limit, cursor, state)
+        records, cursor = self._records.page(limit, cursor, state)
         return [job.record if (job := self.live(record.id)) else record for record in records], cursor
 
-    def submit(self, dataset_id: str, plan: Plan, idempotency_key: str | None = None) -> JobRecord:
-        fingerprint = _fingerprint(dataset_id, plan)
-        with self._changed:
-            if idempotency_key and (earlier := self._replay(idempotency_key, fingerprint)):
-                return earlier
-            if len(self._queue) >= self._settings.max_queued_jobs:
-                raise QueueFull(f"{len(self._queue):,} jobs are waiting, which is the limit; try again later")
-            dataset = self._datasets.acquire(dataset_id)
-            try:
-                check(dataset, plan)
-                record = JobRecord(id=new_id("job"), dataset_id=dataset_id, **dict(_with_seed(plan)))
+    def submit(self, request: Any, idempotency_key: str | None = None) -> JobRecord:
+        """Queue the `Request` of one of the kinds."""
+        kind = KINDS[request.kind]
+        fingerprint = hashlib.sha256(kind.identity(request).encode()).hexdigest()
+        if earlier := self._admit(idempotency_key, fingerprint):
+            return earlier
+        with ExitStack() as held:
+            record = kind.new_record(new_id("job"), request, self._resources)
+            work = kind(record, self._resources, held)
+            work.check()  # outside the lock, since it may read files
+            with self._changed:
+                if earlier := self._admit(idempotency_key, fingerprint):
+                    return earlier
                 with self._store.transaction():
-                    self._store.jobs.put(record)
+                    self._records.put(record)
                     if idempotency_key:
                         statement = "INSERT INTO idempotency_keys VALUES (?, ?, ?)"
                         self._store.execute(statement, idempotency_key, fingerprint, record.id)
-            except BaseException:
-                self._datasets.release(dataset_id)
-                raise
-            self._live[record.id] = LiveJob(record)
-            self._queue[record.id] = dataset
-            log("job queued", job_id=record.id, dataset_id=dataset_id)
-            self._changed.notify()
+                self._live[record.id] = LiveJob(record)
+                self._held[record.id] = held.pop_all()
+                self._queue[record.id] = work
+                log("job queued", job_id=record.id, kind=record.kind, dataset_id=record.dataset_id)
+                self._changed.notify()
         return record
 
     def cancel(self, job_id: str) -> JobRecord:
@@ -124,19 +115,37 @@ class Jobs:
         with self._changed:
             if not self.get(job_id).is_final:
                 raise Conflict(f"{job_id} has not ended; cancel it first")
-            self._store.jobs.delete(job_id)
+            self._records.delete(job_id)
             self._live.pop(job_id, None)
+        self.drop_stray_result(job_id)
 
-    def take(self) -> tuple[LiveJob, StoredDataset] | None:
+    def open_result(self, job_id: str) -> BinaryIO:
+        """The job's table, as Parquet. It stays readable if the job is deleted meanwhile."""
+        record = self.get(job_id)
+        if record.state != "succeeded":
+            raise Conflict(f"{job_id} has no result, since its state is {record.state}")
+        try:
+            return self._store.result_file(record.id).open("rb")
+        except FileNotFoundError:
+            raise NotFound(f"{job_id} has no table; it is a job of the kind {record.kind!r}") from None
+
+    def drop_stray_result(self, job_id: str) -> None:
+        """Remove the table of a job that is gone, or that was stopped just as it had written it."""
+        with suppress(NotFound):
+            if self.get(job_id).state == "succeeded":
+                return
+        self._store.result_file(job_id).unlink(missing_ok=True)
+
+    def take(self) -> tuple[LiveJob, Work] | None:
         """Wait for the oldest queued job; None once the queue is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._is_closed)
             if self._is_closed:
                 return None
-            job_id, dataset = self._queue.popitem(last=False)
+            job_id, work = self._queue.popitem(last=False)
             job = self._live[job_id]
             self.begin_attempt(job)
-            return job, dataset
+            return job, work
 
     def begin_attempt(self, job: LiveJob) -> None:
         with self._changed:
@@ -149,22 +158,23 @@ class Jobs:
             self._save(job)
         log("job started", job_id=record.id, attempt=record.attempts + 1)
 
-    def succeed(self, job: LiveJob, model: ModelRecord) -> None:
-        """Store the job's end and its model together, or raise and store neither."""
+    def succeed(self, job: LiveJob, changes: dict[str, Any], also: Callable[[], object] | None = None) -> None:
+        """Store the job's end together with what `also` stores, or raise and store neither."""
         with self._changed:
             if job.stop.is_set():
                 raise Cancelled
             # Drop the live curves from the progress: the report has them in full.
             progress = {"stage": (job.record.progress or {}).get("stage", "solve"), "fraction": 1.0}
-            changes = _ending("succeeded") | {"model_id": model.id, "report": model.report, "progress": progress}
+            changes = changes | _ending("succeeded") | {"progress": progress}
             with self._store.transaction():
-                self._store.models.put(model)
-                self._store.jobs.put(job.record.model_copy(update=changes))
+                if also:
+                    also()
+                self._records.put(job.record.model_copy(update=changes))
             self._end(job, changes)
             del self._live[job.record.id]
 
     def finish(self, job: LiveJob, state: JobState, error: str | None = None) -> None:
-        """End a job without a model, unless it has ended."""
+        """End a job without a result, unless it has ended."""
         with self._changed:
             if not job.record.is_final:
                 self._end(job, _ending(state) | {"error": error})
@@ -176,25 +186,29 @@ class Jobs:
             for job in [job for job in self._live.values() if job.record.is_final]:
                 self._save(job)
 
-    def _replay(self, key: str, fingerprint: str) -> JobRecord | None:
-        found = self._store.execute("SELECT fingerprint, job_id FROM idempotency_keys WHERE key = ?", key)
-        if not found:
-            return None
-        if found[0][0] != fingerprint:
-            raise InvalidInput("this Idempotency-Key was used for a different job; send a new key with a new job")
-        return self.get(found[0][1])
+    def _admit(self, key: str | None, fingerprint: str) -> JobRecord | None:
+        """The earlier job with this idempotency key, or None if there is room for a new one."""
+        if key and (
+            found := self._store.execute("SELECT fingerprint, job_id FROM idempotency_keys WHERE key = ?", key)
+        ):
+            if found[0][0] != fingerprint:
+                raise InvalidInput("this Idempotency-Key was used for a different job; send a new key with a new job")
+            return self.get(found[0][1])
+        if len(self._queue) >= self._resources.settings.max_queued_jobs:
+            raise QueueFull(f"{len(self._queue):,} jobs are waiting, which is the limit; try again later")
+        return None
 
     def _save(self, job: LiveJob) -> None:
         record = job.record
         with suppress(sqlite3.OperationalError):  # a full disk; the record in memory stands in until `save_ended`
-            self._store.jobs.put(record)
+            self._records.put(record)
             if record.is_final:
                 del self._live[record.id]
 
     def _end(self, job: LiveJob, changes: dict[str, object]) -> None:
         job.stop.set()
         self._queue.pop(job.record.id, None)
-        self._datasets.release(job.record.dataset_id)
+        self._held.pop(job.record.id).close()
         seconds = (now() - job.record.created_at).total_seconds()
         self._metrics.jobs_finished.labels(changes["state"]).inc()
         self._metrics.job_seconds.observe(seconds)
@@ -205,24 +219,5 @@ class Jobs:
         log(f"job {record.state}", level=level, job_id=record.id, seconds=seconds, **outcome)
 
 
-def _fingerprint(dataset_id: str, plan: Plan) -> str:
-    """Stored with an idempotency key. A field added since release 0.1.0 counts only where it is set."""
-
-    def unset(part: BaseModel) -> dict[str, Any]:
-        later = ((name, field) for name, field in type(part).model_fields.items() if name not in _FINGERPRINTED)
-        return {name: True for name, field in later if getattr(part, name) == field.default} | {
-            name: unset(value) for name, value in part if isinstance(value, BaseModel)
-        }
-
-    return hashlib.sha256((dataset_id + plan.model_dump_json(exclude=unset(plan))).encode()).hexdigest()
-
-
 def _ending(state: JobState) -> dict[str, object]:
     return {"state": state, "message": None, "finished_at": now()}
-
-
-def _with_seed(plan: Plan) -> Plan:
-    """Fixed before the first attempt, so that a resumed job draws the same sub-samples."""
-    if plan.params.random_state is not None:
-        return plan
-    return plan.model_copy(update={"params": plan.params.model_copy(update={"random_state": secrets.randbits(31)})})

@@ -7,18 +7,16 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kmdr_service.arrays import Array
-from kmdr_service.data.dataset import Dataset
-from kmdr_service.errors import InvalidInput, LimitExceeded
-from kmdr_service.formats.stored_rows import chunk_for_model
-from kmdr_service.model.metrics import evaluate
+from kmdr_service.errors import LimitExceeded
 from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.service.prometheus import Metrics
+from kmdr_service.service.records import public_width
 
 MAX_BATCH_ROWS = 4_096
 MAX_SCORES = 50_000_000  # rows x classes in one answer
@@ -58,6 +56,7 @@ class ResidentModel:
         self.id = model_id
         self.model = model
         self.inputs = predictor.inputs
+        self.public_width = public_width(model.columns, model.n_features)
         self.device = predictor.device
         self.nbytes = predictor.nbytes + model.support_vectors.nbytes + model.dual_coef.nbytes
         if predictor.model is not model:
@@ -73,6 +72,12 @@ class ResidentModel:
         limit = min(max_rows, MAX_SCORES // len(self.classes or [None]))
         if rows > limit:
             raise LimitExceeded(f"a request to this model may hold {limit:,} rows; send them in several requests")
+
+    def warnings(self, X: Array) -> list[str]:
+        """About these rows: their blanks, their unseen values, or their width."""
+        counter = self.inputs.counter()
+        counter.add(X)
+        return [*self.inputs.warnings(X.shape[1]), *counter.warnings()]
 
     def predict(self, X: Array) -> Answer:
         """Answer on this thread, with probabilities if the model has them."""
@@ -91,31 +96,15 @@ class ResidentModel:
             raise answer
         return answer
 
-    def evaluate(self, dataset: Dataset) -> dict[str, Any]:
-        model = self.model
-        if not dataset.has_labels and model.task != "one_class":
-            raise InvalidInput("this data set has no labels to compare the predictions with")
-        parts: list[Answer] = []
-        labels, weights, width = [], [], 0
-        for chunk in map(dataset.chunk, range(dataset.n_chunks)):
-            X = chunk_for_model(chunk, dataset.columns, self.inputs).X
-            width = X.shape[1]
-            parts += self._slices(X, probabilities=False)
-            labels += [] if chunk.y is None else [chunk.y]
-            weights += [] if chunk.weights is None else [chunk.weights]
-        predictions, scores, _ = Answer.join(parts)
-        y, row_weights = (np.concatenate(arrays) if arrays else None for arrays in (labels, weights))
-        measures = evaluate(model.task, model.classes, y, predictions, scores, row_weights)
-        return measures | ({"warnings": warnings} if (warnings := self.inputs.warnings(width)) else {})
-
-    def _slices(self, X: Array, probabilities: bool) -> Iterator[Answer]:
+    def slices(self, X: Array, probabilities: bool) -> Iterator[Answer]:
+        """Answer a few rows at a time, outside the counts of predictions."""
         step = max(1, _OUTPUTS_PER_CALL // len(self.model.intercept))
         for start in range(0, max(len(X), 1), step):
             result = self._predictor.predict(X[start : start + step], probabilities)
             yield Answer(result.labels, result.scores, result.probabilities)
 
     def _compute(self, X: Array) -> Answer:
-        answer = Answer.join(self._slices(X, probabilities=self.model.sigmoids is not None))
+        answer = Answer.join(self.slices(X, probabilities=self.model.sigmoids is not None))
         self._metrics.batches.inc()
         self._metrics.predicted_rows.inc(len(X))
         return answer

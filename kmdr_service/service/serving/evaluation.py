@@ -1,0 +1,59 @@
+"""A resident model's measures on a stored data set."""
+
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.data.columns import Columns
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.chunk_store import StoredDataset
+from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.formats.tables.cells import NameIndex, loose, quoted
+from kmdr_service.formats.tables.roles import has_own_names
+from kmdr_service.model.metrics import evaluate
+from kmdr_service.service.serving.resident import Answer, ResidentModel
+
+
+def evaluate_on(dataset: StoredDataset, resident: ResidentModel, is_label_given: bool) -> dict[str, Any]:
+    """The truth is the column that is named like the model's label.
+
+    Without such a column it is the set's own label, if the upload named that or the model has no name for its label.
+    """
+    model, inputs, columns = resident.model, resident.inputs, dataset.columns
+    wanted = model.columns.label
+    has_wanted = wanted is not None and bool(NameIndex(_kept_names(columns)).matches(wanted))
+    features = set(map(loose, model.columns.names or [])) if has_own_names(model.columns) else set()
+    takes_own = is_label_given and not has_wanted and loose(columns.label or "") not in features
+    parts: list[Answer] = []
+    labels, weights, counter = [], [], inputs.counter()
+    for stored in map(dataset.rows_with_ids, range(dataset.n_chunks)):
+        rows = chunk_for_model(stored, columns, inputs)
+        y = stored.y if takes_own else rows.y
+        if y is None and model.task != "one_class":
+            raise InvalidInput(_why_no_labels(columns, wanted, has_wanted))
+        parts += resident.slices(rows.X, probabilities=False)
+        counter.add(rows.X)
+        labels += [y] if y is not None and model.task != "one_class" else []
+        weights += [] if rows.weights is None else [rows.weights]
+    predictions, scores, _ = Answer.join(parts)
+    truth, row_weights = (np.concatenate(arrays) if arrays else None for arrays in (labels, weights))
+    warnings = inputs.warnings(rows.X.shape[1]) + counter.warnings()
+    if labels and has_own_names(columns) and columns.label and not (has_wanted or is_label_given):
+        warnings.append(f"The column {quoted(columns.label)} is taken for the label; an upload's `label` sets another.")
+    return evaluate(model.task, model.classes, truth, predictions, scores, row_weights) | {"warnings": warnings}
+
+
+def _kept_names(columns: Columns) -> list[str]:
+    return [*(columns.names or []), *columns.ids, *filter(None, [columns.label, columns.weight])]
+
+
+def _why_no_labels(columns: Columns, wanted: str | None, has_wanted: bool) -> str:
+    start = "this data set has no labels to compare the predictions with"
+    if wanted is None or not has_own_names(columns):
+        return start
+    if has_wanted:
+        return f"some rows have no label in the column {quoted(wanted)}; fill them in, or remove those rows"
+    return (
+        f"{start}: the model's label is {quoted(wanted)}, and the set has no such column. If it has another name "
+        "there, upload the file with that name in the option `label`"
+    )
