@@ -2,10 +2,12 @@
 
 import json
 import os
+import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
@@ -63,9 +65,18 @@ class Client:
         """Close the connections, as leaving a `with` block does."""
         self._http.close()
 
-    def upload(self, path: PathLike, **column_options: Any) -> Json:
-        """Stream the data file at `path`, with the options of `read_dataset`. Returns the data set's record."""
-        return self._send_file("/v1/datasets", path, column_options)
+    def upload(self, path: Any, **column_options: Any) -> Json:
+        """Store the data file at `path`, or a pandas, Polars or Arrow frame, and return the data set's record.
+
+        The options are those of `read_dataset`. As in a file, a frame's label is by default its last column.
+        """
+        if not _is_frame(path):
+            return self._send_file("/v1/datasets", path, column_options)
+        from kmdr_service.formats.sent_frames import write_frame  # files and lists need neither NumPy nor Arrow
+
+        with tempfile.TemporaryDirectory(prefix="kmdr-") as folder:
+            write_frame(path, Path(folder, "frame.parquet"))
+            return self._send_file("/v1/datasets", Path(folder, "frame.parquet"), column_options)
 
     def import_data(self, path: PathLike, **column_options: Any) -> Json:
         """As `upload`, for a file or Parquet folder in the server's import directory. Waits until it is read."""
@@ -101,8 +112,7 @@ class Client:
         final score. Sending the same `idempotency_key` again returns the first job.
         """
         plan = {"task": task, "params": params or {}, "search": search, "test_fraction": test_fraction}
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return self._call("POST", "/v1/jobs", {"dataset_id": dataset_id, **plan}, headers=headers)
+        return self._submit({"dataset_id": dataset_id, **plan}, idempotency_key)
 
     def job(self, job_id: str) -> Json:
         """The job's record: its `state` and `progress` and, once it has succeeded, its `model_id` and `report`."""
@@ -145,15 +155,40 @@ class Client:
     def predict(self, model: str, rows: Any, **column_options: Any) -> Json:
         """`predictions`, `scores` and, from a calibrated model, `probabilities`, each with an entry for every row.
 
-        `rows` is a list of lists or of dictionaries, an array, a data frame, or a data file's path.
-        The options, such as `label`, `decimal` or `sheet`, say how to read a file.
+        `rows` is a list of lists or of dictionaries, an array, a pandas, Polars or Arrow frame, or a data file's path.
+        The options, such as `label`, `decimal` or `sheet`, say how to read a file. `keep` names columns to get back
+        as `ids`. The answer's `warnings` count the blanks and the unseen values.
         """
         route = _path("models", model, "predict")
+        keep = column_options.pop("keep", None)
+        query = {} if keep is None else {"keep": _names(keep) or ""}
         if isinstance(rows, str | os.PathLike):
-            return self._send_file(route, rows, column_options)
+            return self._send_file(route, rows, column_options | query)
         if column_options:
             raise InvalidInput(f"{', '.join(column_options)}: these options are for a file, not for rows in memory")
-        return self._call("POST", route, {"rows": _frame_rows(rows) if hasattr(rows, "columns") else rows})
+        if _is_frame(rows):
+            from kmdr_service.formats.sent_frames import frame_rows
+
+            rows = frame_rows(rows)
+        return self._call("POST", route, {"rows": rows}, params=query)
+
+    def submit_prediction(
+        self, model: str, dataset_id: str, keep: Sequence[str] | None = None, idempotency_key: str | None = None
+    ) -> Json:
+        """Queue a job that scores the data set on the workers, and return its record at once.
+
+        `keep` names the columns to stand beside the predictions; by default they are the identifiers.
+        """
+        request = {"model_id": model, "dataset_id": dataset_id, "keep": None if keep is None else _names(keep)}
+        return self._submit({"kind": "predict", **request}, idempotency_key)
+
+    def download_result(self, job_id: str, path: PathLike, format: str | None = None) -> Path:
+        """Write the table of a prediction job to `path`, and return the path. A failure leaves the old file.
+
+        `format` is csv or parquet; by default it is Parquet if the path ends in .parquet or .pq.
+        """
+        format = format or ("parquet" if Path(path).suffix.lower() in (".parquet", ".pq") else "csv")
+        return self._download(_path("jobs", job_id, "result"), format, Path(path))
 
     def evaluate(self, model: str, dataset_id: str) -> Json:
         """The model's measures on a stored data set, by name, such as `accuracy` and `auc`, or `rmse`."""
@@ -161,20 +196,7 @@ class Client:
 
     def download(self, model: str, path: PathLike, format: str = "kmdr") -> Path:
         """Write the model to `path` as kmdr, libsvm or onnx, and return the path. A failure leaves the old file."""
-        target = Path(path)
-        partial = target.with_name(f".kmdr-{uuid.uuid4().hex}.part")
-        try:
-            with self._open("GET", _path("models", model, "file"), params={"format": format}) as response:
-                with partial.open("wb") as file:
-                    file.writelines(response.iter_bytes())
-                partial.replace(target)
-        except OSError as error:
-            if error.filename is None:
-                raise
-            raise OSError(error.errno, error.strerror, str(target)) from None  # name the file that was asked for
-        finally:
-            partial.unlink(missing_ok=True)
-        return target
+        return self._download(_path("models", model, "file"), format, Path(path))
 
     def upload_model(self, path: PathLike) -> Json:
         """Import the .kmdr or LIBSVM model file at `path`. Returns the new model's record."""
@@ -199,6 +221,25 @@ class Client:
     def cluster(self) -> Json:
         """The cluster's `state`, its `workers`, the `dashboard`'s link, and the device `serving` predictions."""
         return self._call("GET", "/v1/cluster")
+
+    def _submit(self, request: Json, idempotency_key: str | None) -> Json:
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return self._call("POST", "/v1/jobs", request, headers=headers)
+
+    def _download(self, route: str, format: str, target: Path) -> Path:
+        partial = target.with_name(f".kmdr-{uuid.uuid4().hex}.part")
+        try:
+            with self._open("GET", route, params={"format": format}) as response:
+                with partial.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+                partial.replace(target)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise OSError(error.errno, error.strerror, str(target)) from None  # name the file that was asked for
+        finally:
+            partial.unlink(missing_ok=True)
+        return target
 
     def _send_file(self, route: str, path: PathLike, options: Mapping[str, Any]) -> Json:
         source = Path(path)
@@ -239,21 +280,26 @@ def _path(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="") for part in parts)
 
 
-def _frame_rows(frame: Any) -> Any:
-    """A pandas or Polars data frame. Column by column, so that whole numbers that name categories stay whole."""
-    names = list(frame.columns)
-    if not all(isinstance(name, str) for name in names):
-        return frame.to_numpy()
-    if len(set(names)) < len(names):
-        raise InvalidInput(f"two columns are named {max(names, key=names.count)!r}; rename or drop one")
-    columns = [frame[name].to_list() for name in names]
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+def _is_frame(value: Any) -> bool:
+    return hasattr(value, "columns")
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's arrays and numbers, and any mapping, as JSON."""
+    """NumPy's arrays and numbers, dates, decimals, pandas' NA and any mapping, as JSON."""
     if isinstance(value, Mapping):
         return dict(value)
+    if str(getattr(value, "dtype", "")).startswith("datetime64"):  # `tolist` would give nanoseconds as whole numbers
+        return value.astype("datetime64[us]").tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return float(value)
+    if type(value).__name__ == "NAType":
+        return None
     raise InvalidInput(f"a {type(value).__name__} cannot be sent as JSON")

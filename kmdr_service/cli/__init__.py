@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
+from kmdr_service.cli.encoding import prepare_streams
 from kmdr_service.cli.parser import Parser
 from kmdr_service.errors import Cancelled
 from kmdr_service.version import VERSION
@@ -16,7 +17,7 @@ COMMANDS = {
     "demo": "Start the whole service on this machine, run one job and show its result.",
     "serve": "Run the REST API, the web page and a Dask cluster.",
     "train": "Train a model on a data file.",
-    "predict": "Predict the rows of a data file, a line a row.",
+    "predict": "Predict the rows of a data file: a line a row, or a table with their ids.",
     "search": "Cross-validate a grid of parameters and refit the best.",
     "export": "Write a model as a LIBSVM or ONNX file.",
     "example": "Write generated train.csv and test.csv files to try the other commands on.",
@@ -26,6 +27,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, by default the process's arguments. Returns the exit status: 1 for a refusal."""
     argv = sys.argv[1:] if argv is None else argv
+    prepare_streams()
     parser = _build_parser(argv[0] if argv else None)
     arguments = parser.parse_args(argv)
     if arguments.command is None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
+from kmdr_service.cli.encoding import decoded
 from kmdr_service.cli.options import flag
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.formats.data_file import DataFile
@@ -19,11 +20,11 @@ REDRAW_SECONDS = 0.1
 LOG_SECONDS = 10  # between lines of progress where stderr is no terminal
 # Labels and names come from users' files, so control characters in them must not reach the terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) != "\n"}
-_OPTION = re.compile(f"`({'|'.join([*Params.model_fields, *ColumnOptions.model_fields])})`")
+_OPTION = re.compile(f"`({'|'.join([*Params.model_fields, *ColumnOptions.model_fields, 'keep'])})`")
 
 
 def printable(text: str) -> str:
-    return text.translate(_VISIBLE)
+    return decoded(text).translate(_VISIBLE)
 
 
 def say(message: str) -> None:

@@ -37,7 +37,7 @@ def _store(request: Request, folder: Path) -> Dataset:
         dataset = write_dataset(folder, bar.chunks("reading", source), source.columns)
     understood = {
         "rows": dataset.n_rows,
-        "features": dataset.n_features,
+        "features": dataset.columns.one_hot(dataset.chunk(0).X[:0]).shape[1],
         "format": source.format,
         "label": dataset.columns.label,
         "classes": None if dataset.classes is None else dataset.classes.tolist(),

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel, ByteSize
 from pydantic.fields import FieldInfo
 
+from kmdr_service.cli.encoding import decoded
 from kmdr_service.errors import InvalidInput
 
 ALIASES = {"n_subsamples": ["-k"], "subsample_size": ["-m"], "random_state": ["--seed"]}
@@ -29,10 +30,13 @@ def add_options(
         settings: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "help": _help(field)}
         if field.annotation is bool:
             settings["action"] = "store_true"
+        elif field.annotation == bool | None:
+            settings["action"] = argparse.BooleanOptionalAction
         else:
             takes_many = name in repeatable or _is_list(field)
             settings["metavar"] = _metavar(field) + (",..." if takes_many else "")
             settings["action"] = "append" if takes_many else "store"
+            settings["type"] = str if settings["metavar"] == "PATH" else decoded
         group.add_argument(*ALIASES.get(name, []), flag(name), **settings)
 
 
@@ -48,9 +52,9 @@ def given_values(arguments: argparse.Namespace, description: type[BaseModel]) ->
             continue
         given = getattr(arguments, name)
         if _is_list(field):
-            values[name] = [item for text in given for item in _split(text)]
+            values[name] = [item for text in given for item in split_list(text)]
         elif isinstance(given, list):
-            items = [item for text in given for item in ([text] if "=" in text else _split(text))]
+            items = [item for text in given for item in ([text] if "=" in text else split_list(text))]
             values[name] = [_value(name, field, item) for item in items]
         else:
             values[name] = _value(name, field, given)
@@ -77,14 +81,14 @@ def _value(name: str, field: FieldInfo, text: Any) -> Any:
     if text == "none" and type(None) in kinds and str not in kinds:
         return None
     if dict in kinds and text not in kinds:
-        pairs = [item.rpartition("=") for item in _split(text)]
+        pairs = [item.rpartition("=") for item in split_list(text)]
         if not all(sign for _, sign, _ in pairs):
             raise InvalidInput(f"{name}: expected {_metavar(field)}, not {text!r}")
         return {key.strip(): item for key, _, item in pairs}
     return text
 
 
-def _split(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """At commas; an item that holds one goes in double quotes."""
     return next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
 

@@ -1,11 +1,12 @@
 """Care for the file that `-o` names."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
 from kmdr_service.errors import InvalidInput
 
@@ -25,14 +26,19 @@ def check_output(path: Path, inputs: Sequence[Path]) -> None:
 
 
 @contextmanager
-def text_output(path: Path | None) -> Iterator[TextIO]:
+def binary_output(path: Path | None) -> Iterator[BinaryIO]:
     """stdout, or a file that appears whole or not at all."""
     if path is None:
-        yield sys.stdout
+        # With PYTHONUNBUFFERED the stream is raw, and a raw write may drop the end of a block.
+        stream = io.BufferedWriter(sys.stdout.buffer)
+        try:
+            yield stream
+        finally:
+            stream.detach()
         return
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
+        with partial.open("wb") as file:
             yield file
         partial.replace(path)
     finally:

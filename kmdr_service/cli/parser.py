@@ -4,6 +4,8 @@ import argparse
 import re
 from typing import Any, NoReturn
 
+from kmdr_service.cli.encoding import decoded
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
@@ -13,4 +15,4 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"kmdr: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"kmdr: {decoded(message)} (see {self.prog} --help)\n")

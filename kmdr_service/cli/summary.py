@@ -6,6 +6,7 @@ from typing import Any
 from kmdr_service.cli.options import spell, spell_all
 
 MAX_CLASSES_SHOWN = 12
+MAX_COLUMNS_SHOWN = 200
 SHARES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "flagged": "flagged"}
 MEASURES = {
     "auc": "AUC",
@@ -51,8 +52,23 @@ def describe_report(report: Mapping[str, Any], classes: Sequence[Any] | None) ->
             lines["Recall"] = _for_each_class(classes, recalls)
     if "test" in report:
         lines["Test"] = describe_scores(report["test"])
-    text = "\n".join(f"{title + ':':<12}{line}" for title, line in lines.items())
-    return f"{_describe_search(report['search'])}\n\n{text}" if "search" in report else text
+    parts = [
+        _describe_columns(report.get("columns", [])),
+        _describe_search(report["search"]) if "search" in report else "",
+        "\n".join(f"{title + ':':<12}{line}" for title, line in lines.items()),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _describe_columns(columns: Sequence[Mapping[str, Any]]) -> str:
+    """A line for each column. In a very wide table the full columns of numbers are only counted."""
+    shown = list(columns)
+    if len(shown) > MAX_COLUMNS_SHOWN:
+        shown = [column for column in columns if column["kind"] != "number" or column["blanks"]][:MAX_COLUMNS_SHOWN]
+    table = [[" ".join(it["name"].split()), it["kind"], f"{it['blanks']:,}", it["done"]] for it in shown]
+    text = _aligned([["Column", "Kind", "Blanks", "What was done"], *table]) if columns else ""
+    hidden = len(columns) - len(shown)
+    return text + (f"\n... and {hidden:,} more columns, which --json lists" if hidden else "")
 
 
 def _describe_ending(report: Mapping[str, Any]) -> str:
@@ -69,6 +85,10 @@ def _describe_search(search: Mapping[str, Any]) -> str:
     for row in search["results"]:
         mark = "best" if row == search["best"] else ""
         table.append([*map(spell, row["params"].values()), f"{row['score']:.5g}", f"{row['std']:.2g}", mark])
+    return _aligned(table)
+
+
+def _aligned(table: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 

@@ -17,7 +17,7 @@ from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.model.model import Task
 from kmdr_service.training.params import Params, Plan, parse
 
-DATA_HELP = "LIBSVM text, CSV, TSV, Parquet, .xlsx, .npz or .npy."
+DATA_HELP = "LIBSVM text, CSV, TSV, ARFF, Parquet, .xlsx, .npz or .npy."
 
 
 @dataclass(frozen=True)

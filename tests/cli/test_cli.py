@@ -129,7 +129,7 @@ def test_options_reach_the_parameters_and_columns(kmdr):
 
 def test_search_prints_the_table_and_keeps_the_best(kmdr):
     found = kmdr(f"search test.csv --kernel linear,rbf --C 1 --C 4 --scaling none,minmax --folds 2 -o m.kmdr {SMALL}")
-    header, *rows = (line.split() for line in found.out.split("\n\n")[0].splitlines())
+    header, *rows = (line.split() for line in found.out.split("\n\n")[1].splitlines())
     assert header == ["C", "kernel", "scaling", "balanced_accuracy", "std"]
     assert len({tuple(row[:3]) for row in rows}) == 8
     (best,) = (row for row in rows if row[-1] == "best")
@@ -169,7 +169,7 @@ def test_labels_stay_text_on_terminals_and_in_spreadsheets(kmdr):
         ("train test.csv -o m --class-weight inner", 1, "LABEL=X"),
         ("train test.csv -o m --test-fraction 1", 1, "test_fraction: "),
         ("train test.csv -o m --label nope", 1, "nope"),
-        ("train test.csv -o m --label x1", 1, "--categorical"),
+        ("train test.csv -o m --label x1", 1, "regression"),
         ("train test.csv -o nowhere/m", 1, "no folder nowhere"),
         ("train test.csv -o scratch", 1, "is a folder"),
         ("train test.csv -o ./test.csv", 1, "overwrite an input"),

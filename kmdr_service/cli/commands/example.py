@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from kmdr_service.cli.encoding import decoded
 from kmdr_service.examples.rings import write_examples
 
 
@@ -12,4 +13,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     for path in write_examples(arguments.folder):
-        print(path)
+        print(decoded(str(path)))
