@@ -27,7 +27,7 @@ lint: .venv/.test-ready
 
 # Short and seeded. For longer: make fuzz ARGS="-seed=0 -runs=-1 -max_total_time=600". Findings go to build/fuzz.
 fuzz: .venv/.fuzz-ready
-	for target in scanner files; do \
+	for target in scanner cells files arff; do \
 		PYTHONHASHSEED=0 .venv/bin/python -m tests.fuzz.fuzz_readers $$target build/fuzz/$$target \
 			-artifact_prefix=build/fuzz/ -max_len=300 -seed=1 -runs=5000 -reload=0 -verbosity=0 $(ARGS) || exit; \
 	done

@@ -132,6 +132,11 @@ def test_prediction_needs_no_labels(tmp_path, text):
     assert for_model(tmp_path, read(tmp_path, "1 1:1\n-1 2:1"), text)[:2] == ([[5, 0], [0, 6]], None)
 
 
+def test_an_index_0_that_counts_the_rows_is_named_as_a_precomputed_kernel(tmp_path):
+    assert "precomputed kernel" in read(tmp_path, "1 0:1 1:4 2:6\n-1 0:2 1:6 2:18\n").warnings[0]
+    assert read(tmp_path, "1 0:1 1:4 2:6\n-1 0:3 1:6 2:18\n").warnings == []
+
+
 def test_options_for_tables_are_not_ignored(tmp_path):
     assert "are for tables" in refusal(tmp_path, "1 1:1\n-1 2:1", drop=[1])
 

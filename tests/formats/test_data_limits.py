@@ -9,6 +9,7 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats import limits, source
 from kmdr_service.formats.loading import read_dataset
 from kmdr_service.formats.opening import open_data
+from kmdr_service.formats.tables import survey
 from tests.support.data_files import read, write
 
 
@@ -64,6 +65,23 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, line):
 
     read(tmp_path, line)
     assert peak(300_000) < 1.2 * peak(30_000)
+
+
+def test_memory_does_not_grow_with_a_column_of_different_ids(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1 << 14)
+    monkeypatch.setattr(survey, "MAX_COUNTED", 500)
+
+    def peak(n_rows):
+        path = write(tmp_path, "key,a,y\n" + "".join(f"k{row:07},1.5,1\n" for row in range(n_rows)))
+        tracemalloc.start()
+        try:
+            assert sum(len(chunk.ids["key"]) for chunk in open_data(path).chunks()) == n_rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(1000)
+    assert peak(50_000) < 1.2 * peak(5000)
 
 
 def test_paths_that_are_not_data_files(tmp_path):

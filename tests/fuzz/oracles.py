@@ -1,16 +1,21 @@
 """What must hold for any bytes at all. The fuzzer and the seeded tests share these checks."""
 
+import math
 import re
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.libsvm.scan import MAX_INDEX, Fault, scan, scan_buffers
 from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.formats.tables.arrow_block import ArrowBlock
+from kmdr_service.formats.tables.dates import date_order, parse_date
 from kmdr_service.formats.tables.in_memory import rows_for_model
+from kmdr_service.formats.tables.numbers import looks_like_amount, parse_number
 from kmdr_service.model.inputs import Inputs
 
 
@@ -63,6 +68,21 @@ def _scanned_rows(n_rows, lines, ends, label_text, label_ends, indices, value_te
         )
         for row in range(n_rows)
     ]
+
+
+def check_cell(text):
+    """Arrow reads whole columns, and Python the cells that it leaves. Where both read a cell, they must agree."""
+    text = text.strip()
+    cells = [pa.array([text], pa.string())]
+    for decimal in (None, ".", ","):
+        quick, careful = ArrowBlock(cells, str, decimal).numbers([0])[0, 0], parse_number(text, decimal)
+        assert quick == careful or not math.isfinite(quick)
+        assert math.isnan(careful) or looks_like_amount(text)
+    readings = [parse_date(text, day_first) for day_first in (True, False)]
+    assert all(math.isfinite(days) == (date_order(text) is not None) for days in readings)
+    assert math.isfinite(parse_date(text, None)) == (readings[0] == readings[1])
+    if (quick := ArrowBlock(cells, str).days(0)) is not None and date_order(text):
+        assert abs(quick[0] - readings[0]) < 1e-9
 
 
 def check_any_file(path, **options):

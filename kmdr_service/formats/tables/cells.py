@@ -9,7 +9,6 @@ from kmdr_service.errors import InvalidInput
 
 BLANK_MARKS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 MISSING_MARKS = BLANK_MARKS - {"nat"} | {"inf", "-inf", "+inf"}  # among labels, and where a header is sought
-ROW_NUMBER_NAMES = frozenset({"id", "index", "idx", "row", "row id", "rowid", "row number", "no", "no.", "nr", "#"})
 LABEL_NAMES = frozenset({"label", "class", "target", "outcome"})
 MINUS_SIGN = "\u2212"
 # Between groups of three digits: a space, no-break spaces, or an apostrophe.
@@ -22,6 +21,9 @@ _NUMBER = re.compile(
 )
 ERROR_VALUE = re.compile(
     r"#(ref!|div/0!|value!|name\?|num!|null!|spill!|calc!|error!|####+)|err:5[0-9]{2}", re.IGNORECASE
+)
+_ROW_NUMBER_NAME = re.compile(
+    r"id|index|idx|#|row|(?:(?:row|serial|s[rl]?)\.? ?)?(?:no\.?|nr\.?)|(?:row|serial) ?(?:id|num|number)"
 )
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|uuid|guid)$|[a-z](?:Id|ID)$|^(?i:id)[\W_]")
 
@@ -42,7 +44,11 @@ def as_text(value: object) -> str:
 
 
 def is_id_name(name: str) -> bool:
-    return _ID_NAME.search(name.strip()) is not None or loose(name) in ROW_NUMBER_NAMES
+    return _ID_NAME.search(name.strip()) is not None or is_row_number_name(name)
+
+
+def is_row_number_name(name: str) -> bool:
+    return _ROW_NUMBER_NAME.fullmatch(loose(name)) is not None
 
 
 def loose(name: str) -> str:

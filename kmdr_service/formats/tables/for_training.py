@@ -9,7 +9,7 @@ from kmdr_service.data.columns import Columns, FoundColumn
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.tables.cells import LABEL_NAMES, ROW_NUMBER_NAMES, listed, loose, quoted
+from kmdr_service.formats.tables.cells import LABEL_NAMES, is_row_number_name, listed, loose, quoted
 from kmdr_service.formats.tables.chunking import Chunking, spelt_table
 from kmdr_service.formats.tables.faults import Fault, placed, refusal
 from kmdr_service.formats.tables.features import Features
@@ -168,9 +168,7 @@ def _row_number_warnings(kinds: Kinds) -> list[str]:
         column, values = survey.head_columns[position], survey.head[:, position]
         name = survey.table.name(column)
         is_feature = kinds.found[column].kind == "number" and column not in survey.roles.given
-        if is_feature and (
-            counts_up[position] or (loose(name) in ROW_NUMBER_NAMES and len(set(values)) == len(values))
-        ):
+        if is_feature and (counts_up[position] or (is_row_number_name(name) and len(set(values)) == len(values))):
             suspects.append(name)
     return [
         f"The column {quoted(name)} looks like a row number, and is used as a feature. The option `drop` leaves it out."

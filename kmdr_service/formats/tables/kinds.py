@@ -80,6 +80,9 @@ class Kinds:
 
     def _decide(self, profile: Profile, given: str | None) -> None:
         column, rows = profile.column, profile.rows
+        if profile.total and not given and not self.options.strict:
+            what = f"{quoted(profile.total.text)} marks a row of totals. Remove the row or, if it is data,"
+            self._refuse(column, profile.total, f"{what} name the column in `categorical` or `id`.")
         if self.options.strict and column not in self.survey.roles.given and given != "category":
             is_text = not rows["number"] and not rows["misspelt"]
             cell = self.survey.first_odd.get(column) or min(profile.first.values())

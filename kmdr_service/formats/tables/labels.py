@@ -111,7 +111,7 @@ class Labels:
                 self._empty = self._empty or f"{self._where(block, codes, code)}: an empty cell"
             elif is_missing(text) or ERROR_VALUE.fullmatch(text):
                 self._missing = self._missing or f"{self._where(block, codes, code)}: {quoted(text)}"
-            elif _SEVERAL.fullmatch(text):
+            elif _SEVERAL.fullmatch(text) and math.isnan(parse_number(text, block.decimal)):
                 raise InvalidInput(
                     f"{self._where(block, codes, code)}: {quoted(text)} is several labels, and multi-label data is not "
                     "supported." + (" If it is one number, set the option `decimal`." if self.name else "")

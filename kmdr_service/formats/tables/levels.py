@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -26,7 +27,8 @@ def category(text: str) -> str:
 
 def level_key(text: str) -> str:
     """Cells with the same key are one value of a found category."""
-    return _without_zeros(text).casefold()
+    key = unicodedata.normalize("NFKC", _without_zeros(text)).casefold()
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
 def _without_zeros(text: str) -> str:

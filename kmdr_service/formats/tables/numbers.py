@@ -14,7 +14,7 @@ _MINUS = f"[-({MINUS_SIGN}]"
 _AMOUNT = re.compile(
     rf"(?P<sign>\+|{_MINUS})? ?(?:(?P<before>{_CURRENCY})\s*(?P<inner>{_MINUS})?)?"
     rf"(?P<digits>[0-9.,](?:[0-9.,{GROUP_MARKS}]*[0-9.,])?)(?:[eE](?P<power>[-+{MINUS_SIGN}]?[0-9]{{1,9}}))?"
-    rf"\s*(?P<after>%|{_CURRENCY})?(?P<close>\))?"
+    rf"(?P<behind>(?<=[0-9])-)?\s*(?P<after>%|{_CURRENCY})?(?P<close>\))?"
 )
 _LONGEST = 400  # characters; float64's largest number has 309 digits
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -31,12 +31,12 @@ _NO_GROUPS = str.maketrans("", "", f".,{GROUP_MARKS}")
 
 
 def parse_number(text: str, decimal: str | None) -> float:
-    """Correctly rounded; NaN if the text is no number. 12% is 0.12, (30) is -30, and true is 1."""
+    """Correctly rounded; NaN if the text is no number. 12% is 0.12, (30) and 30- are -30, and true is 1."""
     amount = _amount(text)
     digits = amount and _DIGITS[decimal].fullmatch(amount["digits"])
     if not amount or not digits or not (digits[1] or digits[2]):
         return _TRUTH.get(text.lower(), math.nan)
-    sign = "-" if (amount["sign"] or amount["inner"]) not in (None, "+") else ""
+    sign = "-" if (amount["sign"] or amount["inner"] or amount["behind"]) not in (None, "+") else ""
     power = int((amount["power"] or "0").replace(MINUS_SIGN, "-")) - 2 * (amount["after"] == "%")
     return float(f"{sign}{digits[1].translate(_NO_GROUPS)}.{digits[2] or 0}e{power}")
 
@@ -53,7 +53,9 @@ def looks_like_amount(text: str) -> bool:
 
 def _amount(text: str) -> re.Match[str] | None:
     match = _AMOUNT.fullmatch(text) if len(text) <= _LONGEST else None
-    if not match or (match["sign"] and match["inner"]) or (match["before"] and match["after"]):
+    if not match or (match["before"] and match["after"]):
+        return None
+    if bool(match["sign"]) + bool(match["inner"]) + bool(match["behind"]) > 1:
         return None
     return match if ("(" in text) == bool(match["close"]) else None
 

@@ -20,6 +20,7 @@ MANY = 12  # different numbers; a column with more of them is no category
 
 _BROKEN = re.compile(rf"[-+]?(inf|infinity|∞)|{ERROR_VALUE.pattern}|<\w+<.+>>", re.IGNORECASE)
 _BOUND = re.compile(r"[<>≤≥]=? ?[-0-9.,]+")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _CHARACTERS_A_VALUE = 100
 
 
@@ -82,6 +83,7 @@ class Profile:
         self.units: set[str] = set()
         self.order = DateOrder()
         self.doubtful_century = ""  # a date that has one
+        self.total: Cell | None = None  # a word like "Total" in the last row, and in no row near it
         self.n_empty = self.n_words = self._characters = 0
 
     def add(self, block: Block, first_row: int) -> None:
@@ -91,6 +93,9 @@ class Profile:
             return
         texts, codes = block.texts(self.column)
         counts = np.bincount(codes, minlength=len(texts)).tolist()
+        if first_row + len(codes) == self.n_rows and _TOTAL.fullmatch(last := texts[codes[-1]]):
+            is_new = counts[codes[-1]] == 1 and last not in (self.values or ())
+            self.total = Cell(self.n_rows - 1, last) if is_new else None
         self.n_empty += sum(count for text, count in zip(texts, counts, strict=True) if not text)
         self.n_words += sum(count * (text.count(" ") + 1) for text, count in zip(texts, counts, strict=True) if text)
         if self.values is None and self.rows["word"] * 10 > self.n_rows and len(self.examples["word"]) > MANY:

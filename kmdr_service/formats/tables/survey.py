@@ -51,7 +51,7 @@ class Survey:
         }
         self.head_columns, self.head = self.numeric, np.empty((0, 0))  # the first block's numbers
         self._id_heads: dict[int, list[float]] = {
-            column: [] for column in (self.numeric if table.names else []) if is_id_name(table.name(column))
+            column: [] for column in (self.numeric if table.names else []) if _may_be_id(table.name(column))
         }
         for block in table.blocks():
             self._add(block)
@@ -60,6 +60,8 @@ class Survey:
     def counts_rows(self, column: int) -> bool:
         """Whether a column of numbers is named like an identifier, and holds whole numbers that hardly repeat."""
         head = self._id_heads.get(column, [])
+        if not is_id_name(self.table.name(column)):  # "userid" may be one, but so ends "paid"
+            return len(head) >= 10 and bool((np.diff(head) == 1).all())
         return len(head) >= 3 and all(map(float.is_integer, head)) and len(set(head)) > 0.9 * len(head)
 
     def _add(self, block: Block) -> None:
@@ -142,3 +144,7 @@ class Survey:
     def is_plain(self) -> bool:
         """Whether all features are plain numbers, or named by `categorical`. Such a table is taken as it stands."""
         return not self.first_odd and not self.table.kinds and "date" not in self.given.values()
+
+
+def _may_be_id(name: str) -> bool:
+    return is_id_name(name) or name.strip().lower().endswith("id")

@@ -14,7 +14,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\{{.*\}}|[a-z]++)\s*+(.*)", re.IGNORECASE)
 # A quote opens a value only at its start, so that O'Brien needs none.
 _BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%])*+")
-_CELL = re.compile(rf"(?:^|,)\s*+((?:[0-9]++\s++)?(?:{_QUOTED})(?=\s*+(?:,|$))|[^,]*+)")
+_CELL = re.compile(rf"(?:^|,)\s*+((?:(?<![^\s,])(?:{_QUOTED})(?![^\s,])|[^,])*+)")
 _WORD = re.compile(rf"{_QUOTED}|[^\s,]++")
 _KINDS: dict[str, Kind] = {"numeric": "number", "real": "number", "integer": "number", "string": "text", "date": "date"}
 # From the letters of Java's SimpleDateFormat to strptime's.
