@@ -2,7 +2,8 @@
 
 Their formulas are in `cpu/sums.py` and `cuda/kernels/rows.cuh`, on rows x and z that gamma has been folded into:
 
-    linear  x.z          poly  (x.z + coef0)^degree          rbf  2^(-|x - z|² / 2)          sigmoid  tanh(x.z + coef0)
+    linear  x.z                  poly  (x.z + coef0)^degree          sigmoid  tanh(x.z + coef0)
+    rbf     2^(-|x - z|² / 2)    exponential  2^(-r), where r² = |x - z|² / 2
 """
 
 import math
@@ -13,10 +14,15 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 
-KernelName = Literal["linear", "poly", "rbf", "sigmoid"]
+KernelName = Literal["linear", "poly", "rbf", "sigmoid", "exponential"]
 # Compiled code knows a kernel by its position above. CUDA gets each as a define, under its name in capitals.
-LINEAR, POLY, RBF, SIGMOID = range(4)
-RADIAL = (RBF,)  # functions of |x - z| alone, which are 1 at x = z; the others are functions of x.z
+LINEAR, POLY, RBF, SIGMOID, EXPONENTIAL = range(5)
+SLOPE = len(get_args(KernelName))  # `ExponentialSlope`, which no model has
+RADIAL = (RBF, EXPONENTIAL, SLOPE)  # functions of |x - z| alone; the others are functions of x.z
+# Fast code gets |x - z|² from products, which cancel where rows are close, and a square root magnifies that error.
+# Under this share of |x|², it works the distance out again from the differences.
+NEAR = 2.0**-9
+LEAST_SLOPE_DISTANCE = 1e-4  # r; nearer rows count as equal
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,26 @@ class Kernel:
         """Rows are multiplied by this, which folds gamma into them."""
         if self.name == "rbf":
             return math.sqrt(2 * self.gamma * math.log2(math.e))
+        if self.name == "exponential":
+            return math.sqrt(2) * self.gamma * math.log2(math.e)
         return 1 if self.name == "linear" else math.sqrt(self.gamma)
 
     def magnitude(self, largest_square: float) -> float:
         """How large the numbers are from which a kernel value is made, or by which its rounding is multiplied."""
+        if self.name == "exponential":
+            return 6 * math.sqrt(largest_square)  # its rounding is greatest for rows just beyond NEAR
         if self.name != "poly":
             return largest_square / 2 if self.is_radial else largest_square
         with np.errstate(over="ignore"):
             return max(self.degree, 1) * float(np.float64(largest_square + abs(self.coef0)) ** self.degree)
+
+
+class ExponentialSlope(Kernel):
+    """The exponential kernel divided by r, and 0 at its kink: its gradient in x is this times a multiple of z - x."""
+
+    @property
+    def code(self) -> int:
+        return SLOPE
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from kmdr_service.errors import DeviceUnavailable
 from kmdr_service.preprocessing.scaling import input_transform
 from tests.support import oracle
 
-KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+KERNELS = ["linear", "poly", "rbf", "sigmoid", "exponential"]
 
 
 def loaded(device, X, name="rbf", precise=False):
@@ -54,17 +54,34 @@ def test_kernel_sums(device, name, precise, features):
         np.testing.assert_allclose(sums, expected, rtol=0, atol=(1e-10 if precise else 2e-5) * max(abs(K).max(), 1))
 
 
-def test_sparse_rows(device):
+@pytest.mark.parametrize(("features", "density"), [(1, 1), (2, 1), (20, 0.3), (54, 1), (120, 0.1), (300, 1)])
+def test_the_exponential_kernel_is_accurate_between_near_rows(device, features, density):
+    generator = np.random.default_rng(features)
+    X = generator.normal(size=(70, features)) * (generator.random((70, features)) < density) * features**0.5
+    X = np.vstack([X * (1 + shift) for shift in (0, 0, 1e-6, 1e-4, 1e-2, 4e-2, 5e-2)] + [np.zeros((2, features))])
+    backend, rows, _, kernel = loaded(device, X, "exponential")
+    everything, coefficients = np.arange(len(X)), generator.normal(size=len(X))
+    one_by_one = Groups(np.arange(len(X) + 1), everything, np.ones((1, len(X))))
+    np.testing.assert_allclose(backend.expansion(rows, one_by_one).evaluate(rows)[:, 0], kernel(X, X), atol=2e-5)
+    sums = backend.expansion(rows, Groups(np.array([0, len(X)]), everything, np.stack([coefficients] * 2)))
+    np.testing.assert_allclose(sums.evaluate(rows)[0, 1], kernel(X, X) @ coefficients, atol=1e-4)
+    sums = backend.expansion(rows, Groups.single(everything, coefficients))
+    np.testing.assert_allclose(sums.evaluate(rows)[0, 0], kernel(X, X) @ coefficients, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["rbf", "exponential"])
+def test_sparse_rows(device, name):
     X = (np.random.default_rng(0).random((200, 100)) < 0.05).astype(np.float32)
     X[0] = 0
-    backend, rows, _, kernel = loaded(device, X)
+    backend, rows, _, kernel = loaded(device, X, name)
     sums = backend.expansion(rows, Groups.single(np.arange(200), np.ones(200))).evaluate(rows)
     np.testing.assert_allclose(sums[0, 0], kernel(X, X).sum(axis=1), rtol=1e-6)
 
 
-def test_a_query_far_from_every_vector_scores_zero(device):
+@pytest.mark.parametrize("name", ["rbf", "exponential"])
+def test_a_query_far_from_every_vector_scores_zero(device, name):
     X = np.random.default_rng(0).normal(size=(20, 3))
-    backend, rows, load, _ = loaded(device, X)
+    backend, rows, load, _ = loaded(device, X, name)
     queries = load(np.array([[1e5, 0, 0], [-1e30, 1e30, 0], [0, 0, 1e90]]))
     assert abs(backend.expansion(rows, Groups.single(np.arange(20), np.ones(20))).evaluate(queries)).max() < 1e-12
 

@@ -1,22 +1,21 @@
 """Every CUDA kernel compiles with NVRTC, for Hopper and for older GPUs. This needs no GPU."""
 
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from kmdr_service.backends.kernels import KernelName
+from kmdr_service.backends.kernels import SLOPE
 
 compiler = pytest.importorskip("kmdr_service.backends.cuda.compiler")
 
-EVERY_KIND = [{"KIND": kind, "PRECISE": precise} for kind in range(len(get_args(KernelName))) for precise in (0, 1)]
+EVERY_KIND = [{"KIND": kind, "PRECISE": precise} for kind in range(SLOPE + 1) for precise in (0, 1)]
 EITHER_PRECISION = [{"PRECISE": 0}, {"PRECISE": 1}]
 VARIANTS = {
     "load.cu": EVERY_KIND[3:6],
     "tiles.cu": EVERY_KIND[2:],
     "split.cu": EVERY_KIND[3:6],
-    "narrow_sums.cu": [{"KIND": steps % 4, "STEPS": steps} for steps in (1, 2, 3, 8)],
-    "hopper_sums.cu": [{"KIND": steps % 4, "STEPS": steps, "FRAGMENTS": 1, "TILE": 128} for steps in (1, 2, 8)],
+    "narrow_sums.cu": [{"KIND": steps % 6, "STEPS": steps} for steps in (1, 2, 3, 4, 6)],
+    "hopper_sums.cu": [{"KIND": steps % 6, "STEPS": steps, "FRAGMENTS": 1, "TILE": 128} for steps in (1, 4, 8)],
     "smo.cu": [
         {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3} for i in range(4)
     ],

@@ -53,7 +53,7 @@ def audit(model, X, y, C, weights=1.0):
     return K, p, lo, hi, beta
 
 
-@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "exponential"])
 def test_the_default_stop_is_libsvms_optimum_and_the_gap_is_true(small_blocks, kernel):
     model = refined(small_blocks, C=2, kernel=kernel, coef0=1)
     K, p, lo, hi, beta = audit(model, X, Y, 2)

@@ -7,6 +7,8 @@ def kernel_matrix(A, B, kernel, gamma=1.0, degree=3, coef0=0.0):
     A, B = np.asarray(A, np.float64), np.asarray(B, np.float64)
     if kernel == "rbf":
         return np.array([np.exp(-gamma * ((row - B) ** 2).sum(axis=1)) for row in A])
+    if kernel == "exponential":
+        return np.array([np.exp(-gamma * np.sqrt(((row - B) ** 2).sum(axis=1))) for row in A])
     products = A @ B.T
     if kernel == "linear":
         return products

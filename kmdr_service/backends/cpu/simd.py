@@ -156,6 +156,26 @@ def rough_inverse(_: Any, simd: Any) -> Any:
 
 
 @intrinsic
+def sqrt(_: Any, simd: Any) -> Any:
+    def generate(builder: Any, x: Any) -> Any:
+        name = f"llvm.sqrt.v{WIDTH}{x.type.element.intrinsic_name}"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), name), [x]
+        )
+
+    return _lanewise(generate, simd)
+
+
+@intrinsic
+def any_above(_: Any, simd: Any, limit: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        above = builder.fcmp_ordered(">", arguments[0], _widen(context, builder, arguments[1], limit, simd))
+        return builder.icmp_unsigned("!=", builder.bitcast(above, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+    return types.boolean(simd, limit), generate
+
+
+@intrinsic
 def at_most(_: Any, a: Any, limit: Any) -> Any:
     return _lanewise(lambda builder, x, top: builder.select(builder.fcmp_ordered("<", x, top), x, top), a, limit)
 

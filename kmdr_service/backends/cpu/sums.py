@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.cpu import simd
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, KernelCode, Panels, aligned
 from kmdr_service.backends.cpu.simd import WIDTH, accumulate, at_most, exp2, filled, fma, load, store
-from kmdr_service.backends.kernels import LINEAR, POLY, SIGMOID
+from kmdr_service.backends.kernels import EXPONENTIAL, LEAST_SLOPE_DISTANCE, LINEAR, NEAR, POLY, RBF, SIGMOID
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import serial_blas, spread
@@ -83,7 +84,12 @@ def fill_tile(tile: Array, vectors: CpuRows, first_vector: int, queries: CpuRows
     X = queries.X[columns]
     np.matmul(vectors.X[span], X.T, out=tile[:, : len(X)])
     tile[:, len(X) :] = 0
-    _finish_products(tile, queries.padded_norms[columns], vectors.norms[span], vectors.function)
+    if vectors.kernel.name == "exponential":
+        _finish_distances(
+            tile, X, queries.padded_norms[columns], vectors.X[span], vectors.norms[span], vectors.function
+        )
+    else:
+        _finish_products(tile, queries.padded_norms[columns], vectors.norms[span], vectors.function)
 
 
 def kernel_diagonal(rows: CpuRows) -> Array:
@@ -97,15 +103,19 @@ def kernel_diagonal(rows: CpuRows) -> Array:
 
 @inlined
 def _radial(exponent: Any, function: KernelCode) -> Any:
-    """The formulas of the radial kernels, from `exponent` = -|x - z|² / 2. Rounding can leave that just above 0."""
-    return exp2(exponent)
+    """The formulas of the radial kernels, from `exponent` = -|x - z|² / 2. Only RBF's may be just above 0."""
+    if function.code == RBF:
+        return exp2(exponent)
+    distance = simd.sqrt(0.0 - exponent)
+    value = exp2(0.0 - distance)
+    return value if function.code == EXPONENTIAL else simd.where_above(distance, LEAST_SLOPE_DISTANCE, value / distance)
 
 
 @inlined
 def _from_products(products: Any, query_norms: Any, vector_norm: float, function: KernelCode) -> Any:
-    """The formulas of the other kernels, from x.z."""
-    if function.is_radial:
-        return _radial(products - vector_norm - query_norms, function)
+    """The formulas of the kernels that x.z is accurate enough for."""
+    if function.code == RBF:
+        return exp2(products - vector_norm - query_norms)
     shifted = products + function.coef0
     if function.code == POLY:
         power = filled(products, 1.0)
@@ -131,7 +141,19 @@ def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, fun
         return _radial(total * -0.5, function)
     for entry in entries:
         total = fma(load(queries.values, panel + vectors.places[entry]), vectors.values[entry], total)
-    return _from_products(total, load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)], function)
+    query_norms, vector_norm = load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)]
+    if function.code == RBF or not function.is_radial:
+        return _from_products(total, query_norms, vector_norm, function)
+    exponent = total - vector_norm - query_norms
+    if simd.any_above(exponent, -NEAR * vector_norm):
+        total, entry = filled(total, 0.0), np.uint64(entries.start)
+        for place in range(0, queries.values.shape[1] * WIDTH, WIDTH):
+            difference = load(queries.values, panel + place)
+            if entry < entries.stop and vectors.places[entry] == place:
+                difference, entry = difference - vectors.values[entry], entry + np.uint64(1)
+            total = fma(difference, difference, total)
+        exponent = total * -0.5
+    return _radial(exponent, function)
 
 
 @compiled
@@ -178,3 +200,31 @@ def _finish_products(tile: Array, query_norms: Array, vector_norms: Array, funct
             store(
                 tile, place, _from_products(load(tile, place), load(query_norms, column), vector_norms[row], function)
             )
+
+
+@compiled
+def _finish_distances(
+    tile: Array, queries: Array, query_norms: Array, vectors: Array, vector_norms: Array, function: KernelCode
+) -> None:
+    """`_finish_products` for a kernel that needs the distance of near rows from their differences."""
+    height, width = tile.shape
+    for row in range(height):
+        limit = -NEAR * vector_norms[row]
+        for first in range(0, width, WIDTH):
+            place = row * width + first
+            exponent = load(tile, place) - vector_norms[row] - load(query_norms, first)
+            if simd.any_above(exponent, limit):
+                store(tile, place, exponent)
+                for column in range(first, min(first + WIDTH, len(queries))):
+                    if tile[row, column] > limit:
+                        tile[row, column] = -_squared_distance(queries[column], vectors[row]) / 2
+                exponent = load(tile, place)
+            store(tile, place, _radial(exponent, function))
+
+
+@inlined
+def _squared_distance(x: Array, z: Array) -> float:
+    total = 0.0
+    for feature in range(len(x)):
+        total += (x[feature] - z[feature]) ** 2
+    return total

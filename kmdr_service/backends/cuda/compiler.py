@@ -8,12 +8,10 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import get_args
 
 from cupy_backends.cuda.libs import nvrtc
 
-from kmdr_service.backends import qp, rounds
-from kmdr_service.backends.kernels import RADIAL, KernelName
+from kmdr_service.backends import kernels, qp, rounds
 
 _FOLDER = Path(__file__).parent / "kernels"
 
@@ -26,8 +24,8 @@ SETS = 8  # sets of coefficients that share one reading of the kernel matrix
 # Every constant that the CUDA code shares with Python.
 _DEFINES = {
     **{name: value for module in (qp, rounds) for name, value in vars(module).items() if name.isupper()},
-    **{name.upper(): code for code, name in enumerate(get_args(KernelName))},
-    "RADIAL_KINDS": sum(1 << code for code in RADIAL),
+    **{name: value for name, value in vars(kernels).items() if name.isupper() and name != "RADIAL"},
+    "RADIAL_KINDS": sum(1 << code for code in kernels.RADIAL),
     "INDEX_MASK": BLOCK_LIMIT - 1,
     "MOST_BLOCKS": MOST_BLOCKS,
     "MATRIX_TILE": MATRIX_TILE,

@@ -23,8 +23,9 @@ OPSET = 17
 IR_VERSION = 8
 MAX_CONSTANT_BYTES = 2_000_000_000  # a protobuf message ends at 2 GiB
 VECTORS_A_BLOCK = 1024  # a run holds rows x this many kernel values at a time
-# Past this gamma |z|^2, expanding |x - z|^2 into dot products costs float64 more than 1e-8 of the kernel value.
-MAX_EXPANDED_EXPONENT = 1e7
+# Past this |z|^2 in the kernel's units, expanding |x - z|^2 into dot products costs float64 more than 1e-8 of an RBF
+# value, or 1e-6 of an exponential one between equal rows.
+MAX_EXPANDED_EXPONENT = {"rbf": 1e7, "exponential": 1e3}
 
 
 class _Graph:
@@ -106,16 +107,17 @@ def _sums(op: _Graph, model: Model, rows: str) -> str:
     """(rows, outputs): the kernel sums, each kernel value computed once."""
     kernel = model.kernel
     vectors = model.scaled_vectors.astype(np.float64, copy=False)
-    if kernel.name == "rbf" and len(vectors):
+    if kernel.is_radial and len(vectors):
         centre = vectors.mean(axis=0)
         rows, vectors = op("Sub", rows, centre), vectors - centre
-    is_far = kernel.name == "rbf" and kernel.gamma * (vectors**2).sum(axis=1).max(initial=0) > MAX_EXPANDED_EXPONENT
+    largest = kernel.gamma ** (1 + (kernel.name == "exponential")) * (vectors**2).sum(axis=1).max(initial=0)
+    is_far = kernel.is_radial and largest > MAX_EXPANDED_EXPONENT[kernel.name]
     block_size = max(32, VECTORS_A_BLOCK // vectors.shape[1]) if is_far else VECTORS_A_BLOCK
     class_sums = []
     for start, size in zip(model.class_starts.tolist(), model.class_sizes.tolist(), strict=False):
         total = None
         for block, coefficients in _blocks(vectors, model.dual_coef.T, start, start + size, block_size):
-            values = _rbf_by_differences(op, kernel, rows, block) if is_far else _kernel(op, kernel, rows, block)
+            values = _by_differences(op, kernel, rows, block) if is_far else _kernel(op, kernel, rows, block)
             part = op("MatMul", values, coefficients)
             total = op("Add", total, part) if total else part
         class_sums.append(total)
@@ -138,19 +140,22 @@ def _blocks(vectors: Floats, coefficients: Floats, start: int, stop: int, size: 
 
 def _kernel(op: _Graph, kernel: Kernel, rows: str, vectors: Floats) -> str:
     # Gamma is folded into constant matrices: onnxruntime fuses a scalar factor into MatMul as float32.
-    if kernel.name == "rbf":
-        row_terms = op("MatMul", op("Mul", rows, rows), np.full((vectors.shape[1], 1), kernel.gamma))
-        exponent = op("Sub", op("MatMul", rows, 2 * kernel.gamma * vectors.T), kernel.gamma * (vectors**2).sum(axis=1))
-        return op("Exp", op("Sub", exponent, row_terms))
+    if kernel.is_radial:
+        factor = kernel.gamma ** (1 + (kernel.name == "exponential"))
+        row_terms = op("MatMul", op("Mul", rows, rows), np.full((vectors.shape[1], 1), factor))
+        exponent = op("Sub", op("MatMul", rows, 2 * factor * vectors.T), factor * (vectors**2).sum(axis=1))
+        exponent = op("Sub", exponent, row_terms)
+        return op("Exp", exponent if kernel.name == "rbf" else op("Neg", op("Sqrt", op("Abs", exponent))))
     if kernel.name not in ("poly", "sigmoid"):
         raise InvalidInput(f"ONNX export lacks the {kernel.name} kernel; export as kmdr")
     affine = op("Add", op("MatMul", rows, kernel.gamma * vectors.T), float(kernel.coef0))
     return op("Tanh", affine) if kernel.name == "sigmoid" else op("Pow", affine, float(kernel.degree))
 
 
-def _rbf_by_differences(op: _Graph, kernel: Kernel, rows: str, vectors: Floats) -> str:
+def _by_differences(op: _Graph, kernel: Kernel, rows: str, vectors: Floats) -> str:
     differences = op("Sub", op("Unsqueeze", rows, [1]), vectors)
-    return op("Exp", op("Mul", op.total(op("Mul", differences, differences), 2), -float(kernel.gamma)))
+    square = op.total(op("Mul", differences, differences), 2)
+    return op("Exp", op("Mul", square if kernel.name == "rbf" else op("Sqrt", square), -float(kernel.gamma)))
 
 
 def _classify(op: _Graph, model: Model, classes: Array, outputs: str) -> None:

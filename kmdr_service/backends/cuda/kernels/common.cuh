@@ -3,6 +3,9 @@
 #include "ptx.cuh"
 
 typedef long long int64;
+#ifndef PRECISE
+#define PRECISE 0
+#endif
 #if PRECISE
 typedef double real;
 #else

@@ -86,9 +86,15 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
 #pragma unroll
         for (int eighth = 0; eighth < CHUNK / 8; eighth++) {
           const float4 side = sides[buffer][chunk * CHUNK / 2 + 4 * eighth + lane % 4];
-          const bool by_polynomial = STEPS <= 2 && eighth % 4 == 0;  // short rows are bound by the exponential unit
-          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, shape, by_polynomial);
-          sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, shape);
+          // Short rows are bound by the unit for exponentials, which takes the square roots too.
+          const bool by_polynomial = KIND == RBF ? STEPS <= 2 && eighth % 4 == 0 : true;
+          sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, eighth, shape, by_polynomial);
+          sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, eighth, shape);
+        }
+#pragma unroll
+        for (int r = 2 * s; r < 2 * s + 2; r++) {
+          const uint4* query = (const uint4*)queries + (int64)min(first_row + 8 * r, n - 1) * STEPS * 4;
+          sums[r].add_near(query, (const uint4*)vectors, coefficients, first + chunk * CHUNK, share.last, STEPS);
         }
       }
     }

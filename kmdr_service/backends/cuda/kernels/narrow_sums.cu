@@ -63,10 +63,14 @@ KERNEL __launch_bounds__(THREADS) kernel_sums(
 #pragma unroll
         for (int s = 0; s < FRAGMENTS; s++) add_large_product(c[s], own[2 * s][step], own[2 * s + 1][step], b[step]);
 #pragma unroll
-      for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].add(c[r / 2][r % 2 * 2], c[r / 2][r % 2 * 2 + 1], side, shape);
+      for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].add(c[r / 2][r % 2 * 2], c[r / 2][r % 2 * 2 + 1], side, eighth, shape);
     }
 #pragma unroll
-    for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].carry();
+    for (int r = 0; r < 2 * FRAGMENTS; r++) {
+      const uint4* query = queries + (int64)min(first_row + 8 * r, n - 1) * STEPS * 4;
+      sums[r].add_near(query, vectors, coefficients, first, share.last, STEPS);
+      sums[r].carry();
+    }
   }
 #pragma unroll
   for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r].write(out + share.line * pitch, first_row + 8 * r, n);

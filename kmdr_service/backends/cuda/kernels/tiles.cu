@@ -85,13 +85,25 @@ __device__ inline void kernel_tile(real (&value)[8][8], const Side& a, const Sid
     add_step(value, staged[step % STAGES][0], staged[step % STAGES][1]);
   }
   real column_norm[8];
+  unsigned long long near = 0;
 #pragma unroll
   for (int c = 0; c < 8; c++) column_norm[c] = b.norms[b.row(tile_column(c))];
 #pragma unroll
   for (int r = 0; r < 8; r++) {
     const real row_norm = a.norms[a.row(tile_row(r))];
 #pragma unroll
-    for (int c = 0; c < 8; c++) value[r][c] = kernel_value(value[r][c], row_norm, column_norm[c], shape);
+    for (int c = 0; c < 8; c++) {
+      if (is_near(value[r][c], row_norm, column_norm[c])) near |= 1ULL << 8 * r + c;
+      value[r][c] = kernel_value(value[r][c], row_norm, column_norm[c], shape);
+    }
+  }
+  for (; near; near &= near - 1) {
+    const int bit = __ffsll(near) - 1, width = 4 * shape.steps;
+    const float exact =
+        near_value(a.rows + a.row(tile_row(bit / 8)) * width, b.rows + b.row(tile_column(bit % 8)) * width, shape.steps);
+#pragma unroll
+    for (int i = 0; i < 64; i++)  // a variable index would move `value` out of the registers
+      if (i == bit) value[i / 8][i % 8] = exact;
   }
 }
 
