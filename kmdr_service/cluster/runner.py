@@ -12,6 +12,7 @@ from distributed import Client
 
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
+from kmdr_service.cluster.dask_compat import is_connected
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.cluster.peers import Peers
@@ -150,7 +151,7 @@ class ClusterRunner(Runner):
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(CancelledError), self._graph(monitor) as graph:
                 return run(graph)
-            if self._client.status != "running":
+            if not is_connected(self._client):
                 raise ConnectionError("the Dask scheduler was lost")
         raise RuntimeError(f"the workers that held the training data were lost {_ATTEMPTS} times")
 

@@ -146,11 +146,11 @@ def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, fun
         return _from_products(total, query_norms, vector_norm, function)
     exponent = total - vector_norm - query_norms
     if simd.any_above(exponent, -NEAR * vector_norm):
-        total, entry = filled(total, 0.0), np.uint64(entries.start)
+        total, unread = filled(total, 0.0), np.uint64(entries.start)
         for place in range(0, queries.values.shape[1] * WIDTH, WIDTH):
             difference = load(queries.values, panel + place)
-            if entry < entries.stop and vectors.places[entry] == place:
-                difference, entry = difference - vectors.values[entry], entry + np.uint64(1)
+            if unread < entries.stop and vectors.places[unread] == place:
+                difference, unread = difference - vectors.values[unread], unread + np.uint64(1)
             total = fma(difference, difference, total)
         exponent = total * -0.5
     return _radial(exponent, function)
