@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing, suppress
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
@@ -29,8 +29,8 @@ class AdmittedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_in_turn(request: Request) -> Response:
-            with closing(Admission(request.app.state.room, request.scope, request.receive)) as admission:
-                return await handle(Request(request.scope, admission.receive))
+            async with aclosing(_admitted(request.app.state.room, request.scope, request.receive)) as messages:
+                return await handle(Request(request.scope, messages.__anext__))
 
         return handle_in_turn
 
@@ -67,50 +67,34 @@ class Room:
         self._freed.set()
 
 
-class Admission:
-    """One request's `receive`, which takes room once the body is known to be large. `close` gives it back."""
-
-    def __init__(self, room: Room, scope: Scope, receive: Receive) -> None:
-        self._room = room
-        self._receive = receive
-        self._declared = declared_length(scope)
-        self._received = self._taken = 0
-        self._lag = 0.0
-
-    async def receive(self) -> Message:
-        if self._taken:
-            return await self._receive_at_pace()
-        # A body past the limit is refused without a wait.
-        if LARGE_BYTES < self._declared <= self._room.largest:
-            size = self._declared
-        elif self._received > LARGE_BYTES:
-            size = self._room.largest  # its length is not declared
-        else:
-            message = await self._receive()
-            self._received += len(message.get("body", b""))
-            return message
-        await self._room.take(size)
-        self._taken = size
-        return await self._receive_at_pace()
-
-    def close(self) -> None:
-        if self._taken:
-            self._room.give_back(self._taken)
-
-    async def _receive_at_pace(self) -> Message:
-        while self._lag < MAX_LAG_SECONDS or not self._room.is_wanted:
+async def _admitted(room: Room, scope: Scope, receive: Receive) -> AsyncGenerator[Message, None]:
+    """One request's messages. Room is taken once the body is known to be large, and given back on closing."""
+    size, received = declared_length(scope), 0
+    # A body past the limit is refused without a wait.
+    if not LARGE_BYTES < size <= room.largest:
+        while received <= LARGE_BYTES:
+            piece = await receive()
+            received += len(piece.get("body", b""))
+            yield piece
+        size = room.largest  # its length is not declared
+    await room.take(size)
+    try:
+        lag = 0.0
+        while lag < MAX_LAG_SECONDS or not room.is_wanted:
             start, message = time.monotonic(), None
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    message = await self._receive()
+                    message = await receive()
             # Count at most one tick: a longer wait means that the event loop was busy, not that the sender was slow.
             waited = min(time.monotonic() - start, _TICK_SECONDS)
             earned = len(message.get("body", b"")) / PACE if message else 0
-            self._lag = min(max(self._lag + waited - earned, 0), MAX_LAG_SECONDS)
+            lag = min(max(lag + waited - earned, 0), MAX_LAG_SECONDS)
             if message:
-                return message
-        detail = (
-            f"the body fell {MAX_LAG_SECONDS:g} s behind {PACE:,} bytes a second while other large requests waited; "
-            f"send it faster, or as requests of at most {LARGE_BYTES:,} bytes"
-        )
-        raise HTTPException(408, detail, {"Connection": "close"})
+                yield message
+    finally:
+        room.give_back(size)
+    detail = (
+        f"the body fell {MAX_LAG_SECONDS:g} s behind {PACE:,} bytes a second while other large requests waited; "
+        f"send it faster, or as requests of at most {LARGE_BYTES:,} bytes"
+    )
+    raise HTTPException(408, detail, {"Connection": "close"})
