@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from kmdr_service.api.middleware.admission import Room
 from kmdr_service.api.middleware.guards import Guard
 from kmdr_service.api.oip import inference
-from kmdr_service.api.problems import DOCUMENTED, install_handlers
+from kmdr_service.api.problems import ANSWERED, DOCUMENTED, answer_error
 from kmdr_service.api.routes import datasets, examples, jobs, models, predictions, status
 from kmdr_service.service.core import Service
 from kmdr_service.version import VERSION
@@ -44,12 +44,12 @@ def create_app(service: Service) -> ASGIApp:
         openapi_tags=[{"name": tag} for tag in _TAGS],
         servers=[{"url": "."}],  # relative, so that "try it out" works under a proxy's prefix
         responses=DOCUMENTED,
+        exception_handlers=dict.fromkeys(ANSWERED, answer_error),
         docs_url=None,
         redoc_url=None,
     )
     app.state.service = service
     app.state.room = Room(int(service.settings.max_request_bytes))
-    install_handlers(app)
     # Routes are tried in order, so the predictions, whose latency matters most, come first.
     routers = [predictions.router, inference.infer_router, jobs.router, datasets.router, models.router]
     for router in (*routers, models.alias_router, inference.router, status.router, examples.router):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
@@ -30,6 +30,7 @@ _STATUSES: dict[type[Exception], int] = {
     QueueFull: 429,
     MemoryError: 503,
 }
+ANSWERED = (*_STATUSES, HTTPException, RequestValidationError, OSError, sqlite3.OperationalError, Exception)
 
 
 class ProblemDetail(BaseModel):
@@ -50,11 +51,6 @@ def problem(path: str, status: int, detail: str, headers: Mapping[str, str] | No
     if path.startswith("/v2"):
         body["error"] = detail  # where clients of the Open Inference Protocol look
     return Response(json.dumps(body), status, headers, MEDIA_TYPE)
-
-
-def install_handlers(app: FastAPI) -> None:
-    for kind in (*_STATUSES, HTTPException, RequestValidationError, OSError, sqlite3.OperationalError, Exception):
-        app.add_exception_handler(kind, answer_error)
 
 
 async def answer_error(request: Request, error: Exception) -> Response:

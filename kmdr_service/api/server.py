@@ -5,7 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import uvicorn
 
@@ -79,23 +79,18 @@ def _prepared(settings: Settings) -> Iterator[tuple[_Server, socket.socket]]:
 
 @contextmanager
 def _bind(settings: Settings) -> Iterator[socket.socket]:
-    def refusal(error: Exception) -> InvalidInput:
-        reason = getattr(error, "strerror", error)
-        return InvalidInput(f"cannot listen on {settings.host}:{settings.port}: {reason}; change --host or --port")
-
-    try:
-        # With the protocol named, asyncio turns Nagle's algorithm off, which would add 40 ms to an answer.
-        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
-    except (OSError, UnicodeError) as error:
-        raise refusal(error) from None
-    family, kind, protocol, _, address = min(found, key=lambda option: option[0] != socket.AF_INET)
-    check_exposure(str(address[0]), settings)
-    with socket.socket(family, kind, protocol) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with ExitStack() as stack:
         try:
+            # With the protocol named, asyncio turns Nagle's algorithm off, which would add 40 ms to an answer.
+            found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
+            family, kind, protocol, _, address = min(found, key=lambda option: option[0] != socket.AF_INET)
+            check_exposure(str(address[0]), settings)
+            listener = stack.enter_context(socket.socket(family, kind, protocol))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
-        except OSError as error:
-            raise refusal(error) from None
+        except (OSError, UnicodeError) as error:
+            place, reason = f"{settings.host}:{settings.port}", getattr(error, "strerror", error)
+            raise InvalidInput(f"cannot listen on {place}: {reason}; change --host or --port") from None
         yield listener
 
 
