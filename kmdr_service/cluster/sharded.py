@@ -5,7 +5,7 @@ round sends them only the rows that moved, with their steps. A lost worker costs
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -105,8 +105,7 @@ class ShardedBackend:
 
     def solve(self, rows: HostRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         places = np.arange(batch.rows.size, dtype=np.int32).reshape(batch.rows.shape)
-        in_order = QPBatch(places, batch.p, batch.lo, batch.hi, batch.beta, batch.lengths)
-        return self.local.solve(rows.on(self.local, batch.rows.ravel()), in_order, stop)
+        return self.local.solve(rows.on(self.local, batch.rows.ravel()), replace(batch, rows=places), stop)
 
     def start(self, rows: HostRows, qp: QPBatch) -> HostState:
         return HostState(self, rows, _ShardedEngine(self, rows, qp.rows[0]), qp)
@@ -148,11 +147,12 @@ class _ShardedEngine:
         return features
 
     def activate(self, rows: Array) -> None:
-        self._active = rows
-        indices, self._places = _sort_into_shards(rows, self._shards)
-        self._peers.tell("activate", [(own,) for own in indices[: len(self._peers)]])
+        self._active, in_shard = rows, rows // self._shards
+        owners = (rows - in_shard * self._shards).astype(np.uint16)
+        self._places = [np.flatnonzero(owners == shard) for shard in range(self._shards)]  # of its rows in `rows`
+        self._peers.tell("activate", [(in_shard.take(own),) for own in self._places[: len(self._peers)]])
         if self._own:
-            self._own.activate(indices[-1])
+            self._own.activate(in_shard.take(self._places[-1]))
 
     def expect(self, variables: Array, changes: Floats) -> None:
         if not self._own:
@@ -193,11 +193,3 @@ class _ShardedEngine:
                 sums[places] = part
             return sums
         raise ConnectionError("the workers that hold the rows cannot be reached")
-
-
-def _sort_into_shards(rows: Array, shards: int) -> tuple[list[Array], list[Array]]:
-    """For each shard: where its rows are in the shard, and where they are in `rows`."""
-    indices = rows // shards
-    owners = (rows - indices * shards).astype(np.uint16)
-    places = [np.flatnonzero(owners == shard) for shard in range(shards)]
-    return [indices.take(own) for own in places], places

@@ -76,7 +76,8 @@ class ClusterHandle:
         try:
             return self._connected()
         except Exception as error:
-            raise ConnectionError(f"{self._name} is not available: {_reason(error)}") from error
+            name = f"the scheduler at {self._address}" if self._address else "the local cluster"
+            raise ConnectionError(f"{name} is not available: {_reason(error)}") from error
 
     def describe(self) -> dict[str, Any]:
         """The cluster as JSON, within seconds even if it hangs. `state` is starting, running or down."""
@@ -98,10 +99,6 @@ class ClusterHandle:
             }
         except Exception as error:
             return answer | {"state": "down", "error": _reason(error)}
-
-    @property
-    def _name(self) -> str:
-        return f"the scheduler at {self._address}" if self._address else "the local cluster"
 
     def _watch(self) -> None:
         # A restarted scheduler has forgotten the plugin; its workers should not wait for a job to get it.

@@ -15,6 +15,8 @@ from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
 _STAGE_BYTES = 32 << 20
+_stages: list[tuple[Array, Any]] = []  # each a buffer, and the event that says it has been sent
+_stages_lock = threading.Lock()
 
 
 class Kernels:
@@ -85,35 +87,26 @@ def upload(array: Array, dtype: Any = None) -> DeviceArray:
     host = np.ascontiguousarray(array, dtype)
     out = cupy.empty(host.shape, host.dtype)
     if host.nbytes > _STAGE_BYTES // 4:
-        _stages.copy(host.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
+        _copy_in_stages(host.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
     elif host.size:
         out.set(host)
     return out
 
 
-class _Stages:
+def _copy_in_stages(host: Array, device: DeviceArray) -> None:
     """Two page-locked buffers. All threads fill one while the other is on its way: the driver would use one thread."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._buffers: list[tuple[Array, Any]] = []
-
-    def copy(self, host: Array, device: DeviceArray) -> None:
-        with self._lock:
-            while len(self._buffers) < 2:
-                memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(_STAGE_BYTES), np.uint8, _STAGE_BYTES)
-                self._buffers.append((memory, cupy.cuda.Event(disable_timing=True)))
-            for first in range(0, len(host), _STAGE_BYTES):
-                self._buffers.reverse()
-                (stage, sent), part = self._buffers[0], host[first : first + _STAGE_BYTES]
-                sent.synchronize()
-                spread(functools.partial(_copy_span, part, stage), len(part), 1 / 16)
-                device[first : first + len(part)].set(stage[: len(part)], cupy.cuda.get_current_stream())
-                sent.record()
+    with _stages_lock:
+        while len(_stages) < 2:
+            memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(_STAGE_BYTES), np.uint8, _STAGE_BYTES)
+            _stages.append((memory, cupy.cuda.Event(disable_timing=True)))
+        for first in range(0, len(host), _STAGE_BYTES):
+            _stages.reverse()
+            (stage, sent), part = _stages[0], host[first : first + _STAGE_BYTES]
+            sent.synchronize()
+            spread(functools.partial(_copy_span, part, stage), len(part), 1 / 16)
+            device[first : first + len(part)].set(stage[: len(part)], cupy.cuda.get_current_stream())
+            sent.record()
 
 
 def _copy_span(source: Array, target: Array, start: int, stop: int) -> None:
     target[start:stop] = source[start:stop]
-
-
-_stages = _Stages()
