@@ -45,8 +45,8 @@ export const MEASURES = {
   balanced_accuracy: { title: "Balanced accuracy", write: percent },
   auc: { title: "AUC", write: orDash((value) => value.toFixed(4)) },
   f1: { title: "F1", write: orDash((value) => value.toFixed(3)) },
-  rmse: { title: "RMSE", write: number, isLoss: true },
-  mae: { title: "MAE", write: number, isLoss: true },
+  rmse: { title: "RMSE", write: number },
+  mae: { title: "MAE", write: number },
   r2: { title: "R²", write: orDash((value) => value.toFixed(3)) },
   flagged: { title: "Share flagged", write: percent },
 };

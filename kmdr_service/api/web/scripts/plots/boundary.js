@@ -12,6 +12,7 @@ import { plot } from "./frame.js";
 
 const GRID = { across: 121, down: 81 }; // points predicted by the server
 const ZOOM = 8; // pixels from one point to the next, filled in from the scores
+const [WIDTH, HEIGHT] = [(GRID.across - 1) * ZOOM, (GRID.down - 1) * ZOOM];
 const MARGIN = 0.06;
 const OPACITY = { region: 52, border: 230, surface: 150 };
 
@@ -46,15 +47,15 @@ function blurred(values) {
   return mix(sideways, GRID.across, (at) => at >= GRID.across && at + GRID.across < values.length);
 }
 
+/** `paint(x, y)` gives a pixel's colour and opacity. */
 function picture(paint) {
-  const [width, height] = [(GRID.across - 1) * ZOOM, (GRID.down - 1) * ZOOM];
-  const image = new ImageData(width, height);
-  paint(width, height, (x, y, colour, opacity) => {
-    const at = 4 * (y * width + x);
-    image.data.set(colour, at);
-    image.data[at + 3] = opacity;
-  });
-  const canvas = h("canvas", set({ width, height }));
+  const image = new ImageData(WIDTH, HEIGHT);
+  for (let at = 0; at < WIDTH * HEIGHT; at++) {
+    const [colour, opacity] = paint(at % WIDTH, Math.floor(at / WIDTH));
+    image.data.set(colour, 4 * at);
+    image.data[4 * at + 3] = opacity;
+  }
+  const canvas = h("canvas", set({ width: WIDTH, height: HEIGHT }));
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas.toDataURL();
 }
@@ -62,22 +63,20 @@ function picture(paint) {
 /** Each pixel takes the colour of the class with the highest score, and a stronger one next to another class. */
 function regions(scoresByClass) {
   const fields = scoresByClass.map(interpolated);
-  return picture((width, height, put) => {
-    const winners = new Uint8Array(width * height);
-    for (let at = 0; at < winners.length; at++) {
-      let highest = -Infinity;
-      for (let index = 0; index < fields.length; index++) {
-        const score = fields[index](at % width, Math.floor(at / width));
-        if (score > highest) [highest, winners[at]] = [score, index];
-      }
+  const winners = new Uint8Array(WIDTH * HEIGHT);
+  for (let at = 0; at < winners.length; at++) {
+    let highest = -Infinity;
+    for (let index = 0; index < fields.length; index++) {
+      const score = fields[index](at % WIDTH, Math.floor(at / WIDTH));
+      if (score > highest) [highest, winners[at]] = [score, index];
     }
-    winners.forEach((winner, at) => {
-      const x = at % width;
-      const differs = (other) => (winners[other] ?? winner) !== winner;
-      const isBorder =
-        differs(at - width) || differs(at + width) || (x > 0 && differs(at - 1)) || (x < width - 1 && differs(at + 1));
-      put(x, Math.floor(at / width), PALETTE[winner], isBorder ? OPACITY.border : OPACITY.region);
-    });
+  }
+  return picture((x, y) => {
+    const at = y * WIDTH + x;
+    const differs = (other) => (winners[other] ?? winners[at]) !== winners[at];
+    const isBorder =
+      differs(at - WIDTH) || differs(at + WIDTH) || (x > 0 && differs(at - 1)) || (x < WIDTH - 1 && differs(at + 1));
+    return [PALETTE[winners[at]], isBorder ? OPACITY.border : OPACITY.region];
   });
 }
 
@@ -103,10 +102,7 @@ const PAINTERS = {
     const [low, high] = extent(sample.labels);
     const colour = (value) => rampColour((value - low) / (high - low || 1));
     const valueAt = interpolated(scores);
-    const image = picture((width, height, put) => {
-      for (let y = 0; y < height; y++)
-        for (let x = 0; x < width; x++) put(x, y, colour(valueAt(x, y)), OPACITY.surface);
-    });
+    const image = picture((x, y) => [colour(valueAt(x, y)), OPACITY.surface]);
     const ramp = h("i.ramp", set({ style: { background: `linear-gradient(to right, ${RAMP.map(css)})` } }));
     return {
       image,
