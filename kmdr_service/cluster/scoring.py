@@ -9,7 +9,6 @@ from typing import Any
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster.link import Link, linked, wait_for
-from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.prediction_table import Part, table_part
@@ -88,13 +87,9 @@ def _score_rows(scoring: Scoring, monitor: Monitor, index: int, start: int, stop
     for first in range(start, min(stop, dataset.summaries[index].rows), _STEP_ROWS):
         monitor.check()
         stored = dataset.rows_with_ids(index, first, min(first + _STEP_ROWS, stop))
-        try:
-            rows = chunk_for_model(stored, dataset.columns, predictor.inputs, scoring.keep)
-            prediction = predictor.predict(rows.X, probabilities=model.sigmoids is not None)
-        except InvalidInput as error:
-            if before := int(dataset.row_starts[index]) + first:
-                raise type(error)(f"After the first {before:,} rows of the data set: {error}") from None
-            raise
+        place = int(dataset.row_starts[index]) + first
+        rows = chunk_for_model(stored, dataset.columns, predictor.inputs, scoring.keep, place)
+        prediction = predictor.predict(rows.X, probabilities=model.sigmoids is not None)
         counter.add(rows.X)
         parts.append(table_part(rows.ids, prediction.labels, prediction.probabilities, model.classes))
     return Scored(parts, counter, rows.X.shape[1], predictor.device)

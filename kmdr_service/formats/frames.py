@@ -38,14 +38,14 @@ def open_frames(parts: Callable[[], Iterable[Any]], options: ColumnOptions = _NO
     first = next(iter(parts()), None)
     if first is None:
         raise InvalidInput("The data frame has no rows.")
-    labels = _labels(first)
+    labels = column_labels(first)
 
     def blocks() -> Iterator[Block]:
         first_row = 0
         for part in parts():
-            if _labels(part) != labels:
+            if column_labels(part) != labels:
                 raise InvalidInput(f"The parts of the data frame have different columns, from row {first_row + 1} on.")
-            yield from _arrow_blocks(_arrow_columns(part), first_row)
+            yield from _arrow_blocks(arrow_columns(part), first_row)
             first_row += len(part)
 
     return _open(replace(_table(first), blocks=blocks, is_array=False), options)
@@ -53,7 +53,7 @@ def open_frames(parts: Callable[[], Iterable[Any]], options: ColumnOptions = _NO
 
 def frame_for_model(frame: Any, inputs: Inputs) -> Array:
     """The coded matrix. Columns are found by name if both the frame and the model have names."""
-    labels, columns = _labels(frame), inputs.columns
+    labels, columns = column_labels(frame), inputs.columns
     names, public = [str(label).strip() for label in labels], columns.feature_names
     places = list(range(len(labels)))
     if has_own_names(columns) and any(isinstance(label, str) for label in labels):
@@ -77,13 +77,13 @@ def _open(table: Table, options: ColumnOptions) -> DataFile:
     return open_for_training(table, options.model_copy(update={"no_label": options.label is None}), _NO_LIMIT)
 
 
-def _labels(frame: Any) -> list[Any]:
+def column_labels(frame: Any) -> list[Any]:
     return list(frame.column_names if isinstance(frame, pa.Table | pa.RecordBatch) else frame.columns)
 
 
 def _table(frame: Any, places: list[int] | None = None) -> Table:
     """Of the columns at `places`, or of all."""
-    labels = _labels(frame)
+    labels = column_labels(frame)
     if places is not None and places != list(range(len(labels))):
         labels = [labels[place] for place in places]
         is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
@@ -92,7 +92,7 @@ def _table(frame: Any, places: list[int] | None = None) -> Table:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in getattr(frame, "dtypes", [None])):
         blocks = partial(_array_blocks, np.asarray(frame.to_numpy()))
         return Table("frame", len(labels), names, blocks, _NO_LIMIT, is_array=True)
-    columns = _arrow_columns(frame)
+    columns = arrow_columns(frame)
     kinds: dict[int, Kind] = {at: "category" for at, cells in enumerate(columns) if pa.types.is_dictionary(cells.type)}
     return Table("frame", len(labels), names, partial(_arrow_blocks, columns, 0), _NO_LIMIT, kinds=kinds)
 
@@ -114,7 +114,7 @@ def _place(first: int, row: int) -> str:
     return f"row {first + row + 1}"
 
 
-def _arrow_columns(frame: Any) -> list[Any]:
+def arrow_columns(frame: Any) -> list[Any]:
     if hasattr(frame, "iloc"):
         return [_from_pandas(series) for _, series in frame.items()]
     return list((frame if isinstance(frame, pa.Table | pa.RecordBatch) else frame.to_arrow()).columns)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk
-from kmdr_service.data.columns import Columns
+from kmdr_service.data.columns import Columns, iso_dates
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose
@@ -22,11 +22,14 @@ from kmdr_service.model.inputs import Inputs
 _RARE = "(a rare value)"  # one that the set gave no code
 
 
-def chunk_for_model(chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequence[str] | None = None) -> Chunk:
+def chunk_for_model(
+    chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequence[str] | None = None, first_row: int = 0
+) -> Chunk:
     """A chunk that was read with the `source` columns, as if its rows were read for the model.
 
     y is the column named like the model's label, or None. Where either side has no name for it, it is the set's label.
     `ids` holds the columns `keep` as text: by default the set's identifiers, and unused columns named like one.
+    A refusal counts rows from `first_row`, the chunk's place in the set.
     """
     target, X = inputs.columns, chunk.X
     if source.index_base is not None:
@@ -36,7 +39,7 @@ def chunk_for_model(chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequenc
     wanted = label_name(target) if has_own_names(source) else None
     if keep is None and _is_lined_up(X, source, inputs) and wanted in (None, source.label):
         return chunk
-    table = _table(chunk, source)
+    table = _table(chunk, source, first_row)
     names = [table.name(column) for column in range(table.width)]
     own = names.index(source.label) if source.label in names else None
     label = NameIndex(names).find(wanted) if wanted else own
@@ -59,7 +62,16 @@ def chunk_for_model(chunk: Chunk, source: Columns, inputs: Inputs, keep: Sequenc
     roles = Roles(places, None if label == own else label)
     lined_up = Chunk.join(list(line_up(table, roles, ColumnOptions(), inputs, keep)[0].chunks()))
     X = target.coded(lined_up.X) if is_public else lined_up.X
-    return Chunk(X, lined_up.y if y is None else y, chunk.weights, lined_up.ids)
+    kept = lined_up.ids and {name: _spelt(name, cells, chunk.X, source) for name, cells in lined_up.ids.items()}
+    return Chunk(X, lined_up.y if y is None else y, chunk.weights, kept)
+
+
+def _spelt(name: str, cells: Array, X: Array, source: Columns) -> Array:
+    """A kept column of dates in ISO 8601, where Arrow would write microseconds. Any other as it is."""
+    if name not in source.dates:
+        return cells
+    days = X[:, source.starts[(source.names or []).index(name)]]
+    return np.where(np.isnan(days), "", np.array(iso_dates(np.nan_to_num(days)), object))
 
 
 def _is_lined_up(X: Array, source: Columns, inputs: Inputs) -> bool:
@@ -79,7 +91,7 @@ def _is_lined_up(X: Array, source: Columns, inputs: Inputs) -> bool:
     )
 
 
-def _table(chunk: Chunk, source: Columns) -> Table:
+def _table(chunk: Chunk, source: Columns, first_row: int) -> Table:
     """The features as the file had them, then every other column that the set keeps."""
     import pyarrow as pa  # the service starts without it
 
@@ -105,7 +117,7 @@ def _table(chunk: Chunk, source: Columns) -> Table:
         if other is not None and cells is not None:
             columns.setdefault(other, simplified(pa.array(cells)))
     columns |= {found.name: pa.nulls(len(X), pa.string()) for found in source.found if found.note == ALL_BLANK}
-    block = ArrowBlock(list(columns.values()), lambda row: f"row {row + 1} of a stored chunk")
+    block = ArrowBlock(list(columns.values()), lambda row: f"row {first_row + row + 1} of the data set")
     return Table("stored", len(columns), list(columns), lambda: iter([block]), 0)
 
 

@@ -6,7 +6,7 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose
+from kmdr_service.formats.tables.cells import NameIndex, is_id_name, listed, loose
 from kmdr_service.formats.tables.chunking import Chunking, spelt_table
 from kmdr_service.formats.tables.faults import placed, refusal
 from kmdr_service.formats.tables.features import Features
@@ -53,6 +53,8 @@ def line_up(
         labels = Labels(roles.label, table.name(roles.label), amounts=amounts)
     orders = {name: DateOrder() for name in trained.dates}
     n_rows, warnings = 0, table.warnings + roles.warnings
+    if unused := [name for name in roles.unused if name not in ids]:
+        warnings.append(f"The model does not use {listed(unused)}.")
     for block in spelt.blocks():
         if labels:
             labels.survey(block)

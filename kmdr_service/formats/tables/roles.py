@@ -36,6 +36,7 @@ class Roles:
     weight: int | None = None
     given: dict[int | None, str] = field(default_factory=dict)  # the option that names a column
     warnings: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # in prediction, the names that the model does not know
 
     def named_by(self, option: str) -> int | None:
         return _column_with(self.given, option)
@@ -208,7 +209,7 @@ def _by_name(table: Table, given: dict[int | None, str], columns: Columns) -> Ro
     known = {label, *features, *table.index_columns, *given}
     aside = set(map(loose, filter(None, [*columns.ids, columns.weight, columns.group, columns.order])))
     unused = [name for column, name in enumerate(available) if column not in known and loose(name) not in aside]
-    return Roles(features, label, warnings=[f"The model does not use {listed(unused)}."] if unused else [])
+    return Roles(features, label, unused=unused)
 
 
 def _given_roles(table: Table, options: ColumnOptions) -> dict[int | None, str]:

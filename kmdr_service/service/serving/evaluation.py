@@ -26,8 +26,9 @@ def evaluate_on(dataset: StoredDataset, resident: ResidentModel, is_label_given:
     takes_own = is_label_given and not has_wanted and loose(columns.label or "") not in features
     parts: list[Answer] = []
     labels, weights, counter = [], [], inputs.counter()
-    for stored in map(dataset.rows_with_ids, range(dataset.n_chunks)):
-        rows = chunk_for_model(stored, columns, inputs)
+    for index in range(dataset.n_chunks):
+        stored = dataset.rows_with_ids(index)
+        rows = chunk_for_model(stored, columns, inputs, first_row=int(dataset.row_starts[index]))
         y = stored.y if takes_own else rows.y
         if y is None and model.task != "one_class":
             raise InvalidInput(_why_no_labels(columns, wanted, has_wanted))
