@@ -3,16 +3,13 @@ import io
 import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from kmdr_service.backends import has_gpu
-from kmdr_service.cli import COMMANDS, console, main
-from kmdr_service.examples.rings import write_examples
+from kmdr_service.cli import COMMANDS, console
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.service.settings import Settings
@@ -20,35 +17,9 @@ from kmdr_service.training.params import Params
 from tests.support.made_models import NARROW_LIBSVM_MODEL
 from tests.support.processes import clean_environment, started
 
+pytest_plugins = ["tests.support.commands"]
+
 SMALL = "-k 8 -m 200 --seed 1"
-
-
-class Result(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def kmdr(capsys, monkeypatch, tmp_path):
-    """Runs a command in a folder that holds the example files, and checks that it leaves nothing temporary."""
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.chdir(tmp_path)
-    write_examples(tmp_path)
-
-    def run(line, *more, status=0):
-        try:
-            found = main([*line.split(), *more])
-        except SystemExit as ending:
-            found = ending.code
-        result = Result(found, *capsys.readouterr())
-        assert found == status, result.err
-        assert not [*scratch.iterdir(), *tmp_path.glob(".*")]
-        return result
-
-    return run
 
 
 def column(path, index):

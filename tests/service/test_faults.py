@@ -12,7 +12,7 @@ import pytest
 
 from kmdr_service.client import Client, ServiceError
 from tests.support.processes import clean_environment, free_ports, started, wait_until
-from tests.support.sabotage import sabotage_solver
+from tests.support.sabotage import sabotage_scoring, sabotage_solver
 from tests.support.servers import blobs, npz, ok, refusal, server_in
 
 PLAIN = {"n_subsamples": 24, "subsample_size": 128, "subsamples_per_task": 1, "random_state": 3}
@@ -53,11 +53,11 @@ class Site:
     def dask_client(self):
         return distributed.Client(self.address, set_as_default=False)
 
-    def sabotage(self, solves_before, gate=None, first_seconds=0):
+    def run_on_workers(self, *call):
         living = sum(worker.poll() is None for worker in self.workers)
         wait_until(lambda: sum(worker["ready"] for worker in self.client.cluster()["workers"]) == living)
         with self.dask_client() as client:
-            client.run(sabotage_solver, solves_before, gate, first_seconds)
+            client.run(*call)
 
     def submit(self, params):
         return self.client.submit(self.dataset["id"], params=params)["id"]
@@ -65,9 +65,20 @@ class Site:
     @contextmanager
     def job_held_midway(self, params, first_seconds=0):
         """Yields the job's id and the worker that holds it."""
+        self.run_on_workers(sabotage_solver, 4, str(self.folder / "gate"), first_seconds)
+        with self._held(self.submit(params)) as held:
+            yield held
+
+    @contextmanager
+    def scoring_held_midway(self, model):
+        self.run_on_workers(sabotage_scoring, str(self.folder / "gate"))
+        with self._held(self.client.submit_prediction(model, self.dataset["id"])["id"]) as (job, worker):
+            wait_until(lambda: 0 < (self.client.job(job)["progress"] or {}).get("fraction", 0) < 1)
+            yield job, worker
+
+    @contextmanager
+    def _held(self, job):
         gate = self.folder / "gate"
-        self.sabotage(4, str(gate), first_seconds)
-        job = self.submit(params)
         try:
             pid = int(wait_until(lambda: gate.exists() and gate.read_text().split(), 60)[0])
             yield job, next(worker for worker in self.workers if worker.pid == pid)
@@ -134,7 +145,7 @@ def test_cancel_frees_a_worker_from_endless_work(site, undisturbed):
 
 
 def test_a_task_out_of_memory_fails_its_job_alone(site, undisturbed):
-    site.sabotage(solves_before=5)
+    site.run_on_workers(sabotage_solver, 5, None, 0)
     job = site.client.wait(site.submit(PLAIN))
     assert (job["state"], job["model_id"]) == ("failed", None)
     assert "out of memory" in job["error"] and "99 GB" in job["error"]
@@ -183,6 +194,29 @@ def test_a_job_outlives_its_worker(site, undisturbed):
         wait_until(lambda: site.client.job(job)["message"] == "waiting for a worker")
     site.start_worker()
     assert site.scores(job) == undisturbed
+
+
+@pytest.mark.parametrize("victim", ["server", "worker"])
+def test_scoring_outlives_a_kill(site, undisturbed, victim):
+    with site.scoring_held_midway("kept") as (job, worker):
+        kill(site.server.process if victim == "server" else worker)
+    (site.start_server if victim == "server" else site.start_worker)()
+    record = site.client.wait(job, timeout=200)
+    assert (record["state"], record["attempts"]) == ("succeeded", 2 if victim == "server" else 1), record["error"]
+    expected = site.client.predict("kept", blobs(8_000, spread=2)[0])["predictions"]
+    assert site.server.http.get(f"/v1/jobs/{job}/result").text.split() == ["prediction", *map(str, expected)]
+
+
+def test_scoring_holds_its_model_until_it_is_cancelled(site):
+    http, model = site.server.http, site.client.wait(site.submit(PLAIN))["model_id"]
+    with site.scoring_held_midway(model) as (job, _):
+        assert "in use by a job" in refusal(http.delete(f"/v1/models/{model}"), 409)
+        assert "running" in refusal(http.get(f"/v1/jobs/{job}/result"), 409)
+        assert site.client.cancel(job)["state"] == "cancelled"
+    site.client.delete("models", model)
+    assert "cancelled" in refusal(http.get(f"/v1/jobs/{job}/result"), 409)
+    wait_until(lambda: not list((site.server.data_dir / "incoming").iterdir()))
+    assert not list((site.server.data_dir / "results").glob(f"{job}*"))
 
 
 def test_a_refinement_outlives_the_scheduler(site, undisturbed):

@@ -26,6 +26,16 @@ def customers(rows, seed=0):
     return frame, target.to_numpy()
 
 
+def graded_customers(rows, seed=0):
+    """With the label `grade`, which is high or low, as the last column."""
+    frame, target = customers(rows, seed)
+    return frame.assign(grade=np.where(target > np.median(target), "high", "low"))
+
+
+def as_csv(frame):
+    return frame.to_csv(index=False).encode()
+
+
 def prepared(frame, training, scaling="numeric"):
     """The features of `frame` for a model trained on `training`, in no particular order."""
 

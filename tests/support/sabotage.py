@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from kmdr_service.backends import get_backend
+from kmdr_service.cluster import scoring
 
 
 def sabotage_solver(solves_before, gate, first_seconds):
@@ -19,9 +20,26 @@ def sabotage_solver(solves_before, gate, first_seconds):
             del backend.solve
             if gate is None:
                 raise MemoryError("tried to allocate 99 GB")
-            Path(gate).write_text(str(os.getpid()))
-            while Path(gate).exists():
-                time.sleep(0.02)
+            _wait_at(gate)
         return type(backend).solve(backend, *arguments)
 
     backend.solve = solve
+
+
+def sabotage_scoring(gate):
+    """The first task that scores other rows than a chunk's first waits until the file `gate` is removed."""
+    original = scoring._score_rows
+
+    def score_rows(work, monitor, index, start, stop):
+        if start:
+            scoring._score_rows = original
+            _wait_at(gate)
+        return original(work, monitor, index, start, stop)
+
+    scoring._score_rows = score_rows
+
+
+def _wait_at(gate):
+    Path(gate).write_text(str(os.getpid()))
+    while Path(gate).exists():
+        time.sleep(0.02)

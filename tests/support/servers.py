@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from kmdr_service.client import Client
+from tests.support.made_tables import as_csv, graded_customers
 from tests.support.processes import clean_environment, free_ports, started, wait_until
 
 SMALL = {"n_subsamples": 8, "subsample_size": 128, "C": 10, "random_state": 1}
@@ -132,3 +133,10 @@ def pets(server):
 @pytest.fixture(scope="session")
 def pet_model(server, pets):
     return server.train(pets)["model_id"]
+
+
+@pytest.fixture(scope="session")
+def customer_model(server):
+    """A calibrated classifier of a table with ids, blanks, a category and a date."""
+    dataset = server.upload(as_csv(graded_customers(600)), filename="customers.csv")
+    return server.train(dataset, {"scaling": "numeric", "probability": True})["model_id"]
