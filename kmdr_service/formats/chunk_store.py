@@ -1,8 +1,8 @@
 """A data set on disk: a folder of .npy chunks, with their summaries in `dataset.json`.
 
 Chunk n is `n.X.npy`, and where they apply `n.y.npy`, `n.weights.npy` and `n.order.npy` (its usable rows by label).
-X is the coded matrix that `Columns` describes. Version 2 added its blanks, codes and dates, and `n.ids.arrow`: the
-identifier columns as text, in Arrow's file format.
+X is the coded matrix that `Columns` describes. Version 2 added its blanks, codes and dates, `n.groups.npy`,
+`n.times.npy` (the column `order`), and `n.ids.arrow`: the identifier columns as text, in Arrow's file format.
 """
 
 import json
@@ -39,7 +39,7 @@ class StoredDataset(Dataset):
                 f"{FORMAT_VERSION}; it needs a newer release"
             )
         super().__init__([_decode(entry) for entry in manifest["chunks"]], Columns.model_validate(manifest["columns"]))
-        self._has_weights = manifest["has_weights"]
+        self._has = {part: manifest.get(f"has_{part}", False) for part in ("weights", "groups", "times")}
         self._has_ids = manifest.get("has_ids", False)
 
     def _map(self, index: int, part: str) -> Array:
@@ -48,7 +48,8 @@ class StoredDataset(Dataset):
 
     def chunk(self, index: int) -> Chunk:
         y = self._map(index, "y") if self.has_labels else None
-        return Chunk(self._map(index, "X"), y, self._map(index, "weights") if self._has_weights else None)
+        weights, groups, order = (self._map(index, part) if has else None for part, has in self._has.items())
+        return Chunk(self._map(index, "X"), y, weights, groups=groups, order=order)
 
     def rows_with_ids(self, index: int, start: int = 0, stop: int | None = None) -> Chunk:
         """Rows of a chunk with their identifiers, which `chunk` leaves on disk because training has no use for them."""
@@ -74,6 +75,7 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
         for index, chunk in enumerate(_regroup(chunks)):
             summary = Summary.of(chunk, rows)
             parts = {"X": narrowed(chunk.X), "y": chunk.y, "weights": chunk.weights}
+            parts |= {"groups": chunk.groups, "times": chunk.order}
             if summary.labels is not None:
                 parts["order"] = chunk.label_order(summary.labels).astype(np.int32)
             for name, part in parts.items():
@@ -89,6 +91,8 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
             "version": FORMAT_VERSION,
             "columns": columns.model_dump(),
             "has_weights": chunk.weights is not None,
+            "has_groups": chunk.groups is not None,
+            "has_times": chunk.order is not None,
             "has_ids": bool(chunk.ids),
             "chunks": entries,
         }

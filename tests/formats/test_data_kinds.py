@@ -13,7 +13,7 @@ def with_cell(row, cell):
     return [*NUMBERS[:row], cell, *NUMBERS[row + 1 :]]
 
 
-@pytest.mark.parametrize("mark", ["NA", "?", "n/a", "#N/A", "NaN", "NULL", "None", "-", ".", " "])
+@pytest.mark.parametrize("mark", ["NA", "?", "n/a", "#N/A", "NaN", "NULL", "None", "-", "\u2014", "n.a.", ".", " "])
 def test_a_number_with_blanks_is_no_category(tmp_path, mark):
     data = read(tmp_path, f"age,y\n22,a\n,b\n{mark},a\n40,b\n")
     np.testing.assert_array_equal(data.X, [[22], [np.nan], [np.nan], [40]])
@@ -73,6 +73,22 @@ def test_a_new_value_and_a_new_blank_are_predicted_and_counted(tmp_path):
 )
 def test_amounts_and_percentages(tmp_path, text, values):
     np.testing.assert_array_equal(read(tmp_path, text).X[:, 0], values)
+
+
+@pytest.mark.parametrize("spelling", ["${},000", "${},000.00", "{}.000,00 €", "{}00000%"])
+def test_many_different_amounts_as_labels_are_numbers(tmp_path, spelling):
+    text = "a,price\n" + "".join(f'7,"{spelling.format(row)}"\n' for row in range(1, 30))
+    data = read(tmp_path, text)
+    assert data.y.tolist() == for_model(tmp_path, data, text)[1] == list(range(1000, 30_000, 1000))
+
+
+def test_labels_whose_mark_is_in_doubt_are_refused_only_if_they_are_numbers(tmp_path):
+    def prices(count):
+        return "a,price\n" + "".join(f"1,{row}.500 €\n" for row in range(1, count + 1))
+
+    assert "line 2, column 'price': the mark in '1.500 €'" in refusal(tmp_path, prices(30))
+    assert read(tmp_path, prices(30), decimal=",").y[0] == 1500
+    assert read(tmp_path, prices(2)).y.tolist() == ["1.500 €", "2.500 €"]
 
 
 def test_grades_with_a_minus_are_no_amounts(tmp_path):

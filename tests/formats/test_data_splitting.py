@@ -11,8 +11,10 @@ from kmdr_service import InvalidInput, KMDRClassifier
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
-from kmdr_service.formats import source
-from tests.support.data_files import for_model, read, refusal
+from kmdr_service.formats import chunk_store, source
+from kmdr_service.formats.opening import open_data
+from kmdr_service.formats.options import ColumnOptions
+from tests.support.data_files import for_model, read, refusal, write
 
 VISITS = "patient,dose,y,seen\nAda,1.5,0,14.03.1970\nBo,2.5,1,02.01.1970\n ada,3.5,1,01.02.1970\n,4.5,0,01.01.1970\n"
 OPTIONS = {"group": "patient", "order": "seen"}
@@ -76,6 +78,16 @@ def test_an_order_is_numbers_or_dates(tmp_path, cells, options, order):
 def test_an_order_with_a_blank_or_a_doubt_is_refused(tmp_path, cells, words):
     text = "t,a,y\n" + "".join(f"{cell},1,0\n" for cell in cells)
     assert words in refusal(tmp_path, text, order="t", blank=-999)
+
+
+def test_a_stored_set_keeps_both(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunk_store, "CHUNK_BYTES", 24)
+    file = open_data(write(tmp_path, VISITS), ColumnOptions(**OPTIONS))
+    stored = chunk_store.write_dataset(tmp_path / "set", file.chunks(), file.columns)
+    assert (stored.n_chunks, partition(stored.groups()), stored.order().tolist()) == (2, [0, 1, 0, 2], [72, 1, 31, 0])
+    assert stored.take(np.array([2, 1])).order.tolist() == [31, 1]
+    plain = chunk_store.write_dataset(tmp_path / "plain", [Chunk(np.eye(2))], file.columns)
+    assert plain.groups() is plain.order() is None
 
 
 def in_memory(X, **splitting):

@@ -170,6 +170,16 @@ def test_refusals(way, tmp_path, text, reason):
     assert way.stored() == before
 
 
+def test_a_group_and_an_order_are_not_asked_of_new_rows(way, tmp_path):
+    text = "shop,a,y,day\nnorth,-1,0,2021-01-01\nsouth,1,1,2021-01-02\n"
+    way.train(write(tmp_path, text), LINEAR, group="shop", order="day")
+    assert (
+        scores(way, tmp_path, "a\n2\n")
+        == scores(way, tmp_path, "day,a,shop\n,2,east\n")
+        == pytest.approx([2], abs=1e-3)
+    )
+
+
 def test_what_training_stores_is_seen(way, tmp_path):
     path = write(tmp_path, "1 1:1\n-1 1:-1\n")
     before = way.stored()

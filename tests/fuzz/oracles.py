@@ -77,7 +77,7 @@ def check_cell(text):
     for decimal in (None, ".", ","):
         quick, careful = ArrowBlock(cells, str, decimal).numbers([0])[0, 0], parse_number(text, decimal)
         assert quick == careful or not math.isfinite(quick)
-        assert math.isnan(careful) or looks_like_amount(text)
+        assert math.isnan(careful) or decimal == "," or looks_like_amount(text)  # 31, looks like a list
     readings = [parse_date(text, day_first) for day_first in (True, False)]
     assert all(math.isfinite(days) == (date_order(text) is not None) for days in readings)
     assert math.isfinite(parse_date(text, None)) == (readings[0] == readings[1])

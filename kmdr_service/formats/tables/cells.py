@@ -8,6 +8,7 @@ from itertools import islice
 from kmdr_service.errors import InvalidInput
 
 BLANK_MARKS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
+BLANK_MARKS |= {"n.a.", "\u2013", "\u2014"}  # and the dashes that word processors make of a hyphen
 MISSING_MARKS = BLANK_MARKS - {"nat"} | {"inf", "-inf", "+inf"}  # among labels, and where a header is sought
 LABEL_NAMES = frozenset({"label", "class", "target", "outcome"})
 MINUS_SIGN = "\u2212"

@@ -15,7 +15,7 @@ from kmdr_service.formats.tables.cells import quoted
 from kmdr_service.formats.tables.faults import Fault, not_a_number
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.labels import Labels
-from kmdr_service.formats.tables.numbers import parse_number
+from kmdr_service.formats.tables.numbers import parse_number, unit_of
 from kmdr_service.formats.tables.splitting import OrderColumn, read_groups
 from kmdr_service.formats.tables.table import Block, Table, cell_place, cell_text
 
@@ -66,6 +66,16 @@ def spelt_table(
     if doubt:  # any mark will do to find the faults of the other columns
         decimal = otherwise or "."
     return with_decimal(table, decimal), decimal, [doubt] if doubt and not otherwise else []
+
+
+def label_decimal(
+    table: Table, column: int, decimal: str | None, otherwise: str | None = None
+) -> tuple[str | None, list[Fault]]:
+    """The mark of labels like $1,200, if the features show none. Only with a unit, since 2,4 may be two labels."""
+    block = None if decimal or table.is_array else next(table.blocks(), None)
+    if block is None or not any(map(unit_of, block.texts(column)[0][:20])):
+        return None, []
+    return spelt_table(table, [column], None, thorough=True, otherwise=otherwise)[1:]
 
 
 def _weights(block: Block, column: int, name: str) -> Floats:

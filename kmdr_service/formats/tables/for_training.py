@@ -33,6 +33,7 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
     doubts += [order.fault] if order and order.fault and not doubts else []
     faults = list((kinds.faults | {doubt.column: doubt for doubt in doubts}).values())
     label_faults, label_warnings = _settle_labels(kinds)
+    faults += survey.label_doubts if survey.labels and survey.labels.are_amounts else []
     if faults or label_faults:
         raise refusal(chain(label_faults, placed(table, faults)), len(faults) + len(label_faults))
     places = [column for column, found in kinds.found.items() if found.kind in ("number", "category", "date")]

@@ -27,8 +27,14 @@ class MissingLabel(InvalidInput):
 class Labels:
     """`survey` every block, then `settle`, then `read` the blocks."""
 
-    def __init__(self, column: int, name: str | None, *, amounts: bool | None = False) -> None:
-        """`amounts` says whether labels like $1,200 are numbers; None if they are where there are many."""
+    def __init__(
+        self, column: int, name: str | None, *, amounts: bool | None = False, decimal: str | None = None
+    ) -> None:
+        """`amounts` says whether labels like $1,200 are numbers; None if they are where there are many.
+
+        `decimal` is their mark, in a table whose features show none.
+        """
+        self._decimal = decimal
         self._column, self.name = column, name
         self._dtypes: set[type[np.generic]] = set()
         self._has_numbers, self.are_amounts = False, amounts
@@ -83,7 +89,7 @@ class Labels:
     def read(self, block: Block) -> Array:
         if self.are_amounts:
             texts, codes = block.texts(self._column)
-            amounts: Array = np.array([parse_number(text, block.decimal) for text in texts])[codes]
+            amounts: Array = np.array([self._amount(block, text) for text in texts])[codes]
             return amounts
         if np.str_ in self._dtypes:
             texts, codes = block.texts(self._column)
@@ -105,7 +111,7 @@ class Labels:
             if len(self._values) <= _SPELLINGS_KEPT:
                 self._values.add(text)
             if self.are_amounts is not False and not is_missing(text):
-                is_amount = math.isfinite(parse_number(text, block.decimal)) and not text.isalpha()
+                is_amount = math.isfinite(self._amount(block, text)) and not text.isalpha()
                 self.are_amounts = self.are_amounts if is_amount else False
             if not text:
                 self._empty = self._empty or f"{self._where(block, codes, code)}: an empty cell"
@@ -123,12 +129,17 @@ class Labels:
                 if len(self._spellings) < _SPELLINGS_KEPT:
                     self._spellings.setdefault(loose(text).rstrip("."), set()).add(text)
 
+    def _amount(self, block: Block, text: str) -> float:
+        return parse_number(text, block.decimal or self._decimal)
+
     def _check_length(self, block: Block, texts: list[str], codes: Array) -> None:
         longest = max(texts, key=len)
         if len(longest) > MAX_LABEL_LENGTH:
             raise LimitExceeded(
                 f"{self._where(block, codes, texts.index(longest))}: the label {quoted(longest)} is longer than the "
                 f"limit of {MAX_LABEL_LENGTH} characters."
+                + " The option `label` names another column."
+                * bool(self.name)
             )
 
     def _where(self, block: Block, codes: Array, code: int) -> str:

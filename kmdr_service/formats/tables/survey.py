@@ -13,7 +13,8 @@ from kmdr_service.errors import LimitExceeded
 from kmdr_service.formats.limits import MAX_CATEGORIES, MAX_COUNTED, MAX_COUNTED_IN_ALL
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import is_id_name, quoted
-from kmdr_service.formats.tables.faults import Cell
+from kmdr_service.formats.tables.chunking import label_decimal
+from kmdr_service.formats.tables.faults import Cell, Fault
 from kmdr_service.formats.tables.labels import Labels
 from kmdr_service.formats.tables.levels import category
 from kmdr_service.formats.tables.numbers import Blanks, parse_number, unit_of
@@ -37,9 +38,11 @@ class Survey:
             if column is not None and column in features
         }
         self.labels = None
+        self.label_doubts: list[Fault] = []  # which matter only if the labels turn out to be amounts
         if roles.label is not None:
             amounts = False if options.strict or roles.given.get(roles.label) == "categorical" else None
-            self.labels = Labels(roles.label, table.name(roles.label), amounts=amounts)
+            mark, self.label_doubts = label_decimal(table, roles.label, decimal)
+            self.labels = Labels(roles.label, table.name(roles.label), amounts=amounts, decimal=mark)
         self.n_rows = 0
         self.numeric = [column for column in roles.features if self.given.get(column, "number") == "number"]
         self.blanks: Counter[int] = Counter()

@@ -17,7 +17,7 @@ _ALIGNED = re.compile(rb"(?m)^ *+(?:[-+.0-9?]++ ++){2,}+[-+.0-9?]++ *+\t\"")
 
 def find_separator(head: Lines, decimal: str | None) -> str:
     """The one that cuts the first lines into rows of equal length, with the most digits in well-formed numbers."""
-    comma_may_separate = decimal != "," or b'"' in head.text
+    comma_may_separate = decimal != "," or re.search(rb'"|[a-zA-Z],[a-zA-Z]', head.text)
     candidates = [separator for separator in SEPARATOR_NAMES if separator != "," or comma_may_separate]
     merits = {separator: merit for separator in candidates if (merit := _merit(head, separator))}
     if "\t" in merits and merits["\t"][1] == 1 and not _ALIGNED.search(head.text[:10_000]):
