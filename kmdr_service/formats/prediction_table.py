@@ -1,10 +1,10 @@
 """Predictions as a table: the kept columns, `prediction`, then `probability_<class>` where the model has them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from kmdr_service.arrays import Array
@@ -83,6 +83,7 @@ def _cells(column: Array) -> list[Any]:
 
 
 def _lines(rows: Iterable[Sequence[Any]], separator: str) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode(errors="replace")
+    # The writer quotes a carriage return only if its own lines end in one, so theirs are taken off afterwards.
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), delimiter=separator, lineterminator="\r\n").writerows(rows)
+    return "".join([line[:-2] + "\n" for line in lines]).encode(errors="replace")
