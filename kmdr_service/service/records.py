@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from kmdr_service.data.columns import Columns, FoundColumn
+from kmdr_service.data.columns import PUBLIC_LEVELS, Columns, FoundColumn
 from kmdr_service.model.model import Task
 
 Label = bool | int | float | str
@@ -35,7 +35,9 @@ class InputFields(BaseModel):
     features: int | None = Field(default=None, description="How many, after one-hot coding.")
     feature_names: list[str] | None = Field(default=None, description="After one-hot coding.")
     columns: list[str] | None = Field(default=None, description="The input columns, before one-hot coding.")
-    categories: dict[str, list[str]] = Field(default={}, description="The values of each categorical column.")
+    categories: dict[str, list[str]] = Field(
+        default={}, description="Each category's values, up to the commonest 1,000."
+    )
     dates: list[str] = Field(default=[], description="The input columns that hold dates.")
     ids: list[str] = Field(default=[], description="The columns that are no features, and stand beside predictions.")
     label: str | None = Field(default=None, description="The name of the label column.")
@@ -115,7 +117,7 @@ def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
         "features": public_width(columns, n_features),
         "feature_names": columns.feature_names,
         "columns": columns.names,
-        "categories": columns.categories | columns.levels,
+        "categories": columns.categories | {name: values[:PUBLIC_LEVELS] for name, values in columns.levels.items()},
         "dates": list(columns.dates),
         "ids": columns.ids,
         "label": columns.label,

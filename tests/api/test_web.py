@@ -1,8 +1,5 @@
 """The web page, in a real browser against a real server."""
 
-import json
-import re
-import subprocess
 import tomllib
 from pathlib import Path
 
@@ -13,49 +10,14 @@ from kmdr_service.api.app import WEB_FOLDER
 from kmdr_service.examples.gallery import GALLERY
 from kmdr_service.formats.models.files import read_model
 from tests.support.browsers import button, card, drop, expect, fill_in, shown_id
-from tests.support.made_models import NARROW_LIBSVM_MODEL
-from tests.support.processes import ROOT, clean_environment, wait_until
-from tests.support.servers import blobs, csv, npz, ok, refusal, server_in
+from tests.support.page_steps import QUICK, download, pet_file, predict, run_curl, train
+from tests.support.processes import ROOT, wait_until
+from tests.support.servers import blobs, csv, npz
 
 pytest_plugins = ["tests.support.servers", "tests.support.browsers"]
 
-QUICK = {"Sub-samples, k": 8, "Rows in each, m": 64}
 MARKUP = "<img src=x onerror=alert(1)>"
 PLOT = "svg[role=img]"
-KEY = "a-long-enough-key-for-the-page"
-
-
-def pet_file():
-    X, y = blobs(600)
-    return csv("x1,x2,pet", *X.T.round(3), np.array(["cat", "dog"])[y])
-
-
-def train(page, server, values=QUICK):
-    """From a data set's view to the record of the finished job."""
-    fill_in(page, values)
-    button(page, "Start training").click()
-    job = server.client.wait(shown_id(page, "jobs"))
-    assert job["state"] == "succeeded", job["error"]
-    expect(page.get_by_text("Succeeded")).to_be_visible()
-    return job
-
-
-def predict(page, values):
-    fill_in(card(page, "Try a row"), values)
-    button(page, "Predict").click()
-    return page.locator(".answer strong").inner_text()
-
-
-def run_curl(page, **variables):
-    command = card(page, "The same with curl").locator("pre").inner_text()
-    answer = subprocess.run(command, shell=True, capture_output=True, check=True, env=clean_environment(**variables))
-    return json.loads(answer.stdout)
-
-
-def download(page, title):
-    with page.expect_download() as started:
-        button(page, title).click()
-    return Path(started.value.path())
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +25,6 @@ def noise(server):
     """Random labels, on which a large C keeps the solver busy."""
     random = np.random.default_rng(0)
     return server.upload(npz(random.normal(size=(20_000, 8)), random.integers(2, size=20_000)), filename="noise.npz")
-
-
-@pytest.fixture(scope="module")
-def server_with_key(tmp_path_factory):
-    with server_in(tmp_path_factory.mktemp("with-key"), api_key=KEY) as server:
-        yield server
 
 
 @pytest.fixture
@@ -198,18 +154,6 @@ def test_the_dashboard_names_the_tasks_of_a_running_job(page, server, start_long
     assert server.client.job(job)["state"] == "running"
 
 
-def test_a_bad_file_shows_its_error_and_can_be_read_again(page, server):
-    content = b"size,colour,kind\n1,red,a\n2,blue,b\n3,red,a\n4,blue,b\n"
-    detail = refusal(server.http.post("/v1/datasets?filename=things.csv", content=content), 422)
-    page.goto(server.url)
-    drop(page, "things.csv", content)
-    expect(page.get_by_role("alert")).to_have_text(detail.replace("`", ""), ignore_case=True)
-    fill_in(page, {"categorical": "colour"})
-    button(page, "Read again").click()
-    assert server.client.dataset(shown_id(page, "datasets"))["categories"] == {"colour": ["blue", "red"]}
-    expect(card(page, "What was understood")).to_contain_text("2 categories")
-
-
 def test_a_bad_parameter_is_named_and_focused(page, server, pets):
     page.goto(f"{server.url}/#/datasets/{pets['id']}")
     fill_in(page, {"C": "-1"})
@@ -228,16 +172,21 @@ def test_markup_in_names_stays_text(page, server):
     header = f"{MARKUP}1,constructor,{MARKUP}2"
     page.goto(server.url)
     drop(page, f"{MARKUP}.csv", csv(header, X[:, 0], np.array([value, f"{MARKUP}3"])[y], np.array([label, "other"])[y]))
-    shows_only_text(page.get_by_role("alert"))
-    fill_in(page, {"categorical": "constructor"})
+    shows_only_text(card(page, "What was understood"))
+    page.get_by_text("Read it differently").click()
+    fill_in(page, {"drop": "nothing"})
     button(page, "Read again").click()
+    shows_only_text(page.get_by_role("alert"))
+    fill_in(page, {"drop": "", "categorical": "constructor"})
+    button(page, "Read again").click()
+    expect(page.get_by_label("categorical")).to_be_hidden()
     shows_only_text(card(page, "What was understood"))
     expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}.csv")
 
     job = train(page, server)
-    for title in ("Confusion matrix", "Try a row"):
+    for title in ("Confusion matrix", "Try a row", "Columns"):
         shows_only_text(card(page, title))
-    page.get_by_label("constructor").select_option(value)
+    page.get_by_label("constructor", exact=True).select_option(value)
     assert predict(page, {f"{MARKUP}1": 2}) == label
     assert run_curl(page) == server.client.predict(job["model_id"], [[2, value]])
     for section, record in (("Data", job["dataset_id"]), ("Jobs", job["id"]), ("Models", job["model_id"])):
@@ -276,77 +225,6 @@ def test_a_model_is_imported_evaluated_and_deleted(page, server, pets, pet_model
     expect(button(page, f"Delete {model}")).to_be_hidden()
     page.go_back()
     expect(page.get_by_role("alert")).to_contain_text(model)
-
-
-def test_the_key_is_asked_for_and_the_keyboard_is_enough(page, server_with_key, tmp_path):
-    def tab_to(locator):
-        locator.wait_for()
-        for _ in range(40):
-            page.keyboard.press("Tab")
-            if locator.evaluate("(element) => element === document.activeElement"):
-                return page.keyboard.press("Enter")
-        pytest.fail(f"Tab does not reach {locator}")
-
-    def type_key(key):
-        expect(page.get_by_label("API key")).to_be_focused()
-        page.keyboard.type(key + "\n")
-
-    server, key = server_with_key, KEY
-    (tmp_path / "pets.csv").write_bytes(pet_file())
-    page.goto(f"{server.url}/#/jobs")
-    type_key("wrong ☃")
-    expect(page.get_by_text("That key is wrong")).to_be_visible()
-    type_key(key)
-    with page.expect_file_chooser() as chooser:
-        tab_to(page.get_by_role("link", name="Drop a file"))
-        tab_to(button(page, "Choose a file"))
-    chooser.value.set_files(tmp_path / "pets.csv")
-    tab_to(button(page, "Start training"))
-    tab_to(button(page, "Predict"))
-    assert [page.locator(".answer strong").inner_text()] == run_curl(page, KMDR_API_KEY=key)["predictions"]
-    assert key not in page.content() + page.url
-    assert download(page, "ONNX").stat().st_size
-
-    page.get_by_role("link", name="Workers").click()
-    [worker] = server.client.cluster()["workers"]
-    expect(page.get_by_role("row").last).to_have_text(re.compile(f"Ready.*{worker['address']}"))
-    button(page, "Forget the key").click()
-    expect(page.get_by_label("API key")).to_be_focused()
-
-
-@pytest.mark.parametrize("prefix", ["", "/behind/a/proxy"])
-def test_swagger_ui_tries_a_call_with_the_key_and_stays_at_home(page, server_with_key, prefix):
-    server, asked = server_with_key, []
-    model = ok(server.http.post("/v1/models", content=NARROW_LIBSVM_MODEL), 201)["id"]
-
-    def proxy(route):
-        asked.append(url := route.request.url)
-        if not url.startswith(f"{server.url}{prefix}/"):
-            return route.abort()
-        route.fulfill(response=route.fetch(url=url.replace(prefix, "", 1)))
-
-    def execute():
-        with page.expect_response(re.compile("/predict")) as answer:
-            button(page, "Execute").click()
-        return answer.value
-
-    page.route("**", proxy)
-    page.goto(f"{server.url}{prefix}/docs")
-    paths = ok(server.http.get("/openapi.json"))["paths"]
-    expect(page.locator(".opblock")).to_have_count(sum(map(len, paths.values())))
-    page.locator('[data-path="/v1/models/{model_id}/predict"]').click()
-    button(page, "Try it out").click()
-    page.get_by_placeholder("model_id").fill(model)
-    page.locator("textarea").fill('{"rows": [[1]]}')
-    assert execute().status == 401
-
-    button(page, "Authorize").click()
-    page.locator(".modal-ux input").fill(KEY)
-    button(page, "Apply credentials").click()
-    page.locator(".close-modal").click()
-    assert execute().json() == server.client.predict(model, [[1]])
-    expect(page.locator(".live-responses-table")).to_contain_text('"predictions"')
-    assert [url for url in asked if not url.startswith(f"{server.url}{prefix}/")] == []
 
 
 def test_the_package_takes_in_every_file_of_the_page():

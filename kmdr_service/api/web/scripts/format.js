@@ -31,6 +31,9 @@ export const moment = orDash((time) =>
   new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" }),
 );
 
+/** From days since 1970. */
+export const day = (days) => new Date(days * 86_400_000).toISOString().slice(0, 10);
+
 /** A parameter's value, whatever its type. */
 export function setting(value) {
   if (value === null) return "none";
@@ -39,6 +42,8 @@ export function setting(value) {
 }
 
 export const TASKS = { classification: "Classification", regression: "Regression", one_class: "One class" };
+
+export const workOf = (record) => (record.kind === "predict" ? "Prediction" : TASKS[record.task]);
 
 export const MEASURES = {
   accuracy: { title: "Accuracy", write: percent },

@@ -1,4 +1,4 @@
-// A model's files. They are fetched and then saved, because a plain link could not send the key or show a refusal.
+// A model's files, and a job's table. They are fetched and then saved, because a plain link could not send the key or show a refusal.
 
 import { actionButton } from "../activity.js";
 import { getFile, path } from "../api.js";
@@ -17,6 +17,12 @@ function save(file) {
   const href = URL.createObjectURL(file);
   h("a", set({ href, download: file.name })).click();
   setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
+}
+
+export function tableButtons(job, messages) {
+  const download = (format) => async () => save(await getFile(`${path("jobs", job.id, "result")}?format=${format}`));
+  const button = (title) => actionButton(title, messages, download(title.toLowerCase()));
+  return h("div.row", button("CSV"), button("Parquet"));
 }
 
 export function downloadCard(model) {

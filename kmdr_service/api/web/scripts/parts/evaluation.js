@@ -1,10 +1,11 @@
-// Scores a model on any stored data set.
+// Scores a model on any stored data set, or starts a job that predicts its rows.
 
-import { action } from "../activity.js";
+import { action, actionButton } from "../activity.js";
 import { path, post } from "../api.js";
 import { fill, h, set } from "../dom.js";
 import { moment, plural } from "../format.js";
-import { card, stats } from "./blocks.js";
+import { go } from "../routes.js";
+import { card, stats, warnings } from "./blocks.js";
 import { field, menu } from "./fields.js";
 import { measuresOf, scoreCards } from "./scores.js";
 
@@ -21,15 +22,20 @@ export function evaluationSection(model, datasets, signal) {
     fill(plots);
     const name = choice.selectedOptions[0].text;
     const evaluation = await post(path("models", model.id, "evaluate"), { dataset_id: choice.value }, signal);
-    fill(figures, stats(measuresOf(evaluation)));
+    fill(figures, stats(measuresOf(evaluation)), warnings(evaluation.warnings));
     fill(plots, scoreCards(evaluation, `${plural(evaluation.rows, "row")} of ${name}`));
+  }
+
+  async function predict() {
+    const job = await post(path("jobs"), { kind: "predict", model_id: model.id, dataset_id: choice.value }, signal);
+    go("jobs", job.id);
   }
 
   const form = h(
     "form.stack",
     set({ submit: action(messages, evaluate) }),
     field("Data set", choice),
-    h("div.row", h("button", "Evaluate")),
+    h("div.row", h("button", "Evaluate"), actionButton("Predict its rows", messages, predict)),
   );
   return [
     card("Score on a data set", "Add a test file under Train, then choose it here", form, messages, figures),

@@ -28,6 +28,12 @@ export const menu = (choices, chosen) =>
     choices.map(([value, title]) => h("option", set({ value, selected: value === chosen }), title)),
   );
 
+/** The values that a parameter's JSON schema lists, after "" if it may be left out; else undefined. */
+export function choicesIn(schema) {
+  const values = schema.anyOf?.map((it) => (it.type === "boolean" ? ["true", "false"] : it.enum)).find(Boolean);
+  return schema.enum ?? (values && schema.anyOf.length === 2 ? ["", ...values] : undefined);
+}
+
 /** A button that opens the file chooser. */
 export function fileButton(selector, title, onFile) {
   const input = h("input", set({ type: "file", hidden: true, change }));

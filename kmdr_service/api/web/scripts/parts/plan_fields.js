@@ -6,7 +6,7 @@ const kernelIs =
   (values) =>
     names.includes(values.kernel);
 const taskIs = (name) => (values) => values.task === name;
-const hasGamma = kernelIs("rbf", "poly", "sigmoid");
+const hasGamma = kernelIs("rbf", "exponential", "poly", "sigmoid");
 const hasLabels = (values) => values.task !== "one_class";
 const searches = (values) => values.search && hasLabels(values);
 const unlessSearched = (name, applies) => (values) =>
@@ -25,7 +25,7 @@ const grid = (name, hint, when) => ({
 export const MAIN_FIELDS = [
   { name: "task", at: ["task"], title: "Task", choices: ["classification", "regression", "one_class"] },
   param("kernel", "Kernel"),
-  param("scaling", "Scaling", null, { choices: ["", "standard", "minmax"] }),
+  param("scaling", "Scaling", "numeric or rank suits a table"),
   param("C", "C", "Larger fits more closely", { when: unlessSearched("C", hasLabels) }),
   param("nu", "nu", "The share of rows to flag", { when: taskIs("one_class") }),
   param("gamma", "gamma", "A number, scale or auto", { when: unlessSearched("gamma", hasGamma) }),
@@ -65,6 +65,7 @@ export const MAIN_FIELDS = [
 
 export const MORE_FIELDS = [
   param("class_weight", "Class weights", 'balanced, or {"label": 5}', { isJson: true, when: taskIs("classification") }),
+  param("missing", "Blanks and new values", "Are filled in, or an error", { placeholder: "automatic" }),
   param("max_time", "Time limit", "In seconds"),
   param("tol", "tol", "Largest violation"),
   param("gap", "gap", "Refinement stops here", { when: (values) => values.refine }),

@@ -7,7 +7,7 @@ import { MEASURES, TASKS } from "../format.js";
 import { go } from "../routes.js";
 import { disclosure } from "./blocks.js";
 import { commandBox } from "./command.js";
-import { checkBox, field, listIn, menu, numberIn, textBox } from "./fields.js";
+import { checkBox, choicesIn, field, listIn, menu, numberIn, textBox } from "./fields.js";
 import { MAIN_FIELDS, MORE_FIELDS } from "./plan_fields.js";
 
 const FIRST_GRID = { C: [0.1, 1, 10, 100], gamma: [0.01, 0.1, 1, 10] };
@@ -22,11 +22,11 @@ function inputFor(spec, plan, schemas) {
   if (spec.isSwitch) return checkBox(plan[spec.name]);
   const schema = schemas[spec.at[0] === "search" ? "Search" : "Params"].properties[spec.name] ?? {};
   const value = valueAt({ ...plan, search: plan.search ?? { grid: FIRST_GRID } }, spec.at) ?? schema.default;
-  const choices = spec.choices ?? schema.enum;
+  const choices = spec.choices ?? choicesIn(schema);
   if (schema.type === "boolean") return checkBox(value);
   if (choices)
     return menu(
-      choices.map((it) => [it, TASKS[it] ?? MEASURES[it]?.title ?? (it || "none")]),
+      choices.map((it) => [it, TASKS[it] ?? MEASURES[it]?.title ?? (it || spec.placeholder || "none")]),
       value,
     );
   const text = Array.isArray(value) ? value.join(", ") : value instanceof Object ? JSON.stringify(value) : value;

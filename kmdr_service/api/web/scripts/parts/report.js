@@ -6,6 +6,7 @@ import { gapPlot, scorePlot } from "../plots/curves.js";
 import { searchMap } from "../plots/heat.js";
 import { card, disclosure, facts, stats, warnings } from "./blocks.js";
 import { measuresOf, scoreCards } from "./scores.js";
+import { columnTable } from "./understood.js";
 
 const settings = (params) => Object.entries(params).map(([name, value]) => [name, setting(value)]);
 
@@ -54,6 +55,12 @@ export function reportCards({ task, search, out_of_bag: unseen, refinement, test
     refinement && gapCard(gapPlot(params.gap).show(refinement)),
     test && scoreCards(test, `${plural(test.rows, "row")} set aside for the test`),
   ];
+}
+
+export function columnsCard({ columns }) {
+  if (!columns?.length) return null;
+  const lines = columnTable(columns, { title: "What was done", cell: (line) => line.done });
+  return card("Columns", "An option of the upload overrules a kind", lines);
 }
 
 export function trainingCard(report) {

@@ -6,7 +6,7 @@ import { boundaryCard } from "../plots/boundary.js";
 import { notice } from "./blocks.js";
 import { downloadCard } from "./downloads.js";
 import { evaluationSection } from "./evaluation.js";
-import { headline, reportCards, trainingCard } from "./report.js";
+import { columnsCard, headline, reportCards, trainingCard } from "./report.js";
 import { tryRowCards } from "./try_row.js";
 
 const DATASETS_OFFERED = 50;
@@ -14,7 +14,8 @@ const DATASETS_OFFERED = 50;
 /** An imported model's report holds whatever its file did, which may be nothing. */
 function described(report) {
   try {
-    return { top: headline(report), plots: reportCards(report), training: trainingCard(report) };
+    const training = [trainingCard(report), columnsCard(report)];
+    return { top: headline(report), plots: reportCards(report), training };
   } catch {
     return { top: notice("idle", "This model came without a training report.") };
   }

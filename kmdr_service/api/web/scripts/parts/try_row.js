@@ -3,13 +3,14 @@
 import { action } from "../activity.js";
 import { path, post } from "../api.js";
 import { fill, h, set } from "../dom.js";
-import { number, percent, plural } from "../format.js";
-import { card, facts } from "./blocks.js";
+import { day, number, percent, plural } from "../format.js";
+import { card, facts, warnings } from "./blocks.js";
 import { commandBox } from "./command.js";
 import { field, menu, numberIn, textBox } from "./fields.js";
 import { inputColumns } from "./understood.js";
 
 const MOST_FIELDS = 24;
+const MOST_CHOICES = 200; // a category with more values is typed
 const MOST_PROBABILITIES = 5;
 
 // Stored rows may be float32, whose 0.1 is 0.10000000149 as a double.
@@ -18,15 +19,28 @@ function shortest(value) {
   return Math.fround(short) === value ? short : value;
 }
 
+const firstValue = ({ values, isDate }) => values?.[0] ?? (isDate ? day(Date.now() / 86_400_000) : 0);
+
+/** An empty cell is a blank. */
+function cellIn(text, { values, isDate } = {}) {
+  if (values) return text;
+  return text.trim() ? (isDate ? text : numberIn(text)) : null;
+}
+
+function inputFor(column) {
+  if (!(column.values?.length <= MOST_CHOICES)) return textBox(firstValue(column), "blank");
+  return menu([...new Set([...column.values, ""])].map((value) => [value, value || "(blank)"]));
+}
+
 function fieldForEach(columns) {
-  const inputs = columns.map(({ values }) => (values ? menu(values.map((value) => [value, value])) : textBox("0")));
+  const inputs = columns.map(inputFor);
   return {
     element: h(
       "div.fields",
       columns.map((column, index) => field(column.name, inputs[index])),
     ),
-    read: () => inputs.map((input, index) => (columns[index].values ? input.value : numberIn(input.value))),
-    write: (row) => inputs.forEach((input, index) => (input.value = row[index])),
+    read: () => inputs.map((input, index) => cellIn(input.value, columns[index])),
+    write: (row) => inputs.forEach((input, index) => (input.value = row[index] ?? "")),
   };
 }
 
@@ -36,11 +50,11 @@ function oneLine(columns) {
   const read = () => {
     const cells = input.value.match(/"(?:[^"\\]|\\["\\nt])*"|[^\s,[\]]+/g) ?? [];
     const text = (cell) => (/^".*"$/.test(cell) ? JSON.parse(cell) : cell);
-    return cells.map((cell, index) => (columns[index]?.values ? text(cell) : numberIn(cell)));
+    return cells.map((cell, index) => (cell === "null" ? null : cellIn(text(cell), columns[index])));
   };
-  write(columns.map(({ values }) => values?.[0] ?? 0));
+  write(columns.map(firstValue));
   return {
-    element: field("Values", input, `${plural(columns.length, "value")}, with commas or spaces between`),
+    element: field("Values", input, `${plural(columns.length, "value")}, with commas or spaces between; null is a blank`),
     read,
     write,
   };
@@ -87,7 +101,7 @@ export function tryRowCards(model, sample, signal) {
   async function predict() {
     const row = JSON.stringify(editor.read());
     const result = await post(url, { rows: [editor.read()] }, signal);
-    if (row === JSON.stringify(editor.read())) fill(answer, answerTo(model, result, truth));
+    if (row === JSON.stringify(editor.read())) fill(answer, answerTo(model, result, truth), warnings(result.warnings));
   }
 
   const another = () => takeRow(Math.floor(Math.random() * sample.rows.length));

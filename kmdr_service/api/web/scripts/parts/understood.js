@@ -1,7 +1,7 @@
 // What the server understood of a data file.
 
 import { h, set } from "../dom.js";
-import { count, number, percent, plural } from "../format.js";
+import { count, day, number, percent, plural } from "../format.js";
 import { classColour, PALETTE } from "../plots/colours.js";
 import { facts } from "./blocks.js";
 import { table } from "./table.js";
@@ -10,14 +10,14 @@ const MOST_COLUMNS = 200;
 const MOST_VALUES = 6;
 const MANY_CLASSES = 30;
 
-/** A data set's or a model's input columns: { name, values } if categorical, or else { name, feature }. */
+/** A data set's or a model's input columns: { name, feature, isDate }, with `values` for a category. */
 export function inputColumns(record) {
   const categories = new Map(Object.entries(record.categories));
   const names =
     record.columns ?? Array.from({ length: record.features }, (_, i) => `Feature ${i + (record.index_base ?? 1)}`);
   let feature = 0;
   return names.map((name) => {
-    const column = { name, values: categories.get(name), feature };
+    const column = { name, values: categories.get(name), feature, isDate: record.dates.includes(name) };
     feature += column.values?.length ?? 1;
     return column;
   });
@@ -43,21 +43,33 @@ function classTable({ classes, class_counts: counts, rows }) {
   return table("Classes", columns, classes);
 }
 
-function columnTable(dataset) {
-  const all = inputColumns(dataset);
-  const content = ({ values, feature }) =>
-    values
-      ? values.slice(0, MOST_VALUES).join(", ") + (values.length > MOST_VALUES ? ", …" : "")
-      : `${number(dataset.low[feature])} to ${number(dataset.high[feature])}`;
+/** A line for each of `lines`, which have a name, a kind and blanks. `last` is one more column of the table. */
+export function columnTable(lines, last) {
   const columns = [
-    { title: "Column", cell: (column) => column.name },
-    { title: "Read as", cell: ({ values }) => (values ? plural(values.length, "category", "categories") : "number") },
-    { title: "Values", kind: "prose", cell: content },
+    { title: "Column", cell: (line) => line.name },
+    { title: "Kind", cell: (line) => line.kind },
+    { title: "Blanks", kind: "number", cell: (line) => count(line.blanks) },
+    { kind: "prose", ...last },
   ];
   return [
-    table("Columns", columns, all.slice(0, MOST_COLUMNS)),
-    all.length > MOST_COLUMNS && h("small", `The first ${MOST_COLUMNS} of ${count(all.length)} columns.`),
+    table("Columns", columns, lines.slice(0, MOST_COLUMNS)),
+    lines.length > MOST_COLUMNS && h("small", `The first ${MOST_COLUMNS} of ${count(lines.length)} columns.`),
   ];
+}
+
+function foundColumns(dataset) {
+  const inputs = new Map(inputColumns(dataset).map((column) => [column.name, column]));
+
+  function content({ values, feature, isDate }) {
+    if (!values) return [dataset.low[feature], dataset.high[feature]].map(isDate ? day : number).join(" to ");
+    const some = values.slice(0, MOST_VALUES).map((value) => value || "(blank)");
+    return `${plural(values.length, "value")}: ${some.join(", ")}${values.length > MOST_VALUES ? ", …" : ""}`;
+  }
+
+  const cell = ({ name, note }) => [inputs.has(name) && content(inputs.get(name)), note].filter(Boolean).join("; ");
+  // Arrays, LIBSVM text and the sets that release 0.1.0 stored have features only.
+  const plain = () => [...inputs.values()].map(({ name, values }) => ({ name, kind: values ? "category" : "number" }));
+  return columnTable(dataset.found.length ? dataset.found : plain(), { title: "Values", cell });
 }
 
 export function understood(dataset) {
@@ -71,6 +83,6 @@ export function understood(dataset) {
       ["Label", hasLabels ? [dataset.label, dataset.label && ", with ", kinds] : "none"],
     ]),
     classes && !isContinuous(dataset) && classTable(dataset),
-    columnTable(dataset),
+    foundColumns(dataset),
   ];
 }

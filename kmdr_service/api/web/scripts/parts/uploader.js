@@ -6,42 +6,32 @@ import { fill, h, set } from "../dom.js";
 import { bytes } from "../format.js";
 import { go } from "../routes.js";
 import { disclosure } from "./blocks.js";
-import { checkBox, field, listIn, menu, textBox } from "./fields.js";
-
-const automatic = (...values) => [["", "automatic"], ...values.map((value) => [value, value])];
-const OPTIONS = [
-  { name: "label", hint: "The column to predict", placeholder: "the last" },
-  { name: "drop", hint: "Columns to leave out", isList: true },
-  { name: "categorical", hint: "Columns to code one-hot", isList: true },
-  { name: "weight", hint: "The column of row weights" },
-  { name: "header_line", hint: "The line of the names, or 0", placeholder: "automatic" },
-  { name: "separator", hint: "Between columns", placeholder: "automatic" },
-  { name: "decimal", hint: "The decimal mark", choices: automatic(".", ",") },
-  { name: "encoding", hint: "Such as cp1252 or utf-16", placeholder: "utf-8" },
-  { name: "sheet", hint: "Of a workbook" },
-  { name: "index_base", hint: "LIBSVM text: the first index", choices: automatic("0", "1") },
-  { name: "n_features", hint: "LIBSVM text: the width", placeholder: "automatic" },
-  { name: "no_label", hint: "The table has no label column", isSwitch: true },
-];
+import { checkBox, choicesIn, field, listIn, menu, textBox } from "./fields.js";
 
 /** The files sent from this tab, by data set, so that one can be read again with other options. */
 export const sentFiles = new Map();
 
-function inputFor(option, value) {
-  if (option.isSwitch) return checkBox(value);
-  if (option.choices) return menu(option.choices, String(value ?? ""));
-  return textBox(option.isList ? value?.join(", ") : value, option.placeholder);
+function inputFor(schema, value) {
+  if (schema.type === "boolean") return checkBox(value);
+  const choices = choicesIn(schema)?.map((choice) => [choice, choice || "automatic"]);
+  if (choices) return menu(choices, String(value ?? ""));
+  return textBox(schema.type === "array" ? value?.join(", ") : value);
 }
 
-function valuesOf(option, input) {
-  if (option.isSwitch) return input.checked ? ["true"] : [];
-  return option.isList ? listIn(input.value) : [input.value].filter(Boolean);
+function valuesOf(schema, input) {
+  if (schema.type === "boolean") return input.checked ? ["true"] : [];
+  return schema.type === "array" ? listIn(input.value) : [input.value].filter(Boolean);
 }
 
-/** `status` shows progress and refusals; `options` is the form. `file` is the one that "Read again" sends. */
-export function uploader({ title, given = {}, file = null, signal }) {
-  const inputs = OPTIONS.map((option) => inputFor(option, given[option.name]));
-  const typed = () => OPTIONS.flatMap((option, i) => valuesOf(option, inputs[i]).map((value) => [option.name, value]));
+/**
+ * `status` shows progress and refusals; `options` is the form, with a field for each column option in the server's
+ * OpenAPI `description`. `file` is the one that "Read again" sends.
+ */
+export function uploader({ title, description, given = {}, file = null, signal }) {
+  const controls = description.paths["/v1/datasets"].post.parameters
+    .filter(({ name }) => name !== "filename")
+    .map(({ name, schema }) => ({ name, schema, input: inputFor(schema, given[name]) }));
+  const typed = () => controls.flatMap(({ name, schema, input }) => valuesOf(schema, input).map((it) => [name, it]));
   const status = h("div.stack");
   const again = h("div.row", set({ hidden: !file }), h("button", "Read again"));
   const options = disclosure(
@@ -52,7 +42,7 @@ export function uploader({ title, given = {}, file = null, signal }) {
       h("small", "Give a column by its name, or by its number counted from 1. Put commas between several."),
       h(
         "div.fields",
-        OPTIONS.map((option, i) => field(option.name, inputs[i], option.hint)),
+        controls.map(({ name, schema, input }) => field(name, input, schema.description)),
       ),
       again,
     ),

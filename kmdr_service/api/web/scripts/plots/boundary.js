@@ -123,10 +123,13 @@ async function survey(model, sample, signal) {
 }
 
 /** Null unless the model has two numeric features and few enough classes to tell apart by colour. */
-export function boundaryCard(model, sample, signal) {
+export function boundaryCard(model, drawn, signal) {
   const columns = inputColumns(model);
-  if (model.features !== 2 || columns.some((column) => column.values) || model.classes?.length > PALETTE.length)
+  if (model.features !== 2 || columns.some((it) => it.values || it.isDate) || model.classes?.length > PALETTE.length)
     return null;
+  const isFull = (_, index) => !drawn.rows[index].includes(null);
+  const sample = { rows: drawn.rows.filter(isFull), labels: drawn.labels?.filter(isFull) };
+  if (!sample.rows.length) return null;
   const title = model.task === "regression" ? "Predicted surface" : "Decision boundary";
   const key = h("div.row.legend", "Predicting…");
   const figure = plot(

@@ -14,16 +14,18 @@ const UNEVEN_RANGES = 10;
 const IMPORT_POLL_MS = 1000;
 
 function suggestedPlan(dataset) {
-  const numeric = inputColumns(dataset).filter((column) => !column.values);
-  const spans = numeric
+  const columns = inputColumns(dataset);
+  const spans = columns
+    .filter((column) => !column.values)
     .map(({ feature }) => dataset.high[feature] - dataset.low[feature])
     .filter(Boolean)
     .sort((a, b) => a - b);
+  // The median, so that a few nearly constant features, like an image's corners, do not count. A category spans 1.
+  const usual = Math.min(spans[(spans.length - 1) >> 1], columns.some((column) => column.values) ? 1 : Infinity);
   const fraction = Number(Math.min(TEST.fraction, TEST.mostTestRows / dataset.rows).toPrecision(1));
   return {
     task: dataset.has_labels ? (isContinuous(dataset) ? "regression" : "classification") : "one_class",
-    // Against the median, so that a few nearly constant features, like an image's corners, do not count.
-    params: { scaling: spans.at(-1) > UNEVEN_RANGES * spans[(spans.length - 1) >> 1] ? "standard" : null },
+    params: { scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
     test_fraction: dataset.rows < TEST.fewestRows ? null : fraction,
   };
 }
@@ -39,7 +41,7 @@ async function content(dataset, query, signal) {
   if (dataset.state === "failed") return notice("bad", dataset.error);
   const [plan, description] = await Promise.all([firstPlan(dataset, query, signal), get("openapi.json", signal)]);
   const file = sentFiles.get(dataset.id);
-  const reader = file && uploader({ title: "Read it differently", given: dataset.options, file, signal });
+  const reader = file && uploader({ title: "Read it differently", description, given: dataset.options, file, signal });
   return [
     warnings(dataset.warnings),
     h(

@@ -3,8 +3,9 @@
 import { actionButton, failure, pause } from "../activity.js";
 import { events, find, get, path, post } from "../api.js";
 import { fill, h, patch, set } from "../dom.js";
-import { duration, moment, TASKS } from "../format.js";
-import { badge, dashboardLink, heading, linkButton, notice } from "../parts/blocks.js";
+import { count, duration, moment, workOf } from "../format.js";
+import { badge, card, dashboardLink, heading, linkButton, notice, stats, warnings } from "../parts/blocks.js";
+import { tableButtons } from "../parts/downloads.js";
 import { gapCard, scoreCard } from "../parts/report.js";
 import { results } from "../parts/results.js";
 import { gapPlot, scorePlot } from "../plots/curves.js";
@@ -19,6 +20,7 @@ const STAGES = {
   refine: "Refining",
   calibrate: "Calibrating probabilities",
   test: "Scoring the test rows",
+  predict: "Predicting",
 };
 
 export const isActive = (job) => job.state === "queued" || job.state === "running";
@@ -81,11 +83,36 @@ async function follow(job, onChange, trouble, signal) {
   }
 }
 
+function predictions(job) {
+  const [{ rows, header, times }, messages] = [job.report, h("div.stack")];
+  const figures = stats([
+    ["Rows", count(rows)],
+    ["Time", duration(times.total)],
+  ]);
+  const content = [figures, tableButtons(job, messages), messages];
+  return [warnings(job.report.warnings), card("Predictions", `A table of ${header.join(", ")}`, content)];
+}
+
+// For each kind of job: what it draws while it runs, what it shows after success, and where the user may go next.
+const KINDS = {
+  train: {
+    livePlots,
+    result: async (job, signal) => results(await find(path("models", job.model_id), signal), job.report, signal),
+    next: (job, dataset) =>
+      dataset && linkButton(address("datasets", dataset.id, { job: job.id }), "Change and train again"),
+  },
+  predict: {
+    livePlots: () => ({ show() {} }),
+    result: predictions,
+    next: (job) => linkButton(address("models", job.model_id), "The model"),
+  },
+};
+
 async function outcome(job, plots, signal) {
-  if (job.state === "succeeded") return results(await find(path("models", job.model_id), signal), job.report, signal);
+  if (job.state === "succeeded") return KINDS[job.kind].result(job, signal);
   plots.show(job);
   return [
-    job.state === "failed" ? notice("bad", job.error) : notice("idle", "This job was cancelled, and left no model."),
+    job.state === "failed" ? notice("bad", job.error) : notice("idle", "This job was cancelled, and left no result."),
     plots.element,
   ];
 }
@@ -95,7 +122,7 @@ export async function jobView({ id, signal }) {
   const dataset = await find(path("datasets", job.dataset_id), signal);
   const [state, actions] = [h("span", set({ role: "status" })), h("div.row")];
   const [messages, trouble, body] = [h("div.stack"), h("div.stack"), h("div.stack")];
-  const [panel, plots] = [progressPanel(), livePlots(job)];
+  const [panel, plots] = [progressPanel(), KINDS[job.kind].livePlots(job)];
 
   function update(latest) {
     job = latest;
@@ -106,7 +133,7 @@ export async function jobView({ id, signal }) {
 
   async function finish(final) {
     patch(state, badge(final.state));
-    fill(actions, dataset && linkButton(address("datasets", dataset.id, { job: id }), "Change and train again"));
+    fill(actions, KINDS[job.kind].next(job, dataset));
     fill(body, await outcome(final, plots, signal));
   }
 
@@ -129,6 +156,6 @@ export async function jobView({ id, signal }) {
     await finish(job);
   }
   const name = dataset?.filename ?? job.dataset_id;
-  const summary = [`${TASKS[job.task]} · ${job.id} · ${moment(job.created_at)}`];
+  const summary = [`${workOf(job)} · ${job.id} · ${moment(job.created_at)}`];
   return [heading(name, summary, state, actions), trouble, messages, body];
 }

@@ -3,7 +3,7 @@
 import { failure } from "../activity.js";
 import { find, get, path, upload } from "../api.js";
 import { fill, h } from "../dom.js";
-import { bytes, count, duration, moment, TASKS } from "../format.js";
+import { bytes, count, duration, moment, workOf } from "../format.js";
 import { badge, heading, link, linkButton, notice } from "../parts/blocks.js";
 import { fileButton } from "../parts/fields.js";
 import { listing } from "../parts/listing.js";
@@ -16,7 +16,7 @@ const named = (section, title, name) => ({
   cell: (item) => [link(address(section, item.id), name(item) ?? item.id), h("small.optional", item.id)],
 });
 const figure = (title, cell, optional = true) => ({ title, cell, kind: "number", optional });
-const TASK = { title: "Task", optional: true, cell: (item) => TASKS[item.task] };
+const TASK = { title: "Task", optional: true, cell: workOf };
 const CREATED = figure("Created", (item) => moment(item.created_at));
 
 function scoreOf({ task, report }) {

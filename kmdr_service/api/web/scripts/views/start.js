@@ -30,19 +30,20 @@ function exampleButton({ name, title, summary, plan }, { send, status }, signal)
 }
 
 export async function startView({ signal }) {
-  // The second call brings up the key prompt, if there is to be one, before a large file is sent in vain.
-  const [examples] = await Promise.all([get("examples", signal), get("v1/datasets?limit=1", signal)]);
-  const sender = uploader({ title: "How to read the file", signal });
+  // The last call brings up the key prompt, if there is to be one, before a large file is sent in vain.
+  const asked = ["examples", "openapi.json", "v1/datasets?limit=1"];
+  const [examples, description] = await Promise.all(asked.map((url) => get(url, signal)));
+  const sender = uploader({ title: "How to read the file", description, signal });
   acceptDrops(sender, signal);
   return [
     heading(
       "Train a kernel SVM",
-      "Many small SVMs are solved on random sub-samples and averaged into one rule, which you can refine to the exact SVM.",
+      "Many small SVMs are solved on random sub-samples and averaged into one rule. Or solve the exact SVM on all rows.",
     ),
     h(
       "div.card.drop",
       h("h2", "Drop a data file here"),
-      h("p.quiet", "CSV, Excel, Parquet, NumPy or LIBSVM text, compressed or not"),
+      h("p.quiet", "CSV, Excel, Parquet, ARFF, NumPy or LIBSVM text, compressed or not"),
       fileButton("button.primary", "Choose a file", sender.send),
     ),
     sender.status,
