@@ -6,13 +6,8 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
-<<<<<<< HEAD
 from kmdr_service.formats.tables.cells import NameIndex, is_id_name, listed, loose
-from kmdr_service.formats.tables.chunking import Chunking, spelt_table
-=======
-from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose
 from kmdr_service.formats.tables.chunking import Chunking, label_decimal, spelt_table
->>>>>>> 7b372d2 (Read labels like $760,100 as amounts where no feature shows the decimal mark)
 from kmdr_service.formats.tables.faults import placed, refusal
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.labels import AMOUNTS, Labels, MissingLabel
