@@ -39,7 +39,7 @@ def test_a_table_trains_as_it_is_and_takes_a_row_with_blanks(page, server):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     page.get_by_label("town", exact=True).select_option("Oslo")
-    shown = predict(page, {"age": "", "income": "$90,000", "member": 1, "joined": "14 Mar 2021"})
+    shown = predict(page, {"age": "", "income": "$90,000.00", "member": 1, "joined": "14 Mar 2021"})
     expected = server.client.predict(job["model_id"], [[None, 90_000, 1, "Oslo", "2021-03-14"]])
     assert run_curl(page) == expected and [shown] == expected["predictions"]
     expect(card(page, "Try a row")).to_contain_text("1 blank cell was filled")
@@ -74,7 +74,7 @@ def test_a_refusal_is_shown_whole_and_its_options_settle_it(page, server):
     page.goto(server.url)
     drop(page, "things.csv", content)
     assert page.get_by_role("alert").inner_text().splitlines() == detail.replace("`", "").splitlines()
-    expect(page.locator("details label")).to_have_text(list(ColumnOptions.model_fields))
+    assert {*page.locator("details label").all_inner_texts()} == {*ColumnOptions.model_fields}
     fill_in(page, {"numeric": "size"})
     page.get_by_label("day_first").select_option("false")
     button(page, "Read again").click()

@@ -30,8 +30,9 @@ export const menu = (choices, chosen) =>
 
 /** The values that a parameter's JSON schema lists, after "" if it may be left out; else undefined. */
 export function choicesIn(schema) {
-  const values = schema.anyOf?.map((it) => (it.type === "boolean" ? ["true", "false"] : it.enum)).find(Boolean);
-  return schema.enum ?? (values && schema.anyOf.length === 2 ? ["", ...values] : undefined);
+  const [first, second] = schema.anyOf ?? [];
+  const values = first?.type === "boolean" ? ["true", "false"] : first?.enum;
+  return schema.enum ?? (values && second.type === "null" ? ["", ...values] : undefined);
 }
 
 /** A button that opens the file chooser. */

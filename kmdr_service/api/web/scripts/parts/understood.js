@@ -63,10 +63,10 @@ function foundColumns(dataset) {
   function content({ values, feature, isDate }) {
     if (!values) return [dataset.low[feature], dataset.high[feature]].map(isDate ? day : number).join(" to ");
     const some = values.slice(0, MOST_VALUES).map((value) => value || "(blank)");
-    return `${plural(values.length, "value")}: ${some.join(", ")}${values.length > MOST_VALUES ? ", …" : ""}`;
+    return some.join(", ") + (values.length > MOST_VALUES ? ", …" : "");
   }
 
-  const cell = ({ name, note }) => [inputs.has(name) && content(inputs.get(name)), note].filter(Boolean).join("; ");
+  const cell = ({ name, note }) => [note, inputs.has(name) && content(inputs.get(name))].filter(Boolean).join(": ");
   // Arrays, LIBSVM text and the sets that release 0.1.0 stored have features only.
   const plain = () => [...inputs.values()].map(({ name, values }) => ({ name, kind: values ? "category" : "number" }));
   return columnTable(dataset.found.length ? dataset.found : plain(), { title: "Values", cell });

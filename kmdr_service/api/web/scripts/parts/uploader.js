@@ -30,6 +30,7 @@ function valuesOf(schema, input) {
 export function uploader({ title, description, given = {}, file = null, signal }) {
   const controls = description.paths["/v1/datasets"].post.parameters
     .filter(({ name }) => name !== "filename")
+    .sort((a, b) => (a.schema.type === "boolean") - (b.schema.type === "boolean")) // a switch takes a whole line
     .map(({ name, schema }) => ({ name, schema, input: inputFor(schema, given[name]) }));
   const typed = () => controls.flatMap(({ name, schema, input }) => valuesOf(schema, input).map((it) => [name, it]));
   const status = h("div.stack");
