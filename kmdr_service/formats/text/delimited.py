@@ -63,8 +63,10 @@ def _from_line(lines: Lines, first: int) -> Lines:
 
 def _parse_regular(lines: Lines, separator: str, layout: Layout, n_cells: int) -> list[pa.Array] | None:
     """The kept columns, or None if any row needs a closer look."""
+    # A search for one byte is many times quicker than one for several, so it goes first.
+    has_comment = b"#" in lines.text and (lines.text.startswith(b"# ") or b"\n# " in lines.text)
     spaced_quote = b'"' in lines.text and separator != " " and b' "' in lines.text
-    if n_cells <= layout.kept[-1] or spaced_quote or lines.text.startswith(b"# ") or b"\n# " in lines.text:
+    if n_cells <= layout.kept[-1] or spaced_quote or has_comment:
         return None
     names = list(map(str, range(n_cells)))
     try:

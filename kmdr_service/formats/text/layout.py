@@ -102,7 +102,7 @@ def is_comment(row: Row) -> bool:
 
 
 def _used_width(row: Row) -> int:
-    return max((column + 1 for column, cell in enumerate(row.cells) if cell), default=0)
+    return next((width for width in range(len(row.cells), 0, -1) if row.cells[width - 1]), 0)
 
 
 def is_value(cell: str) -> bool:

@@ -44,5 +44,5 @@ def _merit(head: Lines, separator: str) -> tuple[float, float, float] | None:
         return None
     if separator == " " and any(_STILL_JOINED.search(cell) for cell in cells if " " not in cell):  # else it was quoted
         return None
-    digits = sum(map(str.isdigit, "".join(filter(is_value, cells))))
+    digits = sum(map("".join(filter(is_value, cells)).count, "0123456789"))
     return digits / len(rows), max(lengths.values()) / len(rows), max(all_lengths.values()) / all_lengths.total()
