@@ -1,6 +1,6 @@
 """Lines a stored data set up with a model, though it was read on its own, with other kinds, codes and roles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns, iso_dates
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose
+from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose, quoted
 from kmdr_service.formats.tables.dates import MICROSECONDS_A_DAY
 from kmdr_service.formats.tables.for_prediction import line_up
 from kmdr_service.formats.tables.kinds import ALL_BLANK
@@ -20,6 +20,7 @@ from kmdr_service.formats.tables.table import Table, numbered_name
 from kmdr_service.model.inputs import Inputs
 
 _RARE = "(a rare value)"  # one that the set gave no code
+_AS_ID = "To keep it as text, upload the file with the column in the option `id`."
 
 
 def chunk_for_model(
@@ -67,11 +68,22 @@ def chunk_for_model(
 
 
 def _spelt(name: str, cells: Array, X: Array, source: Columns) -> Array:
-    """A kept column of dates in ISO 8601, where Arrow would write microseconds. Any other as it is."""
-    if name not in source.dates:
+    """A kept column, with dates in ISO 8601. An id whose digits the set could not hold is refused."""
+    if name not in (source.names or []):
         return cells
-    days = X[:, source.starts[(source.names or []).index(name)]]
-    return np.where(np.isnan(days), "", np.array(iso_dates(np.nan_to_num(days)), object))
+    values = X[:, source.starts[(source.names or []).index(name)]]
+    if name in source.dates:
+        return np.where(np.isnan(values), "", np.array(iso_dates(np.nan_to_num(values)), object))
+    if is_id_name(name) and (np.abs(values) >= 2**53).any():
+        raise InvalidInput(f"The column {quoted(name)} was stored as numbers, too long to keep every digit. {_AS_ID}")
+    return cells
+
+
+def kept_warnings(kept: Iterable[str], source: Columns) -> list[str]:
+    """About identifiers that the set holds as numbers."""
+    numbers = {found.name for found in source.found if found.kind == "number"}
+    names = [name for name in kept if name in numbers and is_id_name(name)]
+    return [f"The column {quoted(name)} was stored as numbers, without any leading zeros. {_AS_ID}" for name in names]
 
 
 def _is_lined_up(X: Array, source: Columns, inputs: Inputs) -> bool:

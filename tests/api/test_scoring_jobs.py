@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.support.made_tables import as_csv, graded_customers
-from tests.support.servers import ok, refusal
+from tests.support.servers import csv, ok, refusal
 
 pytest_plugins = ["tests.support.servers"]
 
@@ -65,6 +65,20 @@ def test_keep_names_any_stored_column(server, customer_model, new_rows, stored):
     expected = new_rows[["grade", "town", "age"]].assign(joined=new_rows.joined.dt.strftime("%Y-%m-%d"))
     pd.testing.assert_frame_equal(table.iloc[:, :4], expected, check_dtype=False)
     assert list(table_of(server, scored(server, customer_model, stored, []))) == HEADER[1:]
+
+
+def test_ids_that_were_stored_as_numbers_never_change_unnoticed(server, pet_model):
+    def upload(ids, **options):
+        return server.upload(csv("pet_id,x1,x2", ids, [2, -2], [0, 0]), no_label=True, **options)
+
+    long, padded = [str(2**62 + 1), str(2**62 + 9)], ["007", "042"]
+    with pytest.raises(ValueError, match=r"'pet_id'.*option `id`"):
+        server.client.submit_prediction(pet_model, upload(long)["id"])
+    assert "leading zeros" in scored(server, pet_model, upload(padded))["report"]["warnings"][0]
+    for ids in (long, padded):
+        job = scored(server, pet_model, upload(ids, id="pet_id"))
+        assert server.http.get(f"/v1/jobs/{job['id']}/result").text.split()[1:] == [f"{ids[0]},cat", f"{ids[1]},dog"]
+        assert job["report"]["warnings"] == []
 
 
 def test_a_set_whose_last_feature_was_taken_for_its_label_is_scored(server, customer_model, new_rows):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kmdr_service.cluster.scoring import Scoring, score
 from kmdr_service.formats.limits import MAX_COLUMNS
 from kmdr_service.formats.prediction_table import PREDICTION, Part, write_parquet
-from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.formats.stored_rows import chunk_for_model, kept_warnings
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
 from kmdr_service.service.records import JobRecord
@@ -85,12 +85,14 @@ class Predicting(Work):
                 counter.merge(scored.counter)
                 rows += sum(len(part[PREDICTION]) for part in scored.parts)
                 show_progress()
+        header = list(scored.parts[0])
+        notes = inputs.warnings(scored.width) + kept_warnings(header, self._scoring.dataset.columns)
         report |= {
             "rows": rows,
-            "header": list(scored.parts[0]),
+            "header": header,
             "device": scored.device,
             "times": {"total": time.perf_counter() - began},
-            "warnings": inputs.warnings(scored.width) + counter.warnings(),
+            "warnings": notes + counter.warnings(),
         }
 
 
