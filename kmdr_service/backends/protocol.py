@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.kernels import InputTransform
+from kmdr_service.backends.kernels import InputTransform, Kernel  # noqa: F401 - released pickles name Kernel here
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs, State, coprime_near
 
