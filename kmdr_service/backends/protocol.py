@@ -1,5 +1,6 @@
 """What a backend supplies: rows on its device, batched SMO, kernel sums and the state of a QP in rounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -55,6 +56,13 @@ class DeviceRows(Protocol):
     def take(self, indices: Array) -> Self: ...
 
 
+class JoinableRows(DeviceRows, Protocol):
+    """The rows of a backend that has one device."""
+
+    def join(self, others: Sequence[Self]) -> Self:
+        """These rows and then the others', which differ in their transform's offset and factor at most."""
+
+
 class Expansion(Protocol):
     """Groups of rows and their coefficients, resident on the device."""
 
@@ -69,6 +77,7 @@ class Backend(Protocol):
 
     device: str
     block_limit: int  # a QP of more variables is solved in rounds
+    solves_on_one_thread: bool  # so that QPs in rounds gain by running side by side
 
     @property
     def description(self) -> str: ...

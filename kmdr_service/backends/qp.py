@@ -5,6 +5,7 @@
 It is solved when the violation, `max g[beta < hi] - min g[beta > lo]`, is under the tolerance.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
@@ -34,6 +35,18 @@ class QPBatch:
     def zeros(cls, qps: int, width: int) -> Self:
         p, lo, hi, beta = np.zeros((4, qps, width))
         return cls(np.zeros((qps, width), np.int32), p, lo, hi, beta, np.zeros(qps, np.int32))
+
+    @classmethod
+    def join(cls, parts: Sequence["QPBatch"], first_rows: Sequence[int]) -> Self:
+        """One batch over rows among which each part's own begin at its `first_rows`."""
+        joined, first = cls.zeros(sum(map(len, parts)), max(part.p.shape[1] for part in parts)), 0
+        for part, first_row in zip(parts, first_rows, strict=True):
+            qps, width = slice(first, first + len(part)), part.p.shape[1]
+            for name in ("rows", "p", "lo", "hi", "beta"):
+                getattr(joined, name)[qps, :width] = getattr(part, name)
+            joined.rows[qps] += first_row
+            joined.lengths[qps], first = part.lengths, qps.stop
+        return joined
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -87,7 +87,7 @@ class ShardedBackend:
 
     def __init__(self, local: Backend, peers: Peers) -> None:
         self.local, self.peers = local, peers
-        self.device, self.block_limit = local.device, local.block_limit
+        self.device, self.block_limit, self.solves_on_one_thread = local.device, local.block_limit, False
         self.batch_limit, self.free_bytes = local.batch_limit, local.free_bytes
         self.release_memory, self.warm_up = local.release_memory, local.warm_up
 

@@ -7,7 +7,7 @@ from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import spread
 
 # The first number of a key, so that draws for different purposes are independent.
-MEMBERS, VALIDATION, TEST, FOLDS, ROUNDS, PREPARATION = range(6)
+MEMBERS, VALIDATION, TEST, FOLDS, ROUNDS, PREPARATION, RACE = range(7)
 
 
 def draw_ranks(key: tuple[int, ...], draws: range, population: int, size: int) -> Array:

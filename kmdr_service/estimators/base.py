@@ -4,6 +4,7 @@ import copy
 import inspect
 import os
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, get_args
 
@@ -20,13 +21,19 @@ from kmdr_service.estimators.inputs import GivenColumns, row_blocks, training_se
 from kmdr_service.formats.models.files import ModelFormat, export_model
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.predictor import Predictor
+from kmdr_service.preprocessing.preparation import coded_features
 from kmdr_service.training.params import Params, Plan, parse
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 
 
 class AdviceWarning(UserWarning):
-    """The model is usable, but its report has advice: scale the features, refine, weigh a rare class."""
+    """The model is usable, but its report has advice: scale the features, refine, weigh a rare class.
+
+    `code` says which, as in the report's `warning_codes`.
+    """
+
+    code: str | None = None
 
 
 class Transient(dict[Any, Any]):
@@ -38,11 +45,21 @@ class Transient(dict[Any, Any]):
 
 class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[Task]
+    auto: bool
     device: Device
     client: Any
     missing: str | None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, columns: GivenColumns = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        columns: GivenColumns = None,
+        groups: Any = None,
+        order: Any = None,
+    ) -> Self:
         """Train, and return this estimator.
 
         X: (rows, features); a NumPy, CuPy or Dask array, a sparse matrix or a data frame. A frame (pandas, Polars,
@@ -51,6 +68,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         sample_weight: (rows,), multiplies C. A row of weight 0 takes no part.
         columns: from `read_dataset`, with its X; it lets the saved model read files like that one. Or, for a frame,
             column options that overrule what is found, such as `{"id": ["ticket"], "day_first": True}`.
+        groups: (rows,); folds and test rows keep the rows of a group together.
+        order: (rows,) numbers or dates; folds and test rows are then later than the rows that train for them.
         """
         plan = self._plan()
         if self._task == "one_class":
@@ -58,13 +77,13 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         elif y is None:
             raise InvalidInput(f"{type(self).__name__} requires y to be passed, but the target y is None")
         runner = self._runner()
-        dataset = training_set(self._task, X, y, sample_weight, self.client, columns)
+        dataset = training_set(self._task, X, y, sample_weight, self.client, columns, groups=groups, order=order)
         self._check_labels(dataset)
         model = train(dataset, plan, runner)
         self._adopt(model)
         self._remember_draws(dataset, plan)
-        for advice in model.report["warnings"]:
-            warnings.warn(advice, ConvergenceWarning if "not converged" in advice else AdviceWarning, stacklevel=2)
+        for code, text in zip(model.report["warning_codes"], model.report["warnings"], strict=True):
+            _warn(code, text, stacklevel=3)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -127,11 +146,26 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def best_params_(self) -> dict[str, Any]:
-        return dict(self._best_of_search()["params"])
+        """The best of a search's grid; or after `auto`, the ordinary parameters that train this model again."""
+        return dict(copy.deepcopy((self._fitted.report.get("auto") or self._best_of_search())["params"]))
 
     @property
     def best_score_(self) -> float:
-        return float(self._best_of_search()["score"])
+        """The best score of a search; or after `auto`, the accuracy or R² on rows that chose nothing."""
+        scores = self._fitted.report.get("auto", {}).get("scores", {})
+        name = "accuracy" if self._task == "classification" else "r2"
+        return float(scores[name] if name in scores else self._best_of_search()["score"])
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """After `auto`: each input column's share of the effect on the scores. An identifier has none."""
+        model = self._fitted
+        if not (shares := model.report.get("importances")):
+            raise AttributeError("feature_importances_ is only available after a fit with auto=True")
+        features = coded_features(model.columns, model.n_features)
+        sources = model.columns.names if model.columns.levels else [feature.source for feature in features]
+        counts = Counter(sources)  # the features of a column that the reader has one-hot coded split its share
+        return np.array([shares[source] / counts[source] for source in sources or []])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -169,7 +203,10 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     def _plan(self) -> Plan:
         given = vars(self)  # get_params would inspect the constructor, which is slow beside a small fit on a GPU
-        params = parse(Params, {name: _plain(value) for name, value in given.items() if name in Params.model_fields})
+        values = {name: _plain(value) for name, value in given.items() if name in Params.model_fields}
+        if self.auto:  # only what differs from its default is set
+            values = {name: value for name, value in values.items() if value != Params.model_fields[name].default}
+        params = parse(Params, values)
         job = {name: _plain(value) for name, value in given.items() if name in Plan.model_fields}
         return parse(Plan, {"task": self._task, "params": params, **job})
 
@@ -211,18 +248,24 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
                     f"X has {width} features, but {name} is expecting {model.n_features} features as input"
                 )
             for note in predictor.inputs.warnings(width):
-                warnings.warn(f"{note} Pass n_features={width} to load_model if that is right.", AdviceWarning, 3)
+                _warn("wider_rows", f"{note} Pass n_features={width} to load_model if that is right.", stacklevel=4)
             parts.append(getattr(predictor.predict(rows, part == "probabilities", pairs=part == "outputs"), part))
             filled.add(rows)
         for note in filled.warnings():
-            warnings.warn(note, AdviceWarning, 3)
+            _warn("filled_blanks", note, stacklevel=4)
         joined: Array = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return joined
 
     def _best_of_search(self) -> Any:
         if "search" not in self._fitted.report:
-            raise AttributeError("best_params_ and best_score_ are only available after a fit with `search`")
+            raise AttributeError("best_params_ and best_score_ are only available after a fit with `search` or `auto`")
         return self._model.report["search"]["best"]
+
+
+def _warn(code: str, text: str, stacklevel: int) -> None:
+    warning = (ConvergenceWarning if code == "not_converged" else AdviceWarning)(text)
+    warning.code = code
+    warnings.warn(warning, stacklevel=stacklevel)
 
 
 def _plain(value: Any) -> Any:
@@ -233,7 +276,7 @@ def _plain(value: Any) -> Any:
         return int(value.integers(2**31 - 1))
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) or hasattr(value, "to_dict"):  # such as a Series of weights by name
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]

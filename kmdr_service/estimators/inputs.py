@@ -27,19 +27,30 @@ _TABLE_DTYPE = re.compile("categor|dictionary|enum|date|time", re.IGNORECASE)  #
 GivenColumns = Columns | Mapping[str, Any] | None
 
 
-def training_set(task: Task, X: Any, y: Any, weights: Any, client: Any, columns: GivenColumns) -> Dataset:
-    """A frame that is more than a full matrix of numbers is read like a file, and so is any with column options."""
+def training_set(
+    task: Task, X: Any, y: Any, weights: Any, client: Any, columns: GivenColumns, **splitting: Any
+) -> Dataset:
+    """A frame that is more than a full matrix of numbers is read like a file, and so is any with column options.
+
+    `splitting` is the rows' `groups` and `order`, or None for either.
+    """
     X, name = X if is_dask(X) else on_host(X), getattr(y, "name", None)
     label = name if isinstance(name, str) and (hasattr(y, "index") or library(y) == "polars") else None
     y = _dask_array(y) if is_dask(X) and is_dask(y) else _labels(task, y)
     weights = _dask_array(weights) if is_dask(X) and is_dask(weights) else _weights(weights)
 
+    splitting = {
+        name: _dask_array(part) if is_dask(X) and is_dask(part) else on_host(part)
+        for name, part in splitting.items()
+        if part is not None
+    }
+
     def dataset(rows: Any, columns: Columns) -> Dataset:
         if not is_dask(rows):
-            return MemoryDataset(Chunk(rows, y, weights), columns)
+            return MemoryDataset(Chunk(rows, y, weights), columns, **splitting)
         from kmdr_service.cluster.dask_data import DaskDataset
 
-        return DaskDataset(rows, y, weights, client, columns)
+        return DaskDataset(rows, y, weights, client, columns, **splitting)
 
     if isinstance(columns, Columns):
         return dataset(_coded(X, columns), columns)

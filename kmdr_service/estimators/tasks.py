@@ -1,6 +1,7 @@
 """The estimator of each task. scikit-learn reads the parameters from each constructor's own signature."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, Literal
@@ -19,39 +20,44 @@ from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.base import KMDREstimator
 from kmdr_service.preprocessing.scaling import ScalingName
-from kmdr_service.training.params import Missing, Params, Plan, parse
+from kmdr_service.preprocessing.weights import FeatureWeights
+from kmdr_service.training.params import LabelScoring, Missing, Params, Plan, parse
 from kmdr_service.training.train import subsamples
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
 
 def _is_calibrated(classifier: "KMDRClassifier") -> bool:
-    if not (classifier._model.sigmoids is not None if hasattr(classifier, "_model") else classifier.probability):
+    will_be = classifier.probability or classifier.auto or classifier.threshold is not None
+    if not (classifier._model.sigmoids is not None if hasattr(classifier, "_model") else will_be):
         raise AttributeError("probabilities need a fit with probability=True")
     return True
 
 
-def _draw_again(source: Dataset | tuple[Any, Any], params: dict[str, Any], test_fraction: float | None) -> list[Array]:
-    dataset = source if isinstance(source, Dataset) else MemoryDataset(Chunk(np.zeros((len(source[0]), 1)), *source))
+def _draw_again(source: Dataset | Chunk, params: dict[str, Any], test_fraction: float | None) -> list[Array]:
+    dataset = source if isinstance(source, Dataset) else MemoryDataset(source)
     return subsamples(dataset, parse(Params, params), test_fraction)
 
 
 class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
     """A support vector classifier, one against one.
 
-    By default it is the mean of `n_subsamples` SVMs, each solved on `subsample_size` random rows. With `refine=True`
-    it is the exact SVM, as scikit-learn's `SVC` would fit it. `device` is "auto", "cpu" or "cuda"; with a
-    `distributed.Client` as `client`, the fit runs on that cluster. `search={"grid": ..., "folds": ...}`
-    cross-validates a grid in one batched job and refits the best. docs/python.md lists every parameter.
+    With `auto=True` it chooses every parameter that is left at its default. Otherwise it is the mean of `n_subsamples`
+    SVMs, each solved on `subsample_size` random rows, or with `refine=True` the exact SVM, as scikit-learn's `SVC`
+    would fit it. `device` is "auto", "cpu" or "cuda"; with a `distributed.Client` as `client`, the fit runs on that
+    cluster. `search={"grid": ..., "folds": ...}` cross-validates a grid in one batched job and refits the best.
+    docs/python.md lists every parameter.
     """
 
     _task = "classification"
     probability: bool
+    threshold: float | str | None
     decision_function_shape: str
 
     def __init__(
         self,
         *,
+        auto: bool = False,
         C: float = 1.0,
         kernel: KernelName = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
@@ -66,9 +72,13 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
+        feature_weights: FeatureWeights | None = None,
         missing: Missing | None = None,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
         probability: bool = False,
+        calibration_rows: int | None = None,
+        positive_label: Any = None,
+        threshold: float | LabelScoring | None = None,
         decision_function_shape: Literal["ovr", "ovo"] = "ovr",
         search: Mapping[str, Any] | None = None,
         test_fraction: float | None = None,
@@ -85,7 +95,7 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
 
     @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each of `classes_`. The likeliest is always the class that `predict` gives."""
+        """For each of `classes_`. Without class weights or a threshold, the likeliest is the one predicted."""
         return self._predicted("probabilities", X)
 
     @available_if(_is_calibrated)  # type: ignore[untyped-decorator]
@@ -98,6 +108,13 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         classes = self._fitted.classes
         assert classes is not None
         return classes
+
+    @property
+    def threshold_(self) -> float:
+        """The probability from which the positive class is predicted."""
+        if (threshold := self._fitted.threshold) is None:
+            raise AttributeError("threshold_ is only available after a fit with `threshold`")
+        return threshold
 
     @property
     def subsamples_(self) -> list[Array]:
@@ -126,9 +143,9 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         if len(self.classes_) != 2:
             return
         # Draws depend on labels and weights alone, so the estimator need not keep X alive.
-        source = (
-            copy.deepcopy((dataset.load().y, dataset.load().weights)) if isinstance(dataset, MemoryDataset) else dataset
-        )
+        source: Dataset | Chunk = dataset
+        if isinstance(dataset, MemoryDataset):
+            source = copy.deepcopy(dataclasses.replace(dataset.load(), X=np.zeros((dataset.n_rows, 1), np.float32)))
         self._cache["draw"] = cache(partial(_draw_again, source, self.report_["params"], plan.test_fraction))
 
 
@@ -143,6 +160,7 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
+        auto: bool = False,
         C: float = 1.0,
         epsilon: float = 0.1,
         kernel: KernelName = "rbf",
@@ -158,6 +176,7 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
+        feature_weights: FeatureWeights | None = None,
         missing: Missing | None = None,
         search: Mapping[str, Any] | None = None,
         test_fraction: float | None = None,
@@ -176,6 +195,7 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
+        auto: bool = False,
         nu: float = 0.5,
         kernel: KernelName = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
@@ -190,6 +210,7 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
         max_time: float | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
+        feature_weights: FeatureWeights | None = None,
         missing: Missing | None = None,
         test_fraction: float | None = None,
         random_state: Seed = None,

@@ -9,20 +9,28 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Task
 
-LOWER_IS_BETTER = frozenset({"rmse", "mae"})
-MAX_ROC_POINTS = 200
+LOWER_IS_BETTER = frozenset({"rmse", "mae", "log_loss"})
+MAX_CURVE_POINTS = 200
 MAX_RESIDUAL_POINTS = 1_000
 MAX_LABELS_SHOWN = 10
 _REGRESSION_ERRORS = {"rmse": "root_mean_squared_error", "mae": "mean_absolute_error", "r2": "r2_score"}
 
 
 def evaluate(
-    task: Task, classes: Array | None, y_true: Array | None, labels: Array, scores: Array, weights: Array | None = None
+    task: Task,
+    classes: Array | None,
+    y_true: Array | None,
+    labels: Array,
+    scores: Array,
+    weights: Array | None = None,
+    probabilities: Array | None = None,
+    positive: int = 1,
 ) -> dict[str, Any]:
     """Every measure of the task, as JSON. One that these rows leave undefined is None.
 
     `y_true`, the predicted `labels` and `weights` are (rows,); `scores` is (rows,), or (rows, classes) beyond two.
-    With two classes, precision, recall, F1 and AUC are those of `classes[1]`; with more, means over the classes.
+    With two classes, precision, recall, F1, average precision and the curves are those of `classes[positive]`; with
+    more, they are means over the classes. The log loss needs `probabilities` (rows, classes).
     The confusion matrix counts rows, true class by predicted class; everything else is weighted.
     """
     weights = _usable_weights(weights, len(labels))
@@ -31,7 +39,7 @@ def evaluate(
     if y_true is None:
         raise InvalidInput("these rows have no labels to compare the predictions with")
     if classes is not None:
-        return _evaluate_classes(classes, y_true, labels, scores, weights)
+        return _evaluate_classes(classes, y_true, labels, scores, weights, probabilities, positive)
     errors = {name: _regression_error(name, y_true, labels, weights) for name in _REGRESSION_ERRORS}
     shown = np.linspace(0, len(labels) - 1, min(len(labels), MAX_RESIDUAL_POINTS)).round().astype(np.int64)
     residuals = y_true[shown].astype(np.float64) - labels[shown]
@@ -40,7 +48,14 @@ def evaluate(
 
 
 def score(
-    scoring: str, classes: Array | None, y_true: Array, labels: Array, scores: Array, weights: Array | None = None
+    scoring: str,
+    classes: Array | None,
+    y_true: Array,
+    labels: Array,
+    scores: Array,
+    weights: Array | None = None,
+    probabilities: Array | None = None,
+    positive: int = 1,
 ) -> float:
     """The one measure that `scoring` names, as `evaluate` defines it."""
     weights = _usable_weights(weights, len(labels))
@@ -49,11 +64,17 @@ def score(
     if classes is None:
         return _regression_error(scoring, y_true, labels, weights)
     truth = _class_indices(classes, y_true)
-    if scoring != "auc":
-        return _class_measures(len(classes), truth, np.searchsorted(classes, labels), weights)[0][scoring]
-    if (auc := _auc(_roc_curves(truth, scores, weights))) is None:
-        raise InvalidInput("auc is undefined on rows of a single class; use fewer folds or another scoring")
-    return auc
+    if scoring == "log_loss":
+        value = _log_loss(truth, probabilities, weights)
+    elif scoring in ("auc", "roc_auc"):
+        value = _auc(_curves("roc_curve", truth, scores, weights, positive))
+    elif scoring == "average_precision":
+        value = _average_precision(_curves("precision_recall_curve", truth, scores, weights, positive))
+    else:
+        value = _class_measures(len(classes), truth, np.searchsorted(classes, labels), weights, positive)[0][scoring]
+    if value is None:
+        raise InvalidInput(f"{scoring} is undefined on rows of a single class; use fewer folds or another scoring")
+    return value
 
 
 def _sklearn() -> Any:
@@ -61,7 +82,9 @@ def _sklearn() -> Any:
     return importlib.import_module("sklearn.metrics")
 
 
-def _class_measures(n_classes: int, truth: Array, predicted: Array, weights: Floats) -> tuple[dict[str, float], Floats]:
+def _class_measures(
+    n_classes: int, truth: Array, predicted: Array, weights: Floats, positive: int
+) -> tuple[dict[str, float], Floats]:
     """The overall measures, and (4, classes): each class's precision, recall, F1 and weight of true rows."""
     # Scikit-learn sorts its input several times, so it gets one weighted row for each (true, predicted) pair.
     pair_weights = np.bincount(truth * n_classes + predicted, weights)
@@ -70,27 +93,41 @@ def _class_measures(n_classes: int, truth: Array, predicted: Array, weights: Flo
     by_class = precision, recall, f1, support = _sklearn().precision_recall_fscore_support(
         truth, predicted, labels=np.arange(n_classes), sample_weight=pair_weights[pairs], zero_division=0
     )
-    averaged = [1] if n_classes == 2 else np.union1d(truth[truth < n_classes], predicted)
+    present = np.union1d(truth[truth < n_classes], predicted)
+    averaged = [positive] if n_classes == 2 else present
     overall = {
         "accuracy": np.average(truth == predicted, weights=pair_weights[pairs]),
         "balanced_accuracy": recall.sum() / max(np.count_nonzero(support), 1),
         "precision": precision[averaged].mean(),
         "recall": recall[averaged].mean(),
         "f1": f1[averaged].mean(),
+        "f1_macro": f1[present].mean(),
     }
     return {name: float(value) for name, value in overall.items()}, np.array(by_class)
 
 
-def _evaluate_classes(classes: Array, y_true: Array, labels: Array, scores: Array, weights: Floats) -> dict[str, Any]:
-    n_classes, names = len(classes), _as_json(classes)
+def _evaluate_classes(
+    classes: Array,
+    y_true: Array,
+    labels: Array,
+    scores: Array,
+    weights: Floats,
+    probabilities: Array | None,
+    positive: int,
+) -> dict[str, Any]:
+    n_classes, names = len(classes), as_json(classes)
     truth, predicted = _class_indices(classes, y_true), np.searchsorted(classes, labels)
-    overall, by_class = _class_measures(n_classes, truth, predicted, weights)
+    overall, by_class = _class_measures(n_classes, truth, predicted, weights, positive)
     confusion = _sklearn().confusion_matrix(truth, predicted, labels=np.arange(n_classes + 1))[:-1, :-1]
-    curves = _roc_curves(truth, scores, weights)
+    curves, precisions = (
+        _curves(kind, truth, scores, weights, positive) for kind in ("roc_curve", "precision_recall_curve")
+    )
     result: dict[str, Any] = {
         "rows": len(labels),
         **overall,
         "auc": _auc(curves),
+        "average_precision": _average_precision(precisions),
+        "log_loss": _log_loss(truth, probabilities, weights),
         "classes": names,
         "per_class": [
             {"label": name, "rows": sum(row), "precision": precision, "recall": recall if support else None, "f1": f1}
@@ -100,13 +137,14 @@ def _evaluate_classes(classes: Array, y_true: Array, labels: Array, scores: Arra
         ],
         "confusion_matrix": confusion.tolist(),
     }
+    if n_classes == 2:
+        result["positive_label"] = names[positive]
     if n_classes == 2 and curves:
-        [(fpr, tpr)] = curves
-        # Even steps along the curve, so that a steep start keeps its shape.
-        shown = np.unique(np.searchsorted(fpr + tpr, np.linspace(0, 2, MAX_ROC_POINTS)))
-        result["roc"] = {"fpr": fpr[shown].tolist(), "tpr": tpr[shown].tolist()}
+        [(fpr, tpr)], [(precision, recall)] = curves, precisions
+        result["roc"] = _thinned(fpr=fpr, tpr=tpr)
+        result["precision_recall"] = _thinned(recall=recall[::-1], precision=precision[::-1])
     if len(unknown := y_true[truth == n_classes]):
-        result["unknown_labels"] = {"rows": len(unknown), "examples": _as_json(np.unique(unknown)[:MAX_LABELS_SHOWN])}
+        result["unknown_labels"] = {"rows": len(unknown), "examples": as_json(np.unique(unknown)[:MAX_LABELS_SHOWN])}
     return result
 
 
@@ -132,13 +170,33 @@ def _by_value(label: object) -> object:
     return label
 
 
-def _roc_curves(truth: Array, scores: Array, weights: Floats) -> list[tuple[Floats, Floats]]:
-    """(fpr, tpr) of class 1 or, with more classes, of each against the rest. Undefined curves are left out."""
+def _curves(kind: str, truth: Array, scores: Array, weights: Floats, positive: int) -> list[tuple[Floats, Floats]]:
+    """Scikit-learn's curve of the positive class or, with more, of each against the rest; but no undefined ones."""
     return [
-        _sklearn().roc_curve(truth == index, column, sample_weight=weights, drop_intermediate=False)[:2]
-        for index, column in ([(1, scores)] if scores.ndim == 1 else enumerate(scores.T))
+        getattr(_sklearn(), kind)(truth == index, column, sample_weight=weights, drop_intermediate=False)[:2]
+        for index, column in (
+            [(positive, scores if positive else -scores)] if scores.ndim == 1 else enumerate(scores.T)
+        )
         if weights[truth == index].any() and weights[truth != index].any()
     ]
+
+
+def _thinned(**axes: Floats) -> dict[str, list[float]]:
+    """Even steps along a curve, so that a steep part keeps its shape."""
+    length = np.concatenate([[0], np.cumsum(sum(abs(np.diff(values)) for values in axes.values()))])
+    shown = np.unique(np.searchsorted(length, np.linspace(0, length[-1], MAX_CURVE_POINTS)))
+    return {name: values[shown].tolist() for name, values in axes.items()}
+
+
+def _average_precision(curves: list[tuple[Floats, Floats]]) -> float | None:
+    return float(np.mean([-np.diff(recall) @ precision[:-1] for precision, recall in curves])) if curves else None
+
+
+def _log_loss(truth: Array, probabilities: Array | None, weights: Floats) -> float | None:
+    """Over the rows whose class the model knows."""
+    if probabilities is None or not weights[known := np.flatnonzero(truth < probabilities.shape[1])].any():
+        return None
+    return float(np.average(-np.log(probabilities[known, truth[known]].clip(min=1e-15)), weights=weights[known]))
 
 
 def _auc(curves: list[tuple[Floats, Floats]]) -> float | None:
@@ -165,5 +223,5 @@ def _usable_weights(weights: Array | None, n_rows: int) -> Floats:
     return usable
 
 
-def _as_json(labels: Array) -> list[Any]:
+def as_json(labels: Array) -> list[Any]:
     return [label if isinstance(label, int | float | str) else str(label) for label in labels.tolist()]

@@ -37,6 +37,10 @@ class Model:
     scaling: Scaling | None = None  # of the prepared features
     # (outputs, 2): A and B of 1 / (1 + exp(A f + B)), the probability of the class that a positive output f means.
     sigmoids: Floats | None = None
+    positive: int = 1  # of two classes, the one that `threshold`, precision and recall are about
+    threshold: float | None = None  # the probability from which it is predicted, in place of the sign of the output
+    # Whether probabilities are levelled so that the predicted class leads. Not with class weights or a threshold.
+    predicts_likeliest: bool = True
     # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
     tie_order: Array | None = None
     columns: Columns = field(default_factory=Columns)

@@ -4,6 +4,8 @@ Training solves each pair (i, j), i < j, as a QP that is positive for j. A model
 single output is positive for j too, but whose outputs for more classes are positive for i. Only this module knows that.
 """
 
+import math
+
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
@@ -13,6 +15,10 @@ def class_pairs(n_classes: int) -> tuple[Array, Array]:
     """The first and the second class of each output: (0, 1), (0, 2) ... (1, 2) ..."""
     first, second = np.triu_indices(n_classes, 1)
     return first, second
+
+
+def classes_behind(n_outputs: int) -> int:
+    return math.isqrt(2 * n_outputs) + 1
 
 
 def later_class_sign(n_outputs: int) -> int:
@@ -25,7 +31,7 @@ def model_outputs(qp_outputs: Floats) -> Floats:
     return qp_outputs * later_class_sign(qp_outputs.shape[1])
 
 
-def class_layout(n_classes: int, counts: list[int], beta: Floats) -> tuple[Array, Array]:
+def class_layout(n_classes: int, counts: Array, beta: Floats) -> tuple[Array, Array]:
     """For the pairs' multipliers, `counts` of each end to end: each one's class, and its row of `dual_coef`."""
     first, second = (np.repeat(side, counts) for side in class_pairs(n_classes))
     # A vector has a row of `dual_coef` for each other class, in their order.
@@ -57,3 +63,14 @@ def decide(task: str, n_classes: int, outputs: Floats, tie_order: Array | None =
     # Confidence is squeezed into (-1/3, 1/3), so that it can only break ties.
     chosen = votes.argmax(axis=0) if tie_order is None else tie_order[votes[tie_order].argmax(axis=0)]
     return chosen, np.ascontiguousarray((votes + confidence / (3 * (abs(confidence) + 1))).T)
+
+
+def closest_pairs(outputs: Floats, truth: Array) -> tuple[Array, Floats]:
+    """For rows of the classes `truth`: the pair where each fares worst, and the sign of its class in that pair's QP."""
+    n_classes = classes_behind(outputs.shape[1])
+    pair_of, sign = np.zeros((n_classes, n_classes), np.intp), np.tri(n_classes, k=-1) - np.tri(n_classes, k=-1).T
+    pair_of[class_pairs(n_classes)] = np.arange(outputs.shape[1])
+    pair_of += pair_of.T
+    leads = np.take_along_axis(outputs, pair_of[truth], axis=1) * sign[truth] * later_class_sign(outputs.shape[1])
+    rivals = np.where(sign[truth] == 0, np.inf, leads).argmin(axis=1)
+    return pair_of[truth, rivals], sign[truth, rivals]

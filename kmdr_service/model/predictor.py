@@ -84,10 +84,13 @@ class Predictor:
         if model.classes is None:
             return Prediction(chosen, scores, outputs)
         likelihoods = None
-        if probabilities and model.sigmoids is not None:
-            likelihoods = class_probabilities(outputs, model.sigmoids, n_classes, chosen)
+        if model.sigmoids is not None and (probabilities or model.threshold is not None):
+            leading = chosen if model.predicts_likeliest else None
+            likelihoods = class_probabilities(outputs, model.sigmoids, n_classes, leading)
+            if model.threshold is not None:
+                chosen = np.where(likelihoods[:, model.positive] >= model.threshold, model.positive, 1 - model.positive)
         kept = outputs if pairs or n_classes == 2 else np.empty((len(X), 0))
-        return Prediction(model.classes[chosen], scores, kept, likelihoods)
+        return Prediction(model.classes[chosen], scores, kept, likelihoods if probabilities else None)
 
     def _outputs(self, X: Any, first_row: int) -> Floats:
         X = self.inputs.folded(X) if self.inputs.is_open else X

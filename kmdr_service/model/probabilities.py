@@ -12,8 +12,8 @@ LEAD = 1e-5
 COUPLING_BYTES = 32 << 20
 
 
-def class_probabilities(outputs: Array, sigmoids: Floats, n_classes: int, predicted: Array) -> Floats:
-    """(rows, classes) from the outputs (rows, pairs). The likeliest class of a row is its `predicted` index."""
+def class_probabilities(outputs: Array, sigmoids: Floats, n_classes: int, predicted: Array | None = None) -> Floats:
+    """(rows, classes) from the outputs (rows, pairs). A row's `predicted` class, if given, is made the likeliest."""
     probabilities = np.empty((len(outputs), n_classes))
     rows_at_once = max(1, COUPLING_BYTES // (8 * n_classes**2))
     for start in range(0, len(outputs), rows_at_once):
@@ -21,6 +21,8 @@ def class_probabilities(outputs: Array, sigmoids: Floats, n_classes: int, predic
         positive = sigmoid(outputs[tile] * sigmoids[:, 0] + sigmoids[:, 1])
         positive = positive.clip(MIN_PAIR_PROBABILITY, 1 - MIN_PAIR_PROBABILITY)
         probabilities[tile] = np.hstack([1 - positive, positive]) if n_classes == 2 else _couple(positive, n_classes)
+    if predicted is None:
+        return probabilities
     own = probabilities[np.arange(len(outputs)), predicted]
     rivalled = np.flatnonzero((probabilities >= own[:, None]).sum(axis=1) > 1)
     probabilities[rivalled] = _level(probabilities[rivalled], predicted[rivalled])

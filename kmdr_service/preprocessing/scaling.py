@@ -31,6 +31,13 @@ class Scaling:
             offset, unit = np.where(is_flag, 0.0, offset), np.where(is_flag, 1.0, unit)
         return cls(offset, 1 / np.where((moments.high > moments.low) & (unit > 1e-150), unit, 1.0))
 
+    @classmethod
+    def identity(cls, features: int) -> "Scaling":
+        return cls(np.zeros(features), np.ones(features))
+
+    def weighted(self, weights: Floats) -> "Scaling":
+        return Scaling(self.offset, self.factor * weights)
+
     def apply(self, X: Array) -> Floats:
         scaled: Floats = (X - self.offset) * self.factor
         return scaled
@@ -60,7 +67,7 @@ def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:
 
 def input_transform(kernel: Kernel, scaling: Scaling | None, moments: Moments) -> InputTransform:
     """How a backend is to load rows that have these moments."""
-    scaling = scaling or Scaling(np.zeros_like(moments.mean), np.ones_like(moments.mean))
+    scaling = scaling or Scaling.identity(len(moments.mean))
     offset = scaling.offset
     if kernel.is_radial:
         # Distances ignore a shift, and centred rows round less. Columns around zero stay, so sparse rows stay sparse.

@@ -37,6 +37,11 @@ class Certificate:
     dual: float
     rounds: int = 0
 
+    def reason(self, wanted_gap: float) -> str:
+        """Of several QPs, some may have met `tol` while their gap was still above the one wanted."""
+        is_mixed = self.stop is StopReason.GAP and self.gap >= wanted_gap
+        return "each pair of classes met one of the two stopping rules" if is_mixed else self.stop.value
+
     def join(self, other: "Certificate") -> "Certificate":
         """For two QPs together: the worse of their measures, and the sums of their objectives and rounds."""
         worst = (max(self.violation, other.violation), max(self.gap, other.gap))
@@ -94,4 +99,5 @@ def gaps_and_duals(batch: QPBatch, beta: Floats, g: Floats, b: Floats) -> tuple[
     gap = np.maximum(excess * (batch.hi - beta), excess * (batch.lo - beta)).sum(axis=1)
     dual = (beta * (batch.p + g)).sum(axis=1) / 2
     spread = f.std(axis=1, where=np.arange(f.shape[1]) < batch.lengths[:, None])
-    return np.minimum(gap / gap_scale(dual, gap, abs(beta).sum(axis=1), spread), 1e300), dual
+    # Past 1 a relative gap says no more, and where f is constant it has no scale.
+    return np.minimum(gap / np.maximum(gap_scale(dual, gap, abs(beta).sum(axis=1), spread), gap), 1), dual

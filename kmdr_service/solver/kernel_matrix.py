@@ -4,6 +4,7 @@ A fast kernel value is wrong by about 1e-7 of `Kernel.magnitude`, and multiplier
 beforehand choose the precision; where the multipliers leave a doubt, the error is measured against float64.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ class KernelMatrix:
     @property
     def _magnitude(self) -> float:
         return self.transform.kernel.magnitude(self.rows.largest_square)
+
+    def twin(self) -> "KernelMatrix":
+        """The same rows, for a solve that may move them to float64 while others use this one."""
+        return copy.copy(self)
 
     def fits_a_block(self, variables: int) -> bool:
         return variables <= self.backend.block_limit

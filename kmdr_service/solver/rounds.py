@@ -55,7 +55,7 @@ def solve_in_rounds(
                 ending = StopReason.STEP_LIMIT
         stop = reached or ending
         if stop and fresh:
-            certificate = Certificate(stop, status.violation, gap, status.dual, rounds)
+            certificate = Certificate(stop, status.violation, min(gap, 1.0), status.dual, rounds)
             return Solution(state.multipliers()[None], np.array([status.threshold]), [certificate])
 
         if shrunk and not ending and (reached or shrunk.is_spent(status, whole, costs)):

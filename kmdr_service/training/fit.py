@@ -1,15 +1,16 @@
 """What a way to train is given, what it returns, and how its rules become a model."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.data.sampling import distinct
-from kmdr_service.data.subset import SubsetStatistics
+from kmdr_service.data.splits import Splitter
+from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.model.model import Model, Task
-from kmdr_service.model.one_vs_one import class_layout, later_class_sign
+from kmdr_service.model.one_vs_one import later_class_sign
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.solver.certificate import Certificate, GapPoint
 from kmdr_service.training.diagnostics.validation_rows import ValidationRows
@@ -17,7 +18,7 @@ from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.out_of_bag import OutOfBagScores
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
-from kmdr_service.training.problems import Rule
+from kmdr_service.training.problems import Rule, Rules
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.tasks import Usage
 
@@ -38,6 +39,18 @@ class Run:
     def predictor(self, model: Model) -> Predictor:
         return Predictor(model, self.runner.own_device)
 
+    def splitter(self, params: Params) -> Splitter:
+        return Splitter(self.dataset, self.statistics.subset, params.random_state or 0)
+
+    def on(self, subset: RowSubset) -> "Run":
+        """For a fit on only these rows, which is not the run's result and so keeps no checkpoint."""
+        monitor = dataclasses.replace(self.monitor, checkpoints=None)
+        return Run(self.task, SubsetStatistics(self.dataset, subset), self.runner, monitor)
+
+    def quiet(self) -> "Run":
+        """For work that is no stage of the run. It can still be cancelled."""
+        return dataclasses.replace(self, monitor=Monitor(is_cancelled=self.monitor.is_cancelled))
+
     def validation_rows(self, params: Params, size: int) -> ValidationRows:
         return ValidationRows.draw(self.task, self.dataset, self.statistics.subset, params.random_state or 0, size)
 
@@ -57,26 +70,19 @@ class Fit:
 
 def assemble(run: Run, kernel: FittedKernel, rules: Sequence[Rule]) -> Model:
     """The model with one rule for each output. It stores each support vector once."""
-    dataset, sign = run.dataset, later_class_sign(len(rules))
+    dataset, sign, joined = run.dataset, later_class_sign(len(rules)), Rules.join(rules)
     classes = dataset.classes if run.task == "classification" else None
-    support, places = distinct(np.concatenate([rule.rows for rule in rules]), dataset.n_rows)
-    beta = np.concatenate([rule.coefficients for rule in rules])
-    labels = np.zeros(len(support), np.int16)
-    dual_coef = np.zeros((1 if classes is None else len(classes) - 1, len(support)))
-    if classes is None:
-        dual_coef[0, places] = beta
-    else:
-        labels[places], rivals = class_layout(len(classes), [len(rule.rows) for rule in rules], beta)
-        dual_coef[rivals, places] = sign * beta
-    order = np.argsort(labels, kind="stable")
+    support, dual_coef, class_sizes = joined.rows, joined.coefficients[None], joined.counts
+    if classes is not None:
+        support, dual_coef, class_sizes = joined.by_class(dataset.n_rows)
     return Model(
         task=run.task,
         kernel=kernel.transform.kernel,
-        support_vectors=dataset.take(support[order]).X,
-        dual_coef=dual_coef.take(order, axis=1),
-        intercept=sign * np.array([rule.intercept for rule in rules]),
-        class_sizes=np.bincount(labels, minlength=1 if classes is None else len(classes)),
-        support=support[order].astype(np.int64),
+        support_vectors=dataset.take(support).X,
+        dual_coef=dual_coef if sign > 0 else 0.0 - dual_coef,
+        intercept=sign * joined.intercepts,
+        class_sizes=class_sizes,
+        support=support.astype(np.int64),
         classes=classes,
         preparation=kernel.preparation,
         scaling=kernel.scaling,

@@ -7,11 +7,21 @@ from kmdr_service.data.chunks import MAX_CLASSES
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.preprocessing.preparation import coded_features
+from kmdr_service.preprocessing.weights import weights_by_name
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
+from kmdr_service.training.labels import class_weights, look_like_quantities, positive_class
 from kmdr_service.training.params import Plan, Search
-from kmdr_service.training.problems import class_weights
 
 _REGRESSION_SCORES = ("rmse", "mae", "r2")
+
+
+def with_task(plan: Plan, dataset: Dataset) -> Plan:
+    """With `auto`, a task that was not given is found from the label."""
+    if not plan.params.auto or "task" in plan.model_fields_set:
+        return plan
+    if not dataset.has_labels:
+        raise InvalidInput("the data has no labels: name the column with `label`, or set `task` to 'one_class'")
+    return plan.model_copy(update={"task": "regression" if look_like_quantities(dataset) else "classification"})
 
 
 def check(dataset: Dataset, plan: Plan) -> None:
@@ -31,16 +41,22 @@ def check(dataset: Dataset, plan: Plan) -> None:
     for params in plan.search.candidates(plan.params) if plan.search else [plan.params]:
         if plan.task == "classification":
             class_weights(params, *_classes(dataset))
+            positive_class(params, _classes(dataset)[0])
         elif params.probability or params.class_weight is not None:
             raise InvalidInput(f"probability and class_weight are for classification, not {plan.task}")
+        elif params.threshold is not None or params.positive_label is not None:
+            raise InvalidInput(f"threshold and positive_label are for classification, not {plan.task}")
+    if plan.params.feature_weights is not None:
+        weights_by_name(plan.params.feature_weights, dataset.columns, dataset.n_features)
     sizes = _classes(dataset)[1] if plan.task == "classification" else np.array([dataset.moments.count])
     sizes = sizes - test_counts(sizes, plan.test_fraction)
     if plan.test_fraction and sizes.sum() == dataset.moments.count:
         raise InvalidInput(f"test_fraction {plan.test_fraction:g} sets no row aside: raise it, or give more rows")
-    if plan.params.probability:
+    if plan.params.probability or plan.params.threshold is not None:
         _need_rows(dataset, plan, sizes, MIN_CLASS_ROWS, "calibrating probabilities")
     if plan.search:
         _check_search(plan, plan.search)
+    if plan.search and (plan.search.grid or not plan.params.auto):
         _need_rows(dataset, plan, sizes, plan.search.folds, f"a search with {plan.search.folds} folds")
 
 

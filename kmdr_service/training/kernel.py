@@ -9,6 +9,7 @@ from kmdr_service.data.subset import SubsetStatistics
 from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.preprocessing.scaling import Scaling, gamma_for_scale, input_transform
 from kmdr_service.preprocessing.step import Wanted
+from kmdr_service.preprocessing.weights import factors_for, weights_by_name
 from kmdr_service.training.params import Params
 
 # Medians, quantiles and counts of categories need no more rows than this, however many there are.
@@ -36,8 +37,13 @@ class FittedKernel:
         preparation, prepared = known[wanted]
         moments = prepared or statistics.dataset.moments  # good enough to centre by, and the same for every fold
         scaling = Scaling.fit(params.scaling, prepared or statistics.features) if params.scaling else None
+        if params.feature_weights is not None:
+            described = statistics.dataset.columns, statistics.dataset.n_features
+            weights = factors_for(weights_by_name(params.feature_weights, *described), preparation.features(*described))
+            scaling = (scaling or Scaling.identity(len(weights))).weighted(weights)
         if params.gamma == "scale":
             gamma = gamma_for_scale(prepared or statistics.features, scaling)
+            gamma = gamma**0.5 if params.kernel == "exponential" else gamma  # of a distance, not of its square
         else:
             gamma = 1 / len(moments.mean) if params.gamma == "auto" else params.gamma
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)

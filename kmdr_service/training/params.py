@@ -5,7 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from kmdr_service.backends.kernels import KernelName
 from kmdr_service.backends.qp import PairSelection
@@ -20,11 +28,16 @@ MAX_FOLDS = 50
 MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
 
 Missing = Literal["fill", "error"]
-Scoring = Literal["balanced_accuracy", "accuracy", "f1", "auc", "rmse", "mae", "r2"]
+LabelScoring = Literal["balanced_accuracy", "accuracy", "f1", "f1_macro"]  # those that a threshold changes
+Scoring = Literal[LabelScoring, "auc", "roc_auc", "average_precision", "log_loss", "rmse", "mae", "r2"]
 GridName = Literal["C", "gamma", "kernel", "degree", "coef0", "epsilon", "nu", "scaling", "class_weight"]
 Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
 Weight = Annotated[float, Field(ge=0, le=1e30)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
 Described = TypeVar("Described", bound=BaseModel)
+# What `auto` chooses unless the caller has set it.
+CHOSEN_BY_AUTO = {"C", "kernel", "gamma", "epsilon", "scaling", "feature_weights", "missing", "tol", "gap"}
+CHOSEN_BY_AUTO |= {"refine", "n_subsamples", "subsample_size", "probability", "calibration_rows"}
 
 
 class _Strict(BaseModel):
@@ -34,6 +47,11 @@ class _Strict(BaseModel):
 class Params(_Strict):
     """Training parameters."""
 
+    auto: bool = Field(
+        default=False,
+        description="Choose whatever is not set: scaling, feature weights, kernel, C, gamma, epsilon and the way to "
+        "train. max_time is its budget.",
+    )
     C: Positive = Field(default=1.0, description="Penalty on errors; larger fits the training rows more closely.")
     kernel: KernelName = Field(default="rbf", description="The kernel function.")
     gamma: Positive | Literal["scale", "auto"] = Field(
@@ -56,6 +74,10 @@ class Params(_Strict):
         description="Scale the features, in training and prediction. numeric is standard but leaves 0/1 columns alone, "
         "which suits tables; rank does the same to their quantiles.",
     )
+    feature_weights: list[Weight] | dict[str, Weight] | None = Field(
+        default=None,
+        description="A factor for each column, applied after scaling; or by name, for those that are not 1.",
+    )
     missing: Missing | None = Field(
         default=None,
         description="What a blank or an unseen category gets. By default fill, if the training rows have a blank, "
@@ -65,11 +87,33 @@ class Params(_Strict):
         default=None, description="balanced, or a weight for each label that should not weigh 1."
     )
     probability: bool = Field(default=False, description="Calibrate class probabilities.")
+    calibration_rows: int | None = Field(
+        default=None, ge=1, description="Calibrate on only as many of the five folds as hold this many rows."
+    )
+    positive_label: str | bool | int | float | None = Field(
+        default=None,
+        description="Two classes: the one that precision, recall, F1 and threshold are about. By default the second.",
+    )
+    threshold: Probability | LabelScoring | None = Field(
+        default=None,
+        description="Two classes: predict the positive one from this probability on, or from the one that gives "
+        "unseen rows the best score of this name. It calibrates probabilities.",
+    )
     epsilon: Weight = Field(default=0.1, description="Regression: errors below this cost nothing.")
     nu: float = Field(default=0.5, ge=1e-12, lt=1, description="One class: the share of rows to flag.")
     random_state: int | None = Field(
         default=None, ge=0, le=MAX_SEED, description="Seed; drawn and recorded if not given."
     )
+
+    def is_set(self, name: str) -> bool:
+        return name in self.model_fields_set and getattr(self, name) is not None
+
+    # A return type would replace the schema of the fields.
+    @model_serializer(mode="wrap")
+    def _without_what_auto_chooses(self, handler: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """A default that was written out would count as set when it is read back."""
+        values = handler(self)
+        return {k: v for k, v in values.items() if self.is_set(k) or k not in CHOSEN_BY_AUTO} if self.auto else values
 
 
 class Search(_Strict):
@@ -81,6 +125,9 @@ class Search(_Strict):
     folds: int = Field(default=5, ge=2, le=MAX_FOLDS)
     scoring: Scoring | None = Field(
         default=None, description="Balanced accuracy, or RMSE for regression, if not given."
+    )
+    race: bool = Field(
+        default=False, description="On a large set, try the grid on growing sub-samples, dropping the worst each time."
     )
 
     @model_validator(mode="after")

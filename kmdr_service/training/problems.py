@@ -4,6 +4,7 @@
 |-------------|-----------|--------------------------|--------------------------------|-------------|
 | Two classes | one a row | -1 or +1                 | [-Cw, 0] for -1, [0, Cw] for +1| 0           |
 | Regression  | two a row | y - epsilon; y + epsilon | [0, Cw]; [-Cw, 0]              | 0           |
+| (epsilon 0) | one a row | y                        | [-Cw, Cw]                      | 0           |
 | One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
 """
 
@@ -18,10 +19,12 @@ from kmdr_service.data import sampling
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
-from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Task
-from kmdr_service.model.one_vs_one import class_pairs
+from kmdr_service.model.one_vs_one import class_layout, class_pairs, classes_behind
+from kmdr_service.training.labels import class_weights
 from kmdr_service.training.params import Params
+
+_LEAST_TARGET_SPREAD = 0.05  # down to which `tol` is taken as it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,35 @@ class Rule:
     rows: Array
     coefficients: Floats
     intercept: float
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """A `Rule` for each output of a model, end to end."""
+
+    counts: Array
+    rows: Array
+    coefficients: Floats
+    intercepts: Floats
+
+    @classmethod
+    def join(cls, rules: Sequence[Rule]) -> "Rules":
+        rows, coefficients = (
+            np.concatenate([getattr(rule, part) for rule in rules]) for part in ("rows", "coefficients")
+        )
+        return cls(
+            np.array([len(it.rows) for it in rules]), rows, coefficients, np.array([it.intercept for it in rules])
+        )
+
+    def by_class(self, n_rows: int) -> tuple[Array, Floats, Array]:
+        """For pairs of classes: the support vectors' rows grouped by class, `dual_coef`, and each class's count."""
+        n_classes = classes_behind(len(self.counts))
+        support, places = sampling.distinct(self.rows, n_rows)
+        labels, dual_coef = np.zeros(len(support), np.int16), np.zeros((n_classes - 1, len(support)))
+        labels[places], rivals = class_layout(n_classes, self.counts, self.coefficients)
+        dual_coef[rivals, places] = self.coefficients
+        order = np.argsort(labels, kind="stable")
+        return support[order], dual_coef.take(order, axis=1), np.bincount(labels, minlength=n_classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +79,7 @@ class Problem:
     members: int  # the number of draws
     target_offset: float = 0.0  # regression solves for (y - offset) / unit
     target_unit: float = 1.0
+    size_of_f: float = 1.0  # at most 1; `tol` shrinks with it, or an f that stays under `tol` would pass for solved
 
     @property
     def subset_size(self) -> int:
@@ -58,7 +91,7 @@ class Problem:
 
     @property
     def variables(self) -> int:
-        return sum(self.counts) * (2 if self.task == "regression" else 1)
+        return sum(self.counts) * (2 if self.task == "regression" and self.params.epsilon else 1)
 
     def draw(self, dataset: Dataset, members: range) -> Array:
         """(members, rows): the row numbers of these members' sub-samples, stratum after stratum."""
@@ -81,7 +114,7 @@ class Problem:
             batch.p[:, split:size], batch.hi[:, split:size] = 1, box[..., split:]
         elif self.task == "regression":
             target = (np.asarray(rows.y)[places].astype(np.float64) - self.target_offset) / self.target_unit
-            twins = slice(size, 2 * size)
+            twins = slice(self.variables - size, self.variables)  # without epsilon, the same variables
             batch.p[:, :size], batch.hi[:, :size] = target - self.params.epsilon, box
             batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + self.params.epsilon, -box, places
         else:
@@ -122,7 +155,10 @@ def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> li
         if task == "regression" and params.scaling:
             offset, unit = float(statistics.target.mean[0]), float(np.sqrt(statistics.target.variance[0])) or 1.0
         cost = params.C if task == "regression" else 1.0
-        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, offset, unit)]
+        size_of_f = params.nu * count
+        if task == "regression":
+            size_of_f = float(np.sqrt(statistics.target.variance[0])) / unit / _LEAST_TARGET_SPREAD or 1.0
+        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, offset, unit, min(size_of_f, 1.0))]
 
     weights = class_weights(params, np.asarray(statistics.dataset.classes), subset.sizes)
     problems = []
@@ -143,28 +179,3 @@ def _draw_shape(params: Params, size: int, room: int = 1) -> tuple[int, int]:
     """The rows in a draw, and the number of draws."""
     whole = params.refine or size <= room * params.subsample_size
     return (size, 1) if whole else (params.subsample_size, params.n_subsamples)
-
-
-def class_weights(params: Params, classes: Array, sizes: Array) -> Floats:
-    if params.class_weight == "balanced":
-        balanced: Floats = sizes.sum() / (len(sizes) * sizes)
-        return balanced
-    weights = np.ones(len(classes))
-    names = [str(label) for label in classes.tolist()]
-    for name, weight in (params.class_weight or {}).items():
-        places = [names.index(name)] if name in names else _same_number(name, classes)
-        if not places:
-            shown = ", ".join(names[:20]) + (" ..." if len(names) > 20 else "")
-            raise InvalidInput(f"class_weight names {name!r}, which is not a class; the classes are {shown}")
-        if not weight:
-            raise InvalidInput(f"class_weight gives class {name!r} the weight 0: remove its rows, or weight them 0")
-        weights[places] = weight
-    return weights
-
-
-def _same_number(name: str, classes: Array) -> list[int]:
-    try:
-        number = float(name)
-    except ValueError:
-        return []
-    return [place for place, label in enumerate(classes.tolist()) if label == number]

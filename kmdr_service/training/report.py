@@ -1,10 +1,17 @@
 """The shape of a training report and of a progress event. Both are plain JSON, without NaN."""
 
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
 from kmdr_service.solver.certificate import GapPoint
+
+
+class Advice(NamedTuple):
+    """A warning. Its code is for programs, and stays the same from release to release."""
+
+    code: str
+    text: str
 
 
 class CurvePoint(TypedDict):
@@ -29,6 +36,7 @@ class SearchRow(TypedDict):
     score: float
     std: float
     fold_scores: list[float]
+    rows: NotRequired[int]  # in a race: the training rows of a fold in the last heat that it reached
 
 
 class SearchTable(TypedDict):
@@ -36,6 +44,20 @@ class SearchTable(TypedDict):
     folds: int
     results: list[SearchRow]
     best: SearchRow
+
+
+class AutoTrial(TypedDict):
+    rows: int  # that each fold trained on
+    params: dict[str, Any]
+    weighted: bool  # whether it had learned feature weights
+    loss: float  # comparable among trials of the same `rows`
+
+
+class AutoReport(TypedDict):
+    params: dict[str, Any]  # ordinary parameters that train this model again
+    loss: str  # what the trials' `loss` is
+    tried: list[AutoTrial]
+    scores: NotRequired[dict[str, Any]]  # `metrics.evaluate` on rows that chose nothing
 
 
 class ColumnLine(TypedDict):
@@ -62,6 +84,10 @@ class Report(TypedDict):
     rounds: int
     times: dict[str, float]  # seconds in each stage, and "total"
     warnings: list[str]
+    warning_codes: list[str]  # one for each warning
+    baseline: NotRequired[dict[str, Any]]  # what the trivial model `predicts`, and its scores
+    importances: NotRequired[dict[str, float]]  # by column, largest first, summing to 1
+    auto: NotRequired[AutoReport]
     columns: NotRequired[list[ColumnLine]]
     out_of_bag: NotRequired[OutOfBag]
     refinement: NotRequired[list[GapPoint]]

@@ -6,29 +6,28 @@ import math
 import secrets
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from kmdr_service.arrays import Array
-from kmdr_service.data import sampling
 from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.splits import Splitter
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
-from kmdr_service.model import metrics
 from kmdr_service.model.model import Model
-from kmdr_service.model.predictor import TILE_BYTES
-from kmdr_service.training.calibration import fit_sigmoids
-from kmdr_service.training.diagnostics.advice import advise
+from kmdr_service.training.auto.judge import Judged, choose_and_judge
+from kmdr_service.training.diagnostics.advice import advise, advise_after_auto
 from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
+from kmdr_service.training.diagnostics.importances import MOST_ROWS, importances
+from kmdr_service.training.diagnostics.unseen import Unseen, baseline
 from kmdr_service.training.fit import Fit, Run
+from kmdr_service.training.full_fit import fit_fully
 from kmdr_service.training.input_checks import check, test_counts
-from kmdr_service.training.methods import fit_model
 from kmdr_service.training.model_selection.search import search
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.problems import problems_for
-from kmdr_service.training.report import Progress, Report, SearchTable
+from kmdr_service.training.report import Advice, AutoReport, Progress, Report
 from kmdr_service.training.runner import Runner
 
 
@@ -46,34 +45,43 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         params = _resolved(plan.params, dataset)
         subset, test_rows = _set_aside(dataset, plan, params)
         run = Run(plan.task, SubsetStatistics(dataset, subset), runner, monitor)
-        # Each later stage gets a part of the time, so that an early one cannot leave it none.
-        stages = 1 + bool(plan.search) + params.probability
         began, budget = time.time(), params.max_time or math.inf
 
-        table: SearchTable | None = None
-        notes = []
-        if plan.search:
+        table, judged, notes = None, None, list[Advice]()
+        if params.auto:
             with _timed(times, "search"):
-                params, table, unfinished = search(run, params, plan.search, began + budget / stages)
-            if unfinished:
-                notes.append(f"{unfinished} of the search's fits have not converged, so it may miss the best values.")
+                judged = choose_and_judge(run, params, plan.search, began + budget, test_rows is not None)
+            params, table = judged.choice.params, judged.table
+        elif plan.search:
+            with _timed(times, "search"):
+                # Each later stage gets a part of the time, so that this one cannot leave it none.
+                params, table, unfinished = search(run, params, plan.search, began + budget / (2 + params.probability))
+            text = f"{unfinished} of the search's fits have not converged, so it may miss the best values."
+            notes += [Advice("not_converged", text)] * bool(unfinished)
 
-        result = fit_model(run, params, began + budget * (stages - params.probability) / stages)
-        times |= dict(sorted(result.usage.longest().items()))
-        model = result.model
-        if params.probability:
-            with _timed(times, "calibrate"):
-                sigmoids, converged = fit_sigmoids(run, result, began + budget)
-            model = dataclasses.replace(model, sigmoids=sigmoids)
-            notes += ["The fits that calibrate the probabilities have not converged."] * (not converged)
+        full = fit_fully(run, params, began + budget)
+        fit, model = full.fit, full.model
+        times |= dict(sorted(fit.usage.longest().items()))
+        times |= {} if full.calibration_seconds is None else {"calibrate": full.calibration_seconds}
+        text = "The fits that calibrate the probabilities have not converged."
+        notes += [Advice("not_converged", text)] * (not full.calibration_converged)
 
-        report = _report(run, params, result, times)
-        report["warnings"] += notes
+        report, unseen = _report(run, params, fit, times), judged.unseen if judged else None
         if table:
             report["search"] = table
         if test_rows is not None:
             with _timed(times, "test"):
-                report["test"] = _test(run, model, test_rows)
+                unseen = Unseen.predicted(run, model, test_rows)
+                report["test"] = unseen.evaluate(model)
+        if run.task != "one_class":
+            report["baseline"] = baseline(run, model, unseen)
+        with _timed(times, "diagnose"):
+            if judged:
+                report["auto"] = _auto_report(judged, plan, model, unseen)
+                report["importances"] = importances(run.predictor(model), run.validation_rows(params, MOST_ROWS).rows.X)
+            advice = advise_after_auto(run, fit, unseen) if judged else advise(run, fit, report.get("out_of_bag"))
+        notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
+        report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]
     return dataclasses.replace(model, report=dict(report))
 
 
@@ -87,7 +95,7 @@ def subsamples(dataset: Dataset, params: Params, test_fraction: float | None = N
 
 
 def _resolved(params: Params, dataset: Dataset) -> Params:
-    is_table = dataset.blanks is not None or dataset.columns.levels or dataset.columns.dates
+    is_table = params.auto or dataset.blanks is not None or dataset.columns.levels or dataset.columns.dates
     seed = secrets.randbelow(2**31) if params.random_state is None else params.random_state
     missing = params.missing or ("fill" if is_table else "error")
     return params.model_copy(update={"random_state": seed, "missing": missing})
@@ -104,8 +112,9 @@ def _set_aside(dataset: Dataset, plan: Plan, params: Params) -> tuple[RowSubset,
     subset = RowSubset.of(dataset, by_class=plan.task == "classification")
     if not plan.test_fraction:
         return subset, None
-    ranks = subset.draw((sampling.TEST, params.random_state or 0), test_counts(subset.sizes, plan.test_fraction))
-    return subset.without(ranks), subset.rows(dataset, ranks)
+    splitter = Splitter(dataset, subset, params.random_state or 0)
+    split = splitter.hold_out(plan.test_fraction, test_counts(subset.sizes, plan.test_fraction))
+    return split.train, split.rows
 
 
 def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> Report:
@@ -122,13 +131,14 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
         features=len(result.kernel.moments.mean),
         support_vectors=len(model.support),
         converged=certificate.stop.converged,
-        stop_reason=certificate.stop.value,
+        stop_reason=certificate.reason(params.gap),
         duality_gap=certificate.gap if exact and model.kernel.is_definite else None,
         violation=certificate.violation if exact else None,
         dual_objective=certificate.dual if exact else None,
         rounds=certificate.rounds,
         times=times,
-        warnings=advise(run, params, result, unseen) + training_blanks(run.dataset).warnings(),
+        warnings=[],
+        warning_codes=[],
     )
     if lines := column_lines(run.dataset, result):
         report["columns"] = lines
@@ -139,14 +149,15 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
     return report
 
 
-def _test(run: Run, model: Model, numbers: Array) -> dict[str, Any]:
-    predictor, step = run.predictor(model), max(1, TILE_BYTES // (8 * model.n_features))
-    parts = []
-    for first in range(0, len(numbers), step):
-        run.monitor.progress(Progress(stage="test", fraction=first / len(numbers)))
-        rows = run.dataset.take(numbers[first : first + step])
-        prediction = predictor.predict(rows.X)
-        parts.append((rows.y, prediction.labels, prediction.scores, rows.weights))
-    columns: Any = (None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True))
-    y, labels, scores, weights = columns
-    return metrics.evaluate(run.task, model.classes, y if run.task != "one_class" else None, labels, scores, weights)
+def _auto_report(judged: Judged, plan: Plan, model: Model, unseen: Unseen | None) -> AutoReport:
+    params = judged.choice.params
+    named = params.model_dump(
+        include={"C", "kernel", "gamma", "refine"} - ({"C"} if plan.task == "one_class" else set())
+    )
+    usual = {"classification": "brier", "regression": "relative_mse", "one_class": "flagged"}[plan.task]
+    report = AutoReport(
+        params=named | params.model_dump(exclude_defaults=True, exclude={"max_time", "random_state"}),
+        loss=(plan.search and plan.search.scoring) or usual,
+        tried=judged.choice.tried,
+    )
+    return report | {"scores": unseen.evaluate(model)} if unseen else report

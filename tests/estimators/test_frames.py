@@ -67,8 +67,8 @@ def test_preparation_sees_no_row_of_a_fold_or_of_the_test_rows(monkeypatch):
     seen, fit = [], Preparation.fit
     monkeypatch.setattr(Preparation, "fit", lambda X, *rest: seen.append(set(X[:, 1])) or fit(X, *rest))
     KMDRClassifier(search={"grid": {"C": [1, 10]}, "folds": 3}, test_fraction=0.2).fit(FRAME, LABELS)
-    *folds, final = seen  # of incomes, which are distinct
-    assert [len(rows) for rows in seen] == [160, 160, 160, 240]
+    *folds, final = seen[:4]  # of incomes, which are distinct; the rest are the folds behind the advice
+    assert [len(rows) for rows in seen[:4]] == [160, 160, 160, 240] and all(rows < final for rows in seen[4:])
     assert set.union(*folds) == final and not set.intersection(*folds)
 
 

@@ -1,6 +1,7 @@
 """Refinement against LIBSVM and the float64 oracle."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,7 +58,8 @@ def audit(model, X, y, C, weights=1.0):
 def test_the_default_stop_is_libsvms_optimum_and_the_gap_is_true(small_blocks, kernel):
     model = refined(small_blocks, C=2, kernel=kernel, coef0=1)
     K, p, lo, hi, beta = audit(model, X, Y, 2)
-    peer = SVC(C=2, kernel=kernel, gamma=0.25, coef0=1).fit(X, Y)
+    function = partial(oracle.kernel_matrix, kernel=kernel, gamma=0.25) if kernel == "exponential" else kernel
+    peer = SVC(C=2, kernel=function, gamma=0.25, coef0=1).fit(X, Y)
     dual, report = oracle.objective(K, p, beta), model.report
     assert report["converged"] and report["method"] == "exact" and report["rounds"] > 5
     assert dual == pytest.approx(oracle.objective(K, p, multipliers(len(X), peer.support_, peer.dual_coef_)), rel=1e-3)

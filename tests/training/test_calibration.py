@@ -3,7 +3,7 @@ import pytest
 
 from kmdr_service.model.one_vs_one import class_pairs
 from kmdr_service.model.probabilities import class_probabilities
-from kmdr_service.training.calibration import fit_sigmoid
+from kmdr_service.training.sigmoids import fit_sigmoid
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])

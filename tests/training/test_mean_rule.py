@@ -122,7 +122,7 @@ def test_the_report_says_when_the_mean_leaves_accuracy_behind(device):
     rows = np.random.default_rng(0).random((8000, 2))
     chequers = np.floor(rows * 8).sum(axis=1) % 2
     (warning,) = report_of(device, rows, chequers, subsample_size=256, C=10, gamma=100)["warnings"]
-    assert "still rising" in warning and "refine" in warning
+    assert "leaving accuracy behind" in warning and "refine=True took accuracy from" in warning
 
 
 @pytest.mark.parametrize("refine", [False, True])
@@ -135,7 +135,7 @@ def test_the_report_says_when_a_class_is_almost_never_predicted(device, refine):
 def test_the_report_says_when_features_need_scaling(device):
     rows = X * [1, 1, 5000, 1, 1]
     assert any(
-        "feature 2" in note and "scaling" in note for note in report_of(device, rows, Y, subsample_size=100)["warnings"]
+        "eature 2" in note and "scaling" in note for note in report_of(device, rows, Y, subsample_size=100)["warnings"]
     )
     assert not any(
         "scaling" in note for note in report_of(device, rows, Y, subsample_size=100, scaling="minmax")["warnings"]

@@ -1,6 +1,7 @@
 """Rows in main memory, in the layouts that the CPU kernels read."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -80,6 +81,10 @@ class CpuRows:
 
     def take(self, indices: Array) -> "CpuRows":
         return CpuRows(self.kernel, self.X.take(indices, axis=0), self.norms[indices], self.largest_square)
+
+    def join(self, others: Sequence["CpuRows"]) -> "CpuRows":
+        X, norms = (np.concatenate([getattr(rows, part) for rows in (self, *others)]) for part in ("X", "norms"))
+        return CpuRows(self.kernel, X, norms, max(rows.largest_square for rows in (self, *others)))
 
     @cached_property
     def padded_norms(self) -> Array:

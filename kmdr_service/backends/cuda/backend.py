@@ -22,6 +22,7 @@ _GRAM_BYTES = 4 << 30  # for the Gram matrices of one launch, if the GPU has fou
 
 class CudaBackend:
     device = "cuda"
+    solves_on_one_thread = False
 
     def __init__(self) -> None:
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)

@@ -83,6 +83,16 @@ def covering_grid(items: int, threads: int = 256) -> int:
     return max(1, min(ceil_div(items, threads), 16 * processors()))
 
 
+def concatenate(parts: list[DeviceArray]) -> DeviceArray:
+    """Of C-ordered arrays, by plain copies: CuPy's own would compile a kernel."""
+    out = cupy.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+    place = out.data
+    for part in parts:
+        place.copy_from_device_async(part.data, part.nbytes)
+        place = place + part.nbytes
+    return out
+
+
 def upload(array: Array, dtype: Any = None) -> DeviceArray:
     host = np.ascontiguousarray(array, dtype)
     out = cupy.empty(host.shape, host.dtype)

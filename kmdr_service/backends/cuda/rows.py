@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,15 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cuda.compiler import MATRIX_TILE
-from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, upload
+from kmdr_service.backends.cuda.launch import (
+    DeviceArray,
+    Kernels,
+    ceil_div,
+    concatenate,
+    covering_grid,
+    kernels,
+    upload,
+)
 from kmdr_service.backends.kernels import InputTransform, Kernel
 
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
@@ -67,6 +76,11 @@ class CudaRows:
 
     def take(self, indices: Array) -> "CudaRows":
         return self.gather(upload(indices, np.int32))
+
+    def join(self, others: Sequence["CudaRows"]) -> "CudaRows":
+        parts = (self, *others)
+        packed, norms = (concatenate([getattr(rows, name) for rows in parts]) for name in ("packed", "norms"))
+        return CudaRows(self.kernel, self.features, packed, norms, max(rows.largest_square for rows in parts))
 
     def gather(self, indices: DeviceArray, count: DeviceArray | None = None) -> "CudaRows":
         """`take` for indices on the device; given a `count` there, only so many of them."""

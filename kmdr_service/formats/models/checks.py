@@ -44,6 +44,10 @@ def check_model(model: Model) -> None:
         if model.classes is None:
             raise InvalidInput(f"a {model.task} model has no class probabilities")
         _check_array("sigmoids", model.sigmoids, (n_outputs, 2), "float64")
+    if model.positive != 1 and (model.positive != 0 or n_groups != 2):
+        raise InvalidInput("its positive class is not one of two")
+    if model.threshold is not None and not (0 < model.threshold < 1 and n_groups == 2 and model.sigmoids is not None):
+        raise InvalidInput("a threshold lies between 0 and 1, and needs the probabilities of two classes")
     if model.tie_order is not None:
         _check_array("tie_order", model.tie_order, (n_groups,), "int64")
         if n_groups < 3 or sorted(model.tie_order) != list(range(n_groups)):

@@ -28,6 +28,7 @@ _INTEGER_TENSORS = ("class_sizes", "support")
 _REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
 _SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
 _OPTIONAL_TENSORS = ("sigmoids", "tie_order")
+_DECISION_FIELDS = ("positive", "threshold", "predicts_likeliest")
 
 
 class _Versioned(BaseModel):
@@ -42,7 +43,11 @@ class _Header(_Versioned):
     kernel: Kernel
     classes: StoredLabels | None
     columns: Columns
-    preparation: list[StoredStep] = []  # from version 2
+    # From version 2:
+    preparation: list[StoredStep] = []
+    positive: int = 1
+    threshold: float | None = None
+    predicts_likeliest: bool = True
     report: dict[str, Any]
 
 
@@ -61,6 +66,7 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
         classes=None if model.classes is None else store_labels(model.classes),
         columns=model.columns,
         preparation=list(model.preparation.steps),
+        **{name: getattr(model, name) for name in _DECISION_FIELDS},
         report=model.report,
     )
     text = header.model_dump_json()
@@ -111,6 +117,7 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
         columns=header.columns,
         preparation=Preparation(tuple(header.preparation)),
         report=header.report,
+        **{name: getattr(header, name) for name in _DECISION_FIELDS},
         **tensors,
     )
 

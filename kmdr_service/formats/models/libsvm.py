@@ -254,7 +254,10 @@ def _check_can_hold(model: Model) -> None:
     if model.kernel.name not in _KERNEL_KEYS:
         raise refusal(f"the {model.kernel.name} kernel", "train with another")
     if model.scaling:
-        raise refusal("scaling", "scale the rows beforehand (as svm-scale does) and train without `scaling`")
+        way_round = "scale the rows beforehand (as svm-scale does) and train without `scaling` and `feature_weights`"
+        raise refusal("scaling or feature weights", way_round)
+    if model.threshold is not None:
+        raise refusal("a threshold", "train without `threshold` and apply it to the probabilities")
     if model.columns.categories:
         raise refusal("categorical columns", "one-hot code them beforehand and train without `categorical`")
 

@@ -171,8 +171,7 @@ def _classify(op: _Graph, model: Model, classes: Array, outputs: str) -> None:
         order = np.arange(n_classes) if model.tie_order is None else model.tie_order
         predicted = op("Gather", order, op("ArgMax", op("Gather", votes, order, axis=1), axis=1, keepdims=0))
         scores = op("Add", votes, op("Div", margins, op("Mul", op("Add", op("Abs", margins), 1.0), 3.0)))
-    op.output("labels", op("Gather", classes, predicted), classes.dtype)
-    op.output("scores", scores, np.float64, *([] if n_classes == 2 else [n_classes]))
+    coupled = None
     if model.sigmoids is not None:
         exponent = op("Add", op("Mul", outputs, model.sigmoids[:, 0]), model.sigmoids[:, 1])
         positive = op("Div", 1.0, op("Add", op("Exp", exponent), 1.0))
@@ -181,7 +180,14 @@ def _classify(op: _Graph, model: Model, classes: Array, outputs: str) -> None:
             coupled = op("Concat", op("Sub", 1.0, positive), positive, axis=1)
         else:
             coupled = _couple(op, _pair_table(op, positive, n_classes, opposites_sum_to=1), n_classes)
-        op.output("probabilities", _level(op, coupled, predicted, n_classes), np.float64, n_classes)
+        coupled = _level(op, coupled, predicted, n_classes) if model.predicts_likeliest else coupled
+    if model.threshold is not None:
+        is_reached = op("GreaterOrEqual", op("Gather", coupled, model.positive, axis=1), model.threshold)
+        predicted = op("Where", is_reached, model.positive, 1 - model.positive)
+    op.output("labels", op("Gather", classes, predicted), classes.dtype)
+    op.output("scores", scores, np.float64, *([] if n_classes == 2 else [n_classes]))
+    if coupled:
+        op.output("probabilities", coupled, np.float64, n_classes)
 
 
 def _pair_table(op: _Graph, by_pair: str, n_classes: int, opposites_sum_to: float) -> str:

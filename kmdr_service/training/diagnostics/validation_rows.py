@@ -15,6 +15,17 @@ from kmdr_service.model.one_vs_one import decide
 from kmdr_service.preprocessing.preparation import Preparation
 
 
+def draw_with_weights(dataset: Dataset, subset: RowSubset, seed: int, size: int) -> tuple[Array, Array, Floats]:
+    """About `size` sorted row numbers, their strata, and how many rows of the subset each stands for."""
+    sizes = subset.sizes
+    counts = np.ceil(np.maximum(size * sizes / sizes.sum(), size / 4 / len(sizes))).astype(np.int64).clip(max=sizes)
+    ranks = subset.draw((sampling.VALIDATION, seed), counts)
+    numbers = np.concatenate([subset.locate(dataset, stratum, part) for stratum, part in enumerate(ranks)])
+    order = np.argsort(numbers)
+    strata = np.repeat(np.arange(len(sizes)), counts)[order]
+    return numbers[order], strata, (sizes / counts)[strata]
+
+
 @dataclass(frozen=True, eq=False)
 class ValidationRows:
     """Rows drawn by class, with more than their share of a rare one so that its recall can be told."""
@@ -27,13 +38,8 @@ class ValidationRows:
 
     @classmethod
     def draw(cls, task: Task, dataset: Dataset, subset: RowSubset, seed: int, size: int) -> "ValidationRows":
-        sizes = subset.sizes
-        counts = np.ceil(np.maximum(size * sizes / sizes.sum(), size / 4 / len(sizes))).astype(np.int64).clip(max=sizes)
-        ranks = subset.draw((sampling.VALIDATION, seed), counts)
-        numbers = np.concatenate([subset.locate(dataset, stratum, part) for stratum, part in enumerate(ranks)])
-        order = np.argsort(numbers)
-        strata = np.repeat(np.arange(len(sizes)), counts)[order]
-        return cls(task, numbers[order], dataset.take(numbers[order]), strata, (sizes / counts)[strata])
+        numbers, strata, weights = draw_with_weights(dataset, subset, seed, size)
+        return cls(task, numbers, dataset.take(numbers), strata, weights)
 
     def prepared(self, preparation: Preparation) -> "ValidationRows":
         """For a kernel matrix. A `Predictor` prepares rows itself."""

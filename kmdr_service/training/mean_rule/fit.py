@@ -26,7 +26,8 @@ _CURVE_SECONDS = 0.5
 def fit_mean_rule(run: Run, problems: list[Problem], kernel: FittedKernel, deadline: float) -> Fit:
     """The mean of each problem's members, with out-of-bag scores. At the deadline, of the members solved so far."""
     params, validation, pilots = problems[0].params, None, []
-    if len(problems) <= _MOST_SCORED_OUTPUTS:
+    # A pair that is solved exactly has seen all its rows, and a score without them would be that of the other classes.
+    if len(problems) <= _MOST_SCORED_OUTPUTS and not any(problem.is_exact for problem in problems):
         size = max(_VALIDATION_ROWS, 200 * len(run.statistics.subset.sizes) * params.probability)
         validation = run.validation_rows(params, size).prepared(kernel.preparation)
         pilots = _pilot_problems(run, params)

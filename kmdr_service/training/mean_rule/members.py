@@ -50,7 +50,7 @@ def sum_members(
                 places, beta = add_by_row(support.indices, support.coefficients[0])
                 certificate = functools.reduce(Certificate.join, own.certificates)
                 part = PartialSum(len(own.beta), drawn.numbers[places], beta, float(own.thresholds.sum()), certificate)
-            if validation and not share.problem.is_exact:
+            if validation:
                 with usage.timing("out_of_bag"):
                     scores = np.ascontiguousarray(kernel.sums(support, validation.rows.X)[:, 0])
                     if share.problem.task != "one_class":  # whose threshold is set from these scores

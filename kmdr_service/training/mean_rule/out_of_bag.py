@@ -23,19 +23,15 @@ class OutOfBagScores:
         """(rows, outputs) by the first 2^(levels - 1) members, as a model gives them; NaN where all drew the row."""
         rows, outputs = self.rows, np.empty((len(self.problems), len(self.rows.numbers)))
         for output, problem, part in zip(outputs, self.problems, self.sums, strict=True):
-            if problem.is_exact:
-                # It has seen all rows of its two classes. It cannot vote for another row's class, so there 0 will do.
-                output[:] = np.where(np.isin(rows.strata, problem.strata), np.nan, 0.0)
-            else:
-                output[:] = part.unseen_scores(problem, levels)
-                output += part.rule(problem, rows.rows.weights).intercept if rows.task == "one_class" else 0
+            output[:] = part.unseen_scores(problem, levels)
+            output += part.rule(problem, rows.rows.weights).intercept if rows.task == "one_class" else 0
         return model_outputs(outputs.T)
 
     def losses(self, levels: int = 64) -> Floats:
         return self.rows.losses(self.outputs(levels))
 
     def curve(self) -> list[CurvePoint]:
-        members = min(part.members for it, part in zip(self.problems, self.sums, strict=True) if not it.is_exact)
+        members = min(part.members for part in self.sums)
         points = []
         for level in range((members - 1).bit_length() + 1):
             losses = self.losses(level + 1)

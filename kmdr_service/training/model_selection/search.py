@@ -1,31 +1,61 @@
 """Grid search."""
 
+import math
+import time
+from collections.abc import Sequence
+
 import numpy as np
 
+from kmdr_service.arrays import Floats
+from kmdr_service.data import sampling
+from kmdr_service.data.splits import Split
 from kmdr_service.model import metrics
 from kmdr_service.training.fit import Run
 from kmdr_service.training.model_selection.cross_validation import cross_validate
 from kmdr_service.training.params import Params, Search
 from kmdr_service.training.report import SearchRow, SearchTable
 
+_FIRST_HEAT_ROWS = 2000
+_GROWTH = 4  # of the training rows from one heat to the next
+_KEPT_SHARE = 0.25
+_LEAST_KEPT = 3
+
 
 def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Params, SearchTable, int]:
     """The best parameters, the table of scores, and the number of fits that stopped short."""
     scoring = plan.scoring or ("rmse" if run.task == "regression" else "balanced_accuracy")
-    candidates = plan.candidates(params)
-    results = cross_validate(run, candidates, plan.folds, scoring, deadline, "search")
-    scores = np.empty((len(candidates), plan.folds))
-    for fold in results:
-        scores[fold.trial.candidate, fold.trial.fold] = fold.result
-    rows = [
-        SearchRow(
-            params=candidate.model_dump(include=set(map(str, plan.grid))),
-            score=float(by_fold.mean()),
-            std=float(by_fold.std()),
-            fold_scores=by_fold.tolist(),
-        )
-        for candidate, by_fold in zip(candidates, scores, strict=True)
-    ]
-    best = int(np.argmin(scores.mean(axis=1) * (1 if scoring in metrics.LOWER_IS_BETTER else -1)))
-    table = SearchTable(scoring=scoring, folds=plan.folds, results=rows, best=rows[best])
-    return candidates[best], table, sum(not fold.converged for fold in results)
+    candidates, splits = plan.candidates(params), run.splitter(params).folds(plan.folds)
+    runners, heats = np.arange(len(candidates)), _heats(splits, params) if plan.race else [splits]
+    rows, unfinished = dict[int, SearchRow](), 0
+    for number, heat in enumerate(heats):
+        if len(runners) <= _LEAST_KEPT and heat is not splits:
+            continue
+        until = time.time() + (deadline - time.time()) / (len(heats) - number)
+        results = cross_validate(run, [candidates[i] for i in runners], heat, scoring, until, "search")
+        scores, unfinished = np.empty((len(runners), len(heat))), unfinished + sum(not it.converged for it in results)
+        for fold in results:
+            scores[fold.trial.candidate, fold.trial.fold] = fold.result
+        for runner, by_fold in zip(runners.tolist(), scores, strict=True):
+            rows[runner] = _row(candidates[runner], plan, by_fold)
+            if plan.race:
+                rows[runner]["rows"] = int(heat[0].train.sizes.sum())
+        ranking = np.argsort(scores.mean(axis=1) * (1 if scoring in metrics.LOWER_IS_BETTER else -1), kind="stable")
+        runners = runners[ranking[: max(_LEAST_KEPT, math.ceil(_KEPT_SHARE * len(runners)))]]
+    table = SearchTable(scoring=scoring, folds=len(splits), results=list(rows.values()), best=rows[runners[0]])
+    return candidates[runners[0]], table, unfinished
+
+
+def _row(candidate: Params, plan: Search, by_fold: Floats) -> SearchRow:
+    params = candidate.model_dump(include=set(map(str, plan.grid)))
+    return SearchRow(params=params, score=float(by_fold.mean()), std=float(by_fold.std()), fold_scores=by_fold.tolist())
+
+
+def _heats(splits: Sequence[Split], params: Params) -> list[Sequence[Split]]:
+    """The splits, after copies of them with ever fewer training rows."""
+    heats, share = [splits], 1 / _GROWTH
+    while share * splits[0].train.sizes.sum() >= _FIRST_HEAT_ROWS / 2:
+        key = (sampling.RACE, params.random_state or 0)
+        dropped = [it.train.draw(key, (it.train.sizes * (1 - share)).astype(np.int64)) for it in splits]
+        heats.insert(0, [Split(it.train.without(ranks), it.rows) for it, ranks in zip(splits, dropped, strict=True)])
+        share /= _GROWTH
+    return heats

@@ -1,0 +1,81 @@
+"""Solving batches of QPs on different kernel matrices in shared launches, and starting one from another."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from kmdr_service.arrays import Floats
+from kmdr_service.backends.protocol import Groups, JoinableRows
+from kmdr_service.backends.qp import QPBatch
+from kmdr_service.runtime.threads import spread
+from kmdr_service.solver.certificate import Solution
+from kmdr_service.solver.kernel_matrix import KernelMatrix
+from kmdr_service.solver.solve import solve
+from kmdr_service.solver.stopping import Observer, Stopping
+
+WIDTH_CLASSES = (256, 1024)  # QPs share a launch only within a class, since all are padded to the widest
+
+
+class _Stack(KernelMatrix):
+    """The rows of several matrices, end to end. Gamma and scaling are folded into rows, so they may differ."""
+
+    def __init__(self, parts: Sequence[KernelMatrix]) -> None:
+        first, *others = (cast(JoinableRows, part.rows) for part in parts)
+        self.backend, self.rows = parts[0].backend, first.join(others) if others else first
+
+    def error_is_under(self, allowed: float, groups: Groups) -> bool:
+        return True  # each part is asked afterwards, so that none changes the precision of another
+
+
+def solve_together(
+    jobs: Sequence[tuple[KernelMatrix, QPBatch]], stopping: Stopping, observer: Observer
+) -> list[Solution]:
+    """What `solve` gives for each kernel matrix and its QPs, which start from their `beta`."""
+    solutions: dict[int, Solution] = {}
+    launches: dict[object, list[int]] = {}
+    large = [i for i, (kernel, qp) in enumerate(jobs) if not kernel.fits_a_block(qp.p.shape[1])]
+    for i, (kernel, qp) in enumerate(jobs):
+        if kernel.fits_a_block(width := qp.p.shape[1]):
+            function = dataclasses.replace(kernel.transform.kernel, gamma=1.0)
+            key = (function, len(kernel.transform.factor), kernel.rows.precise, np.searchsorted(WIDTH_CLASSES, width))
+            launches.setdefault(key, []).append(i)
+    for members in launches.values():
+        solutions |= zip(members, _launch([jobs[i] for i in members], stopping, observer), strict=True)
+
+    def solve_large(first: int, stop: int) -> None:
+        for i in large[first:stop]:
+            solutions[i] = solve(jobs[i][0].twin(), jobs[i][1], stopping, None, observer)
+
+    if large and jobs[0][0].backend.solves_on_one_thread:
+        spread(solve_large, len(large), 1e9)
+    else:
+        solve_large(0, len(large))
+    return [solutions[i] for i in range(len(jobs))]
+
+
+def _launch(jobs: Sequence[tuple[KernelMatrix, QPBatch]], stopping: Stopping, observer: Observer) -> list[Solution]:
+    kernels = list(dict.fromkeys(kernel for kernel, _ in jobs))
+    first_row = dict(zip(kernels, np.cumsum([0] + [len(kernel.rows) for kernel in kernels]).tolist(), strict=False))
+    batch = QPBatch.join([qp for _, qp in jobs], [first_row[kernel] for kernel, _ in jobs])
+    joint, solutions, first = solve(_Stack(kernels), batch, stopping, None, observer), [], 0
+    for kernel, qp in jobs:
+        own, first = joint[first : first + len(qp)], first + len(qp)
+        own = dataclasses.replace(own, beta=own.beta[:, : qp.p.shape[1]].copy())
+        if not kernel.error_is_under(stopping.tol / 2, Groups.nonzero(qp.rows, own.beta)):
+            own = solve(kernel.twin(), qp, stopping, own.beta, observer)
+        solutions.append(own)
+    return solutions
+
+
+def warm_start(qp: QPBatch, earlier: Solution, growth: float) -> Floats:
+    """Feasible multipliers for QPs that sum to 0, from the solution of like ones whose boxes were 1 / `growth` as wide.
+
+    Multipliers on their bounds should grow with them, and free ones stay. Take the factor that is best for all.
+    """
+    linear = (qp.p * earlier.beta).sum(axis=1)
+    quadratic = 2 * (linear - [certificate.dual for certificate in earlier.certificates])
+    factor = np.clip(linear / np.maximum(quadratic, 1e-300), min(growth, 1), growth)
+    start: Floats = np.clip(earlier.beta * factor[:, None], qp.lo, qp.hi)
+    return start
