@@ -15,37 +15,31 @@ from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 
 
-def gaussian_rows(backend: Backend, count: int, features: int, precise: bool = False) -> tuple[np.ndarray, DeviceRows]:
+def gaussian_rows(
+    backend: Backend, count: int, features: int, precise: bool = False, kernel: str = "rbf"
+) -> tuple[np.ndarray, DeviceRows]:
     X = np.random.default_rng(0).standard_normal((count, features), np.float32)
-    return X, backend.load(
-        X, InputTransform(Kernel("rbf"), np.zeros(features), np.full(features, features**-0.5)), precise
-    )
+    transform = InputTransform(Kernel(kernel), np.zeros(features), np.full(features, features**-0.5))
+    return X, backend.load(X, transform, precise)
 
 
 def kernel_sums(backend: Backend) -> None:
-    header("Features", "RBF values a second", "Error at one row")
-    for features, precise in [
-        (10, False),
-        (22, False),
-        (54, False),
-        (123, False),
-        (300, False),
-        (2000, False),
-        (10, True),
-    ]:
-        side = int((1.4e6 if backend.device == "cuda" else 6e4) / max(features, 20) ** 0.5)
-        X, rows = gaussian_rows(backend, side, features, precise)
+    header("Features", "RBF values a second", "Error at one row", "Exponential values a second", "Error at one row")
+    for features, precise in [(width, False) for width in (2, 10, 22, 54, 123, 300, 2000)] + [(10, True)]:
+        side, cells = int((1.4e6 if backend.device == "cuda" else 6e4) / max(features, 20) ** 0.5), []
         coefficients = np.random.default_rng(1).normal(size=side)
-        evaluate = functools.partial(
-            backend.expansion(rows, Groups.single(np.arange(side), coefficients)).evaluate, rows
-        )
-        terms = coefficients * np.exp2(-((X - X[0].astype(float)) ** 2).sum(axis=1) / features / 2)
-        error = abs(evaluate()[0, 0, 0] - terms.sum()) / np.linalg.norm(terms)
-        row(f"{features}{', float64' * precise}", side**2 / timed(evaluate)[0], float(error))
+        for kernel, power in (("rbf", 1), ("exponential", 0.5)):
+            X, rows = gaussian_rows(backend, side, features, precise, kernel)
+            expansion = backend.expansion(rows, Groups.single(np.arange(side), coefficients))
+            evaluate = functools.partial(expansion.evaluate, rows)
+            terms = coefficients * np.exp2(-((((X - X[0].astype(float)) ** 2).sum(axis=1) / features / 2) ** power))
+            error = abs(evaluate()[0, 0, 0] - terms.sum()) / np.linalg.norm(terms)
+            cells += [side**2 / timed(evaluate)[0], float(error)]
+        row(f"{features}{', float64' * precise}", *cells)
 
 
 def smo_steps(backend: Backend) -> None:
-    header("Blocks", "DeviceRows in each", "Microseconds a step")
+    header("Blocks", "Rows in each", "Microseconds a step")
     for blocks, size in (
         [(1, 1024), (1, 2048), (32, 2048), (128, 1024)] if backend.device == "cuda" else [(1, 1024), (1, 2048)]
     ):
