@@ -51,6 +51,8 @@ class Splitter:
             return self._of_ranks(ranks, ranks)
         cut = min(1 - fraction, self._positions.max())
         if self._order is None:
+            # The last groups may be the only ones of their classes. Then go back to one that can be spared.
+            cut = min(cut, self._positions[~np.isin(self._positions, self._debuts)].max(initial=0))
             return self._usable([self._of_groups(self._positions >= cut)])[0]
         return self._usable([self._of_time(max(cut, self._first_cut), 1)])[0]
 

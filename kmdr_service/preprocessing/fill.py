@@ -25,17 +25,15 @@ class Fill(Step):
     def fit(cls, X: Array, features: Sequence[Feature], wanted: Wanted) -> Self | None:
         if not wanted.fill:
             return None
-        medians, flagged = np.zeros(len(features)), []
-        for place, feature in enumerate(features):
-            known = X[:, place].astype(np.float64)
-            known = known[~np.isnan(known)]
-            if feature.kind == "code":
-                medians[place] = -1
-            elif feature.kind != "indicator" and len(known):
-                # Halfway between two dates there may be a time of day that the column does not have.
-                medians[place] = np.quantile(known, 0.5, method="lower" if feature.kind == "date" else "linear")
-                flagged += [place] * (len(known) < len(X))
-        return cls(medians.tolist(), flagged)
+        kinds, lines = np.array([feature.kind for feature in features]), np.array(X.T, order="C")
+        lines.sort(axis=1)  # blanks come last
+        known = len(X) - np.isnan(lines).sum(axis=1)
+        lower, upper = (lines[np.arange(len(lines)), at].astype(np.float64) for at in ((known - 1) // 2, known // 2))
+        # Halfway between two dates there may be a time of day that the column does not have.
+        medians = np.where(kinds == "date", lower, upper - (upper - lower) / 2)
+        has_median = (kinds != "code") & (kinds != "indicator") & (known > 0)
+        medians = np.where(has_median, medians, np.where(kinds == "code", -1.0, 0.0))
+        return cls(medians.tolist(), np.flatnonzero(has_median & (known < len(X))).tolist())
 
     def describe(self, features: Sequence[Feature]) -> list[Feature]:
         self._require(len(self.medians) == len(features) and np.abs(self.medians).max() <= MAX_MAGNITUDE)

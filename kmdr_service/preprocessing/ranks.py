@@ -29,9 +29,12 @@ class Ranks(Step):
     def fit(cls, X: Array, features: Sequence[Feature], wanted: Wanted) -> Self | None:
         # Not a date's sines: they have no tail, and ranks would pull apart values that differ by rounding alone.
         numbers = places_of(features, "number", "date") if wanted.ranks else []
-        places = [place for place in numbers if not np.isin(X[:, place], (0, 1)).all()]
-        quantiles = [np.quantile(X[:, place].astype(np.float64), _SHARES).tolist() for place in places]
-        return cls(places, quantiles, X.shape[1]) if places else None
+        is_flag = ((X == 0) | (X == 1)).all(axis=0) if numbers else []
+        if not (places := [place for place in numbers if not is_flag[place]]):
+            return None
+        lines = np.array(X.T[places], np.float64, order="C")
+        lines.sort(axis=1)  # then finding the quantiles is quick
+        return cls(places, np.quantile(lines, _SHARES, axis=1).T.tolist(), X.shape[1])
 
     def describe(self, features: Sequence[Feature]) -> list[Feature]:
         ranked = set(self.places)
@@ -43,8 +46,10 @@ class Ranks(Step):
     @cached_property
     def _curves(self) -> list[tuple[Floats, Floats]]:
         """For each column its distinct quantiles and their ranks. Tied ones share the mean of theirs."""
-        distinct = (np.unique(row, return_inverse=True, return_counts=True) for row in self.quantiles)
-        return [(knots, np.bincount(ties, _SHARES) / counts) for knots, ties, counts in distinct]
+        knots = np.sort(self.quantiles, axis=1)
+        ties = knots[:, :, None] == knots[:, None, :]
+        is_first, ranks = ties.argmax(axis=2) == np.arange(KNOTS), (ties * _SHARES).sum(axis=2) / ties.sum(axis=2)
+        return [(own[first], rank[first]) for own, rank, first in zip(knots, ranks, is_first, strict=True)]
 
     def apply(self, X: Array) -> Array:
         ranked = X.astype(np.float64)

@@ -70,6 +70,7 @@ def serial_blas() -> Iterator[None]:
     with _blas_lock:
         limit = _blas_limits[0] if _blas_limits else _blas_controller().limit(limits=1, user_api="blas")
         _blas_limits.append(limit)
+        _disown_blas()
     try:
         yield
     finally:
@@ -77,3 +78,10 @@ def serial_blas() -> Iterator[None]:
             _blas_limits.pop()
             if not _blas_limits:
                 limit.restore_original_limits()
+                _disown_blas()
+
+
+def _disown_blas() -> None:
+    """From 3.8, threadpoolctl heeds only the thread that last set a limit, until that thread leaves a `with` block."""
+    with _blas_controller().limit():
+        pass

@@ -79,7 +79,7 @@ def solve_problems(
         ):
             places, coefficients = add_by_row(rows[beta != 0], beta[beta != 0])
             unit, offset = problems[i].target_unit, problems[i].target_offset
-            if problems[i].task == "one_class" and problems[i].size_of_f < 1:
+            if problems[i].task == "one_class" and problems[i].tol < problems[i].params.tol:
                 b = b + stopping.tol  # nu is less than one row, so the rows on the boundary belong inside it
             rule = Rule(drawn.numbers[places], coefficients * unit, float(b) * unit + offset)
             solved[i] = Solved(rule, certificate, progress.history)

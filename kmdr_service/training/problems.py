@@ -24,8 +24,6 @@ from kmdr_service.model.one_vs_one import class_layout, class_pairs, classes_beh
 from kmdr_service.training.labels import class_weights
 from kmdr_service.training.params import Params
 
-_LEAST_TARGET_SPREAD = 0.05  # down to which `tol` is taken as it is
-
 
 @dataclass(frozen=True, eq=False)
 class Rule:
@@ -77,9 +75,9 @@ class Problem:
     counts: tuple[int, ...]  # rows that a draw takes from each
     costs: tuple[float, ...]  # the box of a row of weight 1 in each
     members: int  # the number of draws
+    tol: float
     target_offset: float = 0.0  # regression solves for (y - offset) / unit
     target_unit: float = 1.0
-    size_of_f: float = 1.0  # at most 1; `tol` shrinks with it, or an f that stays under `tol` would pass for solved
 
     @property
     def subset_size(self) -> int:
@@ -155,10 +153,10 @@ def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> li
         if task == "regression" and params.scaling:
             offset, unit = float(statistics.target.mean[0]), float(np.sqrt(statistics.target.variance[0])) or 1.0
         cost = params.C if task == "regression" else 1.0
-        size_of_f = params.nu * count
+        tol = params.tol * min(params.nu * count, 1.0)
         if task == "regression":
-            size_of_f = float(np.sqrt(statistics.target.variance[0])) / unit / _LEAST_TARGET_SPREAD or 1.0
-        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, offset, unit, min(size_of_f, 1.0))]
+            tol = _target_tol(params, float(np.sqrt(statistics.target.variance[0])) / unit)
+        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, tol, offset, unit)]
 
     weights = class_weights(params, np.asarray(statistics.dataset.classes), subset.sizes)
     problems = []
@@ -171,8 +169,17 @@ def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> li
             counts = sampling.apportion(count, weights[pair] * statistics.class_weights[pair], sizes)
             costs = costs * (sizes / sizes.sum()) / (counts / count)
         shape = (tuple(part.tolist()) for part in (pair, counts, costs))
-        problems.append(Problem(task, params, subset, output, next(shape), next(shape), next(shape), members))
+        problems.append(
+            Problem(task, params, subset, output, next(shape), next(shape), next(shape), members, params.tol)
+        )
     return problems
+
+
+def _target_tol(params: Params, deviation: float) -> float:
+    """`tol` is in the target's units, so on a tiny target a constant would pass for solved."""
+    if deviation >= params.tol or not deviation:
+        return min(params.tol, deviation / 50 or params.tol)
+    return 1e-3 * deviation * max(min(1.0, deviation / params.C), 1e-8)  # the duality gap grows with C x tol
 
 
 def _draw_shape(params: Params, size: int, room: int = 1) -> tuple[int, int]:

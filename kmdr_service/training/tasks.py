@@ -51,9 +51,7 @@ class SolverSetup:
     def of(cls, problems: Sequence[Problem], kernel: FittedKernel, deadline: float) -> "SolverSetup":
         params = problems[0].params
         gap = params.gap if params.refine and kernel.transform.kernel.is_definite else 0.0
-        stopping = Stopping(
-            params.tol * problems[0].size_of_f, gap, deadline, params.pair_selection, params.random_state or 0
-        )
+        stopping = Stopping(problems[0].tol, gap, deadline, params.pair_selection, params.random_state or 0)
         return cls(kernel.preparation, kernel.transform, stopping, max(max(problem.costs) for problem in problems))
 
     def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:

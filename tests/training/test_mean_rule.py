@@ -135,7 +135,7 @@ def test_the_report_says_when_a_class_is_almost_never_predicted(device, refine):
 def test_the_report_says_when_features_need_scaling(device):
     rows = X * [1, 1, 5000, 1, 1]
     assert any(
-        "eature 2" in note and "scaling" in note for note in report_of(device, rows, Y, subsample_size=100)["warnings"]
+        "feature 2" in note and "scaling" in note for note in report_of(device, rows, Y, subsample_size=100)["warnings"]
     )
     assert not any(
         "scaling" in note for note in report_of(device, rows, Y, subsample_size=100, scaling="minmax")["warnings"]

@@ -19,7 +19,7 @@ from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Observer, Stopping
 from kmdr_service.training.auto.branch import Branch, Point, Tried
 from kmdr_service.training.auto.folds import Fold
-from kmdr_service.training.auto.hypergradient import FoldFit, hypergradients
+from kmdr_service.training.auto.hypergradient import FoldFit, hypergradient
 from kmdr_service.training.auto.loss import Loss, smooth_loss
 from kmdr_service.training.model_selection.posed import Solved, outputs_at, solve_posed
 from kmdr_service.training.model_selection.scoring import score_outputs
@@ -132,9 +132,9 @@ class Bench:
         rows, by_fold = _SLOPE_ROWS // len(self.folds), zip(self.folds, scored.fits, strict=True)
         return [np.sqrt(fold.squared_slopes(matrix.transform, solved, rows)) for fold, (matrix, solved) in by_fold]
 
-    def hypergradients(self, scored: Scored) -> Floats:
-        """(folds, 1 + features): each fold's part of d log(loss), by log C and by the logarithm of each weight."""
+    def hypergradient(self, scored: Scored) -> Floats:
+        """(1 + features,): the derivatives of log(loss) by the logarithms of C and of each weight."""
         ends = np.cumsum([len(fold.scored) for fold in self.folds])[:-1]
         by_fold = (self.folds, scored.fits, np.split(scored.smooth.pairs, ends), np.split(scored.smooth.slopes, ends))
         fits = [FoldFit(fold, *fit, pairs, slopes) for fold, fit, pairs, slopes in zip(*by_fold, strict=True)]
-        return hypergradients(fits, self._stopping, self._observer) / (scored.smooth.value or math.inf)
+        return hypergradient(fits, self._stopping, self._observer) / (scored.smooth.value or math.inf)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmdr_service.arrays import Floats
 from kmdr_service.backends.protocol import Backend
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.training.auto.bench import Bench, Candidate, FoldRows, Goal, Scored
@@ -24,7 +23,6 @@ _ROWS_A_WEIGHT = 10  # scored rows; with fewer, descent would fit the weights to
 _LONGEST_STEP, _SHORTEST_STEP = 0.7, 0.1  # in the natural logarithm of a weight
 _SATURATION = 0.2  # of the largest derivative; any beyond it moves about a full step
 _MOMENTUM = 0.5
-_DOUBT = 1.0  # the weight of the folds' disagreement
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,18 +116,17 @@ def _choose_epsilon(bench: Bench, best: Scored) -> Scored:
 
 def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Callable[[float], None]) -> Scored:
     """In the logarithms of C, of gamma, and of a factor for each column."""
-    _, columns = np.unique(branch.sources, return_inverse=True)
-    moves_weights = branch.learns_weights and _ROWS_A_WEIGHT * (columns.max() + 1) <= bench.scored_rows
-    is_free = np.array([branch.is_free("C"), branch.is_free("gamma")] + [moves_weights] * (columns.max() + 1))
+    names, columns = np.unique(branch.sources, return_inverse=True)
+    moves_weights = branch.learns_weights and _ROWS_A_WEIGHT * len(names) <= bench.scored_rows
+    is_free = np.array([branch.is_free("C"), branch.is_free("gamma")] + [moves_weights] * len(names))
     length, last, gradient = _LONGEST_STEP, np.zeros(len(is_free)), None
     for step in range(steps):
         tell(step / steps)
         if length < _SHORTEST_STEP or not is_free.any() or not bench.has_time_for(2):
             break
         if gradient is None:
-            by_fold = bench.hypergradients(best)
-            by_column = np.stack([np.bincount(columns, part[1:]) for part in by_fold])
-            gradient = is_free * _credible(np.column_stack([by_fold[:, 0], by_column.sum(axis=1), by_column]))
+            by_C, *by_weight = bench.hypergradient(best)
+            gradient = is_free * np.concatenate([[by_C, sum(by_weight)], np.bincount(columns, by_weight)])
         if not 0 < abs(gradient).max() < math.inf:
             break
         move = _MOMENTUM * last - gradient / (abs(gradient) + _SATURATION * abs(gradient).max())
@@ -147,13 +144,3 @@ def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Calla
         else:
             last, length = 0 * last, length / 2
     return best
-
-
-def _credible(by_fold: Floats) -> Floats:
-    """The sum of each column, shrunk towards 0 as far as the folds disagree on it."""
-    total: Floats = by_fold.sum(axis=0)
-    if len(by_fold) < 3:
-        return total
-    noise = _DOUBT * len(by_fold) * by_fold.var(axis=0, ddof=1)
-    total *= total**2 / np.maximum(total**2 + noise, 1e-300)
-    return total

@@ -39,16 +39,16 @@ class FoldFit(NamedTuple):
     slopes: Floats
 
 
-def hypergradients(fits: Sequence[FoldFit], stopping: Stopping, observer: Observer) -> Floats:
-    """(folds, 1 + features): the derivatives of the loss by the logarithms of C and of each weight."""
+def hypergradient(fits: Sequence[FoldFit], stopping: Stopping, observer: Observer) -> Floats:
+    """(1 + features,): the derivatives of the loss by the logarithms of C and of each weight."""
     unit = float(np.sqrt(np.mean(np.concatenate([fit.slopes for fit in fits]) ** 2))) or 1.0
     fits = [fit._replace(slopes=fit.slopes / unit) for fit in fits]
     adjoints = [_adjoint_qps(fit) for fit in fits]
     jobs = [(fit.kernel, qp) for fit, qps in zip(fits, adjoints, strict=True) for qp in qps]
     solutions = iter(solve_together(jobs, dataclasses.replace(stopping, tol=_TOL, gap=0.0), observer))
-    return unit * np.array(
-        [_of_fold(fit, [(qp, next(solutions)) for qp in qps]) for fit, qps in zip(fits, adjoints, strict=True)]
-    )
+    by_fold = [_of_fold(fit, [(qp, next(solutions)) for qp in qps]) for fit, qps in zip(fits, adjoints, strict=True)]
+    total: Floats = unit * np.sum(by_fold, axis=0)
+    return total
 
 
 def _of_fold(fit: FoldFit, adjoints: Sequence[tuple[QPBatch, Solution]]) -> Floats:
@@ -92,10 +92,11 @@ def _adjoint_qps(fit: FoldFit) -> list[QPBatch]:
     adjoints = []
     for qp, solution, outputs in zip(posed.batches, fit.solved.solutions, posed.outputs, strict=True):
         is_free = _is_free(qp, solution)
+        is_free[:, 0] |= ~is_free.any(axis=1)  # some row must fix the threshold
         lengths = is_free.sum(axis=1)
         first = np.argsort(~is_free, axis=1, kind="stable")[:, : max(lengths.max(), 2)]
         rows, is_free = (np.take_along_axis(part, first, axis=1) for part in (qp.rows, is_free))
-        start = is_free * (totals[outputs] / np.maximum(lengths, 1))[:, None]
+        start = is_free * (totals[outputs] / lengths)[:, None]
         room = is_free * box
         p = is_free * pulls[outputs[:, None], rows]
         adjoints.append(QPBatch(rows, p, start - room, start + room, start, np.maximum(lengths, 2).astype(np.int32)))

@@ -9,7 +9,6 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.dataset import MemoryDataset
-from kmdr_service.data.splits import Split
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.model.one_vs_one import decide
 from kmdr_service.training.diagnostics.losses import Losses
@@ -21,7 +20,8 @@ from kmdr_service.training.model_selection.cross_validation import cross_validat
 from kmdr_service.training.params import Params
 
 _FOLDS = 4
-_SCORED_ROWS = 2000
+_LEAST_ROWS, MOST_VALUES = 500, 1 << 21
+_TOL = 0.01
 _MEMBERS = 8  # of a mean rule; more change its score little
 
 
@@ -32,10 +32,11 @@ def measure_for(run: Run, params: Params) -> str:
 
 
 class Pilot:
-    """Cross-validation on about `size` of a run's rows."""
+    """Cross-validation on about `size` of a run's rows, with as few of its folds as hold about `scored_rows`."""
 
-    def __init__(self, run: Run, params: Params, size: int) -> None:
+    def __init__(self, run: Run, params: Params, size: int, scored_rows: int = 1500) -> None:
         subset, self._whole, self._params = run.statistics.subset, run, params
+        size = min(size, max(_LEAST_ROWS, MOST_VALUES // run.dataset.n_features))
         numbers, _, stands_for = draw_with_weights(run.dataset, subset, params.random_state or 0, size)
         rows = run.dataset.take(numbers)
         weights = stands_for / stands_for.mean() * (1.0 if rows.weights is None else rows.weights)
@@ -43,10 +44,10 @@ class Pilot:
         statistics = SubsetStatistics(sample, RowSubset.of(sample, subset.by_class))
         self._run, self.rows = dataclasses.replace(run.quiet(), statistics=statistics), len(rows)
         splits = self._run.splitter(params).folds(_FOLDS)
-        self._splits: list[Split] = splits[: math.ceil(_SCORED_ROWS / len(splits[0].rows))]
+        self._splits = splits[: max(1, round(scored_rows / len(splits[0].rows)))]
         scored = np.concatenate([split.rows for split in self._splits])
         self._truth, self._weights = np.asarray(rows.y)[scored], weights[scored]
-        self._same: dict[str, Any] = {"n_subsamples": min(params.n_subsamples, _MEMBERS)}
+        self._same: dict[str, Any] = {"n_subsamples": min(params.n_subsamples, _MEMBERS), "tol": max(params.tol, _TOL)}
         if params.class_weight == "balanced":  # by the sizes of the whole, since the sample's rows are weighted
             classes = np.asarray(run.dataset.classes)
             by_class = class_weights(params, classes, subset.sizes).tolist()

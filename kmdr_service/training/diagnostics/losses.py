@@ -9,7 +9,6 @@ from kmdr_service.arrays import Array, Floats
 
 _CLEAR_SHARE = 0.1  # of the rival's loss
 _CLEAR_ACCURACY = 0.005
-_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +41,10 @@ class Losses:
         spread = np.linalg.norm((rival.values - self.values - lead) / unit * self.weights) / self.weights.sum()
         return lead, float(spread) * unit
 
-    def clearly_beats(self, rival: "Losses") -> bool:
+    def clearly_beats(self, rival: "Losses", standard_errors: float = 2.0) -> bool:
         lead, error = self.lead_over(rival)
         least = 0 if self.measure == "RMSE" else _CLEAR_ACCURACY
-        return lead > max(_CLEAR_SHARE * rival.mean, least, _STANDARD_ERRORS * error)
+        return lead > max(_CLEAR_SHARE * rival.mean, least, standard_errors * error)
 
     def hardly_beats(self, trivial: "Losses") -> bool:
         return trivial.mean > 0 and trivial.mean - self.mean < _CLEAR_SHARE * trivial.mean

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.training.diagnostics.cures import Pilot, measure_for, predictions
+from kmdr_service.training.diagnostics.cures import MOST_VALUES, Pilot, measure_for, predictions
 from kmdr_service.training.diagnostics.losses import Losses
 from kmdr_service.training.diagnostics.spreads import gross_spread, looks_unscaled
 from kmdr_service.training.diagnostics.unseen import trivial_prediction
@@ -21,7 +21,9 @@ _ROWS, _GLANCE_ROWS, _MOST_ROWS = 3000, 600, 12_000
 _MOSTLY_SUPPORT = 0.85
 _NOTABLE_ACCURACY = 0.01
 _NOTABLE_SQUARED_ERROR = 0.06  # of itself; 3 % of the RMSE
-_OPENINGS = {"needs_scaling": "The model needs scaling.", "needs_refine": "The mean rule is leaving accuracy behind."}
+_REFINE: dict[str, Any] = {"refine": True}
+_AUTO_GUESS: dict[str, Any] = {"kernel": "exponential", "gamma": "scale", "C": 8.0, "refine": True}
+_NO_CURE = "No setting that was tried helps; auto searches further, but the columns may say little about the label."
 
 
 def can_be_measured(run: Run, fit: Fit) -> bool:
@@ -35,63 +37,63 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     params, rows = fit.params, int(run.statistics.subset.sizes.sum())
     own, trivial = _out_of_bag(run, fit) or (None, None)
     is_doubtful = own.hardly_beats(trivial) if own and trivial else _may_be_poor(run, fit)
-    is_unscaled, rising = looks_unscaled(run, fit), _rising_with_m(fit)
-    if not (is_doubtful or is_unscaled or rising):
-        return missed
+    may_scale, rising = not params.scaling and (is_doubtful or looks_unscaled(run, fit)), _rising_with_m(fit)
+    # The exact SVM needs a few times m rows to show what it gains over the mean rule.
+    size = _ROWS if fit.method == "exact" else min(max(_ROWS, int(5.3 * params.subsample_size)), _MOST_ROWS)
+    if not (is_doubtful or may_scale) and (not rising or min(size, rows) * run.dataset.n_features > MOST_VALUES):
+        return missed or rising
 
-    cures: dict[str, dict[str, Any]] = {}
-    scaled = {} if params.scaling else {"scaling": "numeric"}
-    if scaled and (is_doubtful or is_unscaled):
-        cures["needs_scaling"] = scaled | ({} if params.gamma == "scale" else {"gamma": "scale"})
-    size = _ROWS
-    if fit.method != "exact":
-        cures["needs_refine"], size = (
-            {"refine": True},
-            min(max(_ROWS, 6 * params.subsample_size * bool(rising)), _MOST_ROWS),
-        )
-    pilot = Pilot(run, params, size)
-    plain, *cured = pilot.tried([{}, *cures.values()])
+    cures = _cures(fit, may_scale)
+    pilot = Pilot(run, params, size, _ROWS if may_scale else _ROWS // 2)
+    plain, *cured = pilot.tried([{}, *cures])
     if own is None and plain.hardly_beats(pilot.trivial) and pilot.rows < rows / 2:  # a narrow kernel needs many rows
         pilot = Pilot(run, params, _MOST_ROWS)
-        plain, *cured = pilot.tried([{}, *cures.values()])
+        plain, *cured = pilot.tried([{}, *cures])
     is_poor = is_doubtful if own else plain.hardly_beats(pilot.trivial)
-    found = dict(zip(cures, cured, strict=True))
     if is_poor and all(it.hardly_beats(pilot.trivial) for it in cured):
-        cures["poor_model"] = scaled | {"kernel": "exponential", "gamma": "scale", "C": 8.0, "refine": True}
-        [found["poor_model"]] = pilot.tried([cures["poor_model"]])
+        cures.append(_AUTO_GUESS | {"scaling": params.scaling or "numeric"})
+        cured += pilot.tried(cures[-1:])
 
-    if own and trivial:
-        verdict = _hardly_better(run, own, trivial, "out of bag")
-    else:
-        verdict = _hardly_better(run, plain, pilot.trivial, f"in cross-validation on {pilot.rows:,} rows")
-    code = min(found, key=lambda code: found[code].mean, default="")
-    if code and found[code].clearly_beats(plain):
-        opening = verdict if is_poor else _OPENINGS.get(code, "")
-        if code == "needs_scaling" and (cause := gross_spread(fit)):
-            opening = f"{verdict} {cause[0].upper()}{cause[1:]}." if is_poor else f"{opening[:-1]}: {cause}."
-        return Advice(code, f"{opening} {_cure(code, cures[code], plain, found[code], pilot.rows)}")
+    verdict = _hardly_better(run, plain, pilot.trivial, f"in cross-validation on {pilot.rows:,} rows")
+    verdict = _hardly_better(run, own, trivial, "out of bag") if own and trivial else verdict
+    for cure, losses in zip(cures, cured, strict=True):
+        # The simplest that is as good as any. Uneven features are evidence too, so scaling needs less of it.
+        if losses.clearly_beats(plain, 1.5 if "scaling" in cure else 2) and not any(
+            it.clearly_beats(losses) for it in cured
+        ):
+            figures = f"{plain.measure} from {plain} to {losses} in cross-validation on {pilot.rows:,} rows"
+            return _advice(fit, cure, verdict if is_poor else None, figures)
     if is_poor:
-        hopeless = (
-            "No setting that was tried helps; auto searches further, but the columns may say little about the label."
-        )
-        return Advice("poor_model", f"{verdict} {missed.text if missed else hopeless}")
-    return missed or (rising if pilot.rows < rows / 2 else None)
+        return Advice("poor_model", f"{verdict} {missed.text if missed else _NO_CURE}")
+    # More rows than the trial had may yet make a small lead a clear one.
+    lead, error = (cured[cures.index(_REFINE)] if _REFINE in cures else plain).lead_over(plain)
+    return missed or (rising if pilot.rows < rows / 2 and lead > error else None)
+
+
+def _cures(fit: Fit, may_scale: bool) -> list[dict[str, Any]]:
+    scaled: dict[str, Any] = {"scaling": "numeric"} | ({} if fit.params.gamma == "scale" else {"gamma": "scale"})
+    if fit.method == "exact":
+        return [scaled] * may_scale
+    return [scaled, _REFINE, scaled | _REFINE] if may_scale else [_REFINE]
+
+
+def _advice(fit: Fit, cure: dict[str, Any], verdict: str | None, figures: str) -> Advice:
+    if "kernel" in cure:
+        return Advice("poor_model", f"{verdict} Set auto: one of its first guesses took {figures}.")
+    settings = " and ".join(f"{name}={value!r}" for name, value in cure.items())
+    result = f"Setting {settings} took {figures}; auto chooses such settings for you."
+    if "scaling" not in cure:
+        return Advice("needs_refine", f"{verdict or 'The mean rule is leaving accuracy behind.'} {result}")
+    cause = f" Note that {cause}." if (cause := gross_spread(fit)) else ""
+    return Advice("needs_scaling", f"{verdict or 'The model needs scaling.'} {result}{cause}")
 
 
 def _hardly_better(run: Run, own: Losses, trivial: Losses, where: str) -> str:
-    degree = "no" if own.mean >= trivial.mean else "hardly"
+    degree = "no" if own.mean >= 0.98 * trivial.mean else "hardly"
     what = "the mean" if run.task == "regression" else "the commonest class"
     return (
         f"The model is {degree} better than always predicting {what}: {own.measure} {own} against {trivial}, {where}."
     )
-
-
-def _cure(code: str, change: dict[str, Any], plain: Losses, cured: Losses, rows: int) -> str:
-    settings = " and ".join(f"{name}={value!r}" for name, value in change.items())
-    figures = f"{plain.measure} from {plain} to {cured} in cross-validation on {rows:,} rows"
-    if code == "poor_model":
-        return f"Set auto: one of its first guesses took {figures}."
-    return f"Setting {settings} took {figures}; auto chooses such settings for you."
 
 
 def _out_of_bag(run: Run, fit: Fit) -> tuple[Losses, Losses] | None:

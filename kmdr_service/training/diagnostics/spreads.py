@@ -20,7 +20,7 @@ def looks_unscaled(run: Run, fit: Fit) -> bool:
     if not len(deviations) or 0.5 <= max(-moments.low.min(), moments.high.max()) <= 1:  # scaled by the caller
         return False
     width = deviations[-1] ** (1 if params.kernel == "exponential" else 2) * fit.model.kernel.gamma
-    return bool(deviations[-1] > _UNEVEN * deviations[len(deviations) // 4] or width > 100)
+    return bool(deviations[-1] > _UNEVEN * deviations[(len(deviations) - 1) // 4] or width > 100)
 
 
 def gross_spread(fit: Fit) -> str | None:
