@@ -99,7 +99,7 @@ class Client:
     def submit(
         self,
         dataset_id: str,
-        task: str = "classification",
+        task: str | None = "classification",
         params: Mapping[str, Any] | None = None,
         search: Mapping[str, Any] | None = None,
         test_fraction: float | None = None,
@@ -107,12 +107,15 @@ class Client:
     ) -> Json:
         """Queue a job on the data set, and return its record at once.
 
-        `task` is classification, regression or one_class. `params` are the estimators' training parameters, `search` is
-        `{"grid": {name: values}, "folds": ..., "scoring": ...}`, and `test_fraction` of the rows are set aside for a
-        final score. Sending the same `idempotency_key` again returns the first job.
+        `task` is classification, regression or one_class; with `params={"auto": True}`, None has it found from the
+        label. `params` are the estimators' training parameters, `search` is `{"grid": {name: values}, "folds": ...,
+        "scoring": ...}`, and `test_fraction` of the rows are set aside for a final score. Sending the same
+        `idempotency_key` again returns the first job.
         """
-        plan = {"task": task, "params": params or {}, "search": search, "test_fraction": test_fraction}
-        return self._submit({"dataset_id": dataset_id, **plan}, idempotency_key)
+        plan = {"params": params or {}, "search": search, "test_fraction": test_fraction}
+        return self._submit(
+            {"dataset_id": dataset_id, **plan} | ({} if task is None else {"task": task}), idempotency_key
+        )
 
     def job(self, job_id: str) -> Json:
         """The job's record: its `state` and `progress` and, once it has succeeded, its `model_id` and `report`."""

@@ -14,6 +14,7 @@ from kmdr_service.version import VERSION
 
 # Each is a module in `commands`, with `add_arguments(parser)` and `run(arguments)`. Only the chosen one is imported.
 COMMANDS = {
+    "auto": "From a table to a model: choose the parameters, train, and say how good it is.",
     "demo": "Start the whole service on this machine, run one job and show its result.",
     "serve": "Run the REST API, the web page and a Dask cluster.",
     "train": "Train a model on a data file.",

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -17,10 +18,11 @@ from kmdr_service.training.params import Params
 
 QUIET_SECONDS = 0.5  # quicker work shows no bar
 REDRAW_SECONDS = 0.1
+TICK_SECONDS = 1.0  # the bar's clock goes on through a long step
 LOG_SECONDS = 10  # between lines of progress where stderr is no terminal
 # Labels and names come from users' files, so control characters in them must not reach the terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) != "\n"}
-_OPTION = re.compile(f"`({'|'.join([*Params.model_fields, *ColumnOptions.model_fields, 'keep'])})`")
+_OPTION = re.compile(f"`({'|'.join([*Params.model_fields, *ColumnOptions.model_fields, 'keep', 'task'])})`")
 
 
 def printable(text: str) -> str:
@@ -48,11 +50,16 @@ class ProgressBar:
             bar_format=layout,
         )
         self._logged = time.monotonic()
+        self._is_over = threading.Event()
+        self._clock = threading.Thread(target=self._tick, daemon=True)
 
     def __enter__(self) -> Self:
+        self._clock.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_over.set()
+        self._clock.join()
         self._bar.close()
 
     def chunks(self, stage: str, source: DataFile) -> Iterator[Chunk]:
@@ -66,6 +73,10 @@ class ProgressBar:
         rounds = event.get("refinement")
         detail = f" round {rounds[-1]['round']}, violation {rounds[-1]['violation']:.2g}" if rounds else ""
         self._show(event["stage"] + detail, event["fraction"])
+
+    def _tick(self) -> None:
+        while not self._is_over.wait(TICK_SECONDS):
+            self._bar.update(0)
 
     def _show(self, text: str, fraction: float) -> None:
         if not self._bar.disable:

@@ -19,12 +19,22 @@ PATIENCE_SECONDS = 3  # then a job that has not begun says what it is waiting fo
 def train_on_server(request: Request, client: Client) -> Outcome:
     """Upload the data, run the job, and download its model if a file is named. The server keeps all three."""
     dataset = _upload(client, request.data, request.columns)
-    say(describe_data(dataset, request.plan.task))
-    job = _run(client, dataset, lambda: client.submit(dataset["id"], **request.plan.model_dump(mode="json")))
+    plan = request.plan.model_dump(mode="json")
+
+    def submit() -> Json:
+        if not request.finds_task:
+            say(describe_data(dataset, request.plan.task))
+            return client.submit(dataset["id"], **plan)
+        job = client.submit(dataset["id"], **plan | {"task": None})
+        say(describe_data(dataset, job["task"], is_task_found=True))
+        return job
+
+    job = _run(client, dataset, submit)
     say(f"The server keeps the model as {job['model_id']}")
     if request.model_file:
         client.download(job["model_id"], request.model_file)
-    return Outcome(job["report"], client.model(job["model_id"])["classes"], job["model_id"])
+    model = client.model(job["model_id"])
+    return Outcome(job["report"], model["classes"], model.get("threshold"), job["model_id"])
 
 
 def predict_on_server(

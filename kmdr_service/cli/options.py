@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,6 +13,7 @@ from kmdr_service.cli.encoding import decoded
 from kmdr_service.errors import InvalidInput
 
 ALIASES = {"n_subsamples": ["-k"], "subsample_size": ["-m"], "random_state": ["--seed"]}
+METAVARS = {"feature_weights": "{X|NAME=X}", "positive_label": "LABEL"}
 
 
 def add_options(
@@ -21,6 +23,7 @@ def add_options(
     *,
     skip: Sequence[str] = (),
     repeatable: Sequence[str] = (),
+    negatable: bool = False,
 ) -> None:
     """An option that is not given stays out of the namespace, so that the description's default applies."""
     group = parser.add_argument_group(title)
@@ -28,13 +31,13 @@ def add_options(
         if name in skip:
             continue
         settings: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS, "help": _help(field)}
-        if field.annotation is bool:
+        if field.annotation is bool and not negatable:
             settings["action"] = "store_true"
-        elif field.annotation == bool | None:
+        elif field.annotation in (bool, bool | None):
             settings["action"] = argparse.BooleanOptionalAction
         else:
             takes_many = name in repeatable or _is_list(field)
-            settings["metavar"] = _metavar(field) + (",..." if takes_many else "")
+            settings["metavar"] = (METAVARS.get(name) or _metavar(field)) + (",..." if takes_many else "")
             settings["action"] = "append" if takes_many else "store"
             settings["type"] = str if settings["metavar"] == "PATH" else decoded
         group.add_argument(*ALIASES.get(name, []), flag(name), **settings)
@@ -52,7 +55,7 @@ def given_values(arguments: argparse.Namespace, description: type[BaseModel]) ->
             continue
         given = getattr(arguments, name)
         if _is_list(field):
-            values[name] = [item for text in given for item in split_list(text)]
+            values[name] = _list_or_pairs(name, field, [item for text in given for item in split_list(text)])
         elif isinstance(given, list):
             items = [item for text in given for item in ([text] if "=" in text else split_list(text))]
             values[name] = [_value(name, field, item) for item in items]
@@ -68,7 +71,11 @@ def spell_all(values: Mapping[str, Any]) -> str:
 
 def spell(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ",".join(f"{key}={spell(item)}" for key, item in value.items())
+        return spell([f"{key}={spell(item)}" for key, item in value.items()])
+    if isinstance(value, list):
+        line = io.StringIO()
+        csv.writer(line).writerow(map(spell, value))
+        return line.getvalue().removesuffix("\r\n")
     if isinstance(value, ByteSize):
         return value.human_readable()
     if isinstance(value, float):
@@ -81,11 +88,22 @@ def _value(name: str, field: FieldInfo, text: Any) -> Any:
     if text == "none" and type(None) in kinds and str not in kinds:
         return None
     if dict in kinds and text not in kinds:
-        pairs = [item.rpartition("=") for item in split_list(text)]
-        if not all(sign for _, sign, _ in pairs):
-            raise InvalidInput(f"{name}: expected {_metavar(field)}, not {text!r}")
-        return {key.strip(): item for key, _, item in pairs}
+        return _pairs(split_list(text), f"{name}: expected {_metavar(field)}, not {text!r}")
     return text
+
+
+def _list_or_pairs(name: str, field: FieldInfo, items: list[str]) -> list[str] | dict[str, str]:
+    if dict in _alternatives(field.annotation) and any("=" in item for item in items):
+        return _pairs(items, f"{name}: give either numbers alone or NAME=X pairs; a name with a comma goes in quotes")
+    return items
+
+
+def _pairs(items: list[str], refusal: str) -> dict[str, str]:
+    """Split at the last equals sign, since a name may hold one."""
+    pairs = [item.rpartition("=") for item in items]
+    if not all(sign for _, sign, _ in pairs):
+        raise InvalidInput(refusal)
+    return {key.strip(): item for key, _, item in pairs}
 
 
 def split_list(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What `train`, `search` and `demo` share: their options, and the showing of a result."""
+"""What `auto`, `train`, `search` and `demo` share: their options, and the showing of a result."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kmdr_service.backends.protocol import Device
+from kmdr_service.cli.again import describe_again
 from kmdr_service.cli.console import printable, say
 from kmdr_service.cli.options import add_options, given_values
 from kmdr_service.cli.output_file import check_output
@@ -27,22 +28,31 @@ class Request:
     plan: Plan
     model_file: Path | None
 
+    @property
+    def finds_task(self) -> bool:
+        return self.plan.params.auto and "task" not in self.plan.model_fields_set
+
 
 @dataclass(frozen=True)
 class Outcome:
     report: dict[str, Any]
     classes: list[Any] | None
+    threshold: float | None
     model_id: str | None = None  # where a server holds the model
 
 
-def add_request_options(parser: argparse.ArgumentParser, *, needs_model_file: bool, grid: Sequence[str] = ()) -> None:
+def add_request_options(
+    parser: argparse.ArgumentParser, *, needs_model_file: bool, grid: Sequence[str] = (), skip: Sequence[str] = ()
+) -> None:
     parser.add_argument(
         "-o", dest="model_file", metavar="MODEL", type=Path, required=needs_model_file, help="The model file to write."
     )
-    parser.add_argument("--task", choices=get_args(Task), default="classification", help="Default: classification.")
+    parser.add_argument(
+        "--task", choices=get_args(Task), help="Default: classification, but auto finds it from the label."
+    )
     parser.add_argument("--test-fraction", metavar="X", help=Plan.model_fields["test_fraction"].description)
     parser.add_argument("--json", action="store_true", help="Print the whole report as JSON.")
-    add_options(parser, "parameters", Params, repeatable=grid)
+    add_options(parser, "parameters", Params, skip=skip, repeatable=grid, negatable=True)
     add_options(parser, "columns", ColumnOptions)
 
 
@@ -55,7 +65,8 @@ def add_place_options(parser: argparse.ArgumentParser) -> None:
 def read_request(
     arguments: argparse.Namespace, data: Path, params: dict[str, Any], search: dict[str, Any] | None = None
 ) -> Request:
-    plan = {"task": arguments.task, "params": parse(Params, params), "test_fraction": arguments.test_fraction}
+    plan = {"params": parse(Params, params), "test_fraction": arguments.test_fraction}
+    plan |= {"task": arguments.task} if arguments.task else {}
     columns = parse(ColumnOptions, given_values(arguments, ColumnOptions))
     request = Request(data, columns, parse(Plan, plan | {"search": search}), arguments.model_file)
     if not data.exists():
@@ -65,9 +76,13 @@ def read_request(
     return request
 
 
-def show_outcome(request: Request, outcome: Outcome, *, as_json: bool) -> None:
+def show_outcome(request: Request, outcome: Outcome, arguments: argparse.Namespace) -> None:
     report = outcome.report
-    print(json.dumps(report) if as_json else printable(describe_report(report, outcome.classes)), flush=True)
+    if arguments.json:
+        print(json.dumps(report), flush=True)
+    else:
+        again = f"\n\n{describe_again(arguments, report)}" if "auto" in report and arguments.data else ""
+        print(printable(describe_report(report, outcome.classes, outcome.threshold) + again), flush=True)
     for warning in report["warnings"]:
         say(f"Warning: {warning}")
     if request.model_file:

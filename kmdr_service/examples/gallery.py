@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.examples.customers import customers_csv
 from kmdr_service.examples.rings import example_csv
 from kmdr_service.training.params import Params, Plan, Search
 
@@ -56,6 +57,12 @@ def _clouds(rows: int = 5_000) -> bytes:
 
 
 GALLERY = {
+    "customers": Example(
+        "Customers",
+        "A table with categories, a date and blanks. Auto chooses everything.",
+        Plan(params=Params(auto=True, positive_label="left", random_state=1)),
+        functools.cache(customers_csv),
+    ),
     "rings": Example(
         "Rings",
         "Two classes. Accuracy settles as more sub-samples join the mean.",

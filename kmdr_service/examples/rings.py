@@ -1,10 +1,6 @@
 """Generated rows to try the product on: two noisy rings in the plane, which no straight line separates."""
 
-from pathlib import Path
-
 import numpy as np
-
-from kmdr_service.errors import InvalidInput
 
 # File name: rows, seed.
 EXAMPLE_FILES = {"train.csv": (20_000, 0), "test.csv": (2_000, 1)}
@@ -21,15 +17,3 @@ def example_csv(name: str = "train.csv") -> bytes:
     angle = random.uniform(0, 2 * np.pi, rows)
     table = zip(radius * np.cos(angle), radius * np.sin(angle), np.array(list(RADII))[ring], strict=True)
     return "".join(["x1,x2,label\n", *(f"{x1:.4f},{x2:.4f},{label}\n" for x1, x2, label in table)]).encode()
-
-
-def write_examples(folder: Path) -> list[Path]:
-    """Write `EXAMPLE_FILES` into `folder`, unless that would replace other data."""
-    contents = {folder / name: example_csv(name) for name in EXAMPLE_FILES}
-    for path, content in contents.items():
-        if path.exists() and (path.stat().st_size != len(content) or path.read_bytes() != content):
-            raise InvalidInput(f"{path} exists and holds other data; name another folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        path.write_bytes(content)
-    return list(contents)

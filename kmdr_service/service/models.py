@@ -198,10 +198,13 @@ class Models:
 
 
 def _describe(model: Model) -> dict[str, object]:
+    classes = None if model.classes is None else model.classes.tolist()
     return describe_inputs(model.columns, model.n_features) | {
         "task": model.task,
         "kernel": dataclasses.asdict(model.kernel),
-        "classes": None if model.classes is None else model.classes.tolist(),
+        "classes": classes,
+        "positive_label": classes[model.positive] if classes and len(classes) == 2 else None,
+        "threshold": model.threshold,
         "support_vectors": len(model.support_vectors),
         "has_probabilities": model.sigmoids is not None,
         "has_scaling": model.scaling is not None,

@@ -94,6 +94,10 @@ class ModelRecord(InputFields, Record):
     support_vectors: int
     has_probabilities: bool
     has_scaling: bool
+    positive_label: Label | None = Field(
+        default=None, description="Of two classes, the one that precision, recall and `threshold` are about."
+    )
+    threshold: float | None = Field(default=None, description="The probability from which that class is predicted.")
     bytes: int = Field(description="The size of the stored file.")
     report: dict[str, Any]
     job_id: str | None = None

@@ -10,7 +10,7 @@ from kmdr_service.api.app import WEB_FOLDER
 from kmdr_service.examples.gallery import GALLERY
 from kmdr_service.formats.models.files import read_model
 from tests.support.browsers import button, card, drop, expect, fill_in, shown_id
-from tests.support.page_steps import QUICK, download, pet_file, predict, run_curl, train
+from tests.support.page_steps import QUICK, download, pet_file, predict, run_curl, train, turn_auto_off
 from tests.support.processes import ROOT, wait_until
 from tests.support.servers import blobs, csv, npz
 
@@ -156,6 +156,8 @@ def test_the_dashboard_names_the_tasks_of_a_running_job(page, server, start_long
 
 def test_a_bad_parameter_is_named_and_focused(page, server, pets):
     page.goto(f"{server.url}/#/datasets/{pets['id']}")
+    expect(page.get_by_label("Auto", exact=True)).to_be_checked()
+    turn_auto_off(page)
     fill_in(page, {"C": "-1"})
     button(page, "Start training").click()
     expect(page.get_by_role("alert")).to_contain_text("params.C")

@@ -9,7 +9,7 @@ import pytest
 from kmdr_service.formats.options import ColumnOptions
 from tests.support.browsers import button, card, drop, expect, fill_in, shown_id
 from tests.support.made_tables import as_csv, graded_customers
-from tests.support.page_steps import download, predict, run_curl, train
+from tests.support.page_steps import download, predict, run_curl, train, turn_auto_off
 from tests.support.servers import blobs, csv, refusal
 
 pytest_plugins = ["tests.support.servers", "tests.support.browsers"]
@@ -29,6 +29,7 @@ def test_a_table_trains_as_it_is_and_takes_a_row_with_blanks(page, server):
     expect(line_of(understood, "joined")).to_contain_text(["date", re.compile(r"2020-01-\d\d to 2022-06-\d\d")])
     expect(line_of(understood, "ticket")).to_contain_text(["identifier"])
 
+    turn_auto_off(page)
     scaling = page.get_by_label("Scaling", exact=True)
     expect(scaling).to_have_value("numeric")
     scaling.select_option("rank")

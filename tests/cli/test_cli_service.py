@@ -12,7 +12,7 @@ import pytest
 
 from kmdr_service.cli import main
 from kmdr_service.client import Client
-from kmdr_service.examples.rings import write_examples
+from kmdr_service.examples.files import write_examples
 from kmdr_service.formats.models.files import read_model
 from tests.support.processes import clean_environment, free_ports, started, wait_until
 from tests.support.servers import blobs, npz, server_in
@@ -52,9 +52,23 @@ def client(demo, monkeypatch, tmp_path):
 
 
 def test_demo_shows_its_result(demo):
-    assert "mean rule" in demo.out
-    assert float(re.search(r"Unseen: +accuracy ([\d.]+) %", demo.out)[1]) > 96
-    assert '["inner", "outer"]' in demo.out
+    assert "Which columns matter" in demo.out and "kmdr train" not in demo.out  # its data is gone afterwards
+    assert float(re.search(r"Unseen: +accuracy ([\d.]+) %", demo.out)[1]) > 85
+    assert '["left", "stayed"]' in demo.out
+
+
+def test_demo_with_parameters_trains_the_mean_rule_on_the_rings():
+    command = [*KMDR, "demo", "-k16", "-m200", "--dashboard-port=0"]
+    out = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, check=True).stdout
+    assert "mean rule" in out and '["inner", "outer"]' in out
+    assert float(re.search(r"Unseen: +accuracy ([\d.]+) %", out)[1]) > 96
+
+
+def test_auto_on_a_server_finds_the_task(client, capsys):
+    line = ["auto", "test.csv", "-o", "m.kmdr", "--label=x1", "--kernel=rbf", "--scaling=numeric", "--max-time=2"]
+    assert main([*line, "--server", client.url]) == 0
+    out, err = capsys.readouterr()
+    assert "The task is regression" in err and f"--server {client.url} --task regression" in out
 
 
 def test_server_and_process_train_the_same_model(client, capsys):

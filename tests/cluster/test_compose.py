@@ -12,7 +12,7 @@ import pytest
 from distributed import Client as DaskClient
 
 from kmdr_service.client import Client
-from kmdr_service.examples.rings import write_examples
+from kmdr_service.examples.files import write_examples
 from tests.support.processes import ROOT, clean_environment, free_ports, started, wait_until
 
 FILES = {"cuda": ["docker-compose.yml"], "cpu": ["docker-compose.yml", "docker-compose.cpu.yml"]}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from kmdr_service.cli import main
-from kmdr_service.examples.rings import write_examples
+from kmdr_service.examples.files import write_examples
 
 
 class Result(NamedTuple):

@@ -18,8 +18,14 @@ def pet_file():
     return csv("x1,x2,pet", *X.T.round(3), np.array(["cat", "dog"])[y])
 
 
+def turn_auto_off(page):
+    page.get_by_label("Auto", exact=True).uncheck()
+
+
 def train(page, server, values=QUICK):
     """From a data set's view to the record of the finished job."""
+    if values:
+        turn_auto_off(page)
     fill_in(page, values)
     button(page, "Start training").click()
     job = server.client.wait(shown_id(page, "jobs"))

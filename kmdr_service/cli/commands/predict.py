@@ -17,7 +17,7 @@ from kmdr_service.cli.encoding import decoded
 from kmdr_service.cli.options import add_options, flag, given_values, split_list
 from kmdr_service.cli.output_file import check_output
 from kmdr_service.cli.prediction_output import check_table_name, write_predictions
-from kmdr_service.cli.summary import describe_scores
+from kmdr_service.cli.scores import describe_scores
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.opening import open_for_model
@@ -81,17 +81,18 @@ def _predict_here(arguments: argparse.Namespace, options: ColumnOptions, keep: l
     inputs = Inputs.of(model)
     source = open_for_model(arguments.data, inputs, options, keep=keep)
     predictor, counter = Predictor(model, arguments.device), inputs.counter()
-    with_probabilities = output in ("probabilities", "table") and model.sigmoids is not None
-    scored: list[tuple[Array, Array, Array]] = []
+    scored: list[list[Array]] = []  # of each chunk: the truth, labels, scores and any probabilities
 
     def parts(bar: ProgressBar) -> Iterator[Part]:
         # No bar when the results go to the terminal, where the two would overwrite each other.
         is_on_terminal = arguments.file is None and sys.stdout.isatty()
         for chunk in source.chunks() if is_on_terminal else bar.chunks("predicting", source):
-            prediction = predictor.predict(chunk.X, probabilities=with_probabilities)
+            wants_probabilities = output in ("probabilities", "table") or chunk.y is not None
+            prediction = predictor.predict(chunk.X, probabilities=wants_probabilities and model.sigmoids is not None)
             counter.add(chunk.X)
             if chunk.y is not None:
-                scored.append((chunk.y, prediction.labels, prediction.scores))
+                arrays = (chunk.y, prediction.labels, prediction.scores, prediction.probabilities)
+                scored.append([it for it in arrays if it is not None])
             if output == "table":
                 yield table_part(chunk.ids, prediction.labels, prediction.probabilities, model.classes)
             else:
@@ -144,9 +145,9 @@ def _say_done(n_rows: int, device: str, classes: list[Any] | None, output: str, 
     say("\n".join([text, *(f"Warning: {warning}" for warning in warnings)]))
 
 
-def _say_scores(model: Model, truth: Array, labels: Array, scores: Array) -> None:
+def _say_scores(model: Model, truth: Array, labels: Array, scores: Array, probabilities: Array | None = None) -> None:
     try:
-        measures = evaluate(model.task, model.classes, truth, labels, scores)
+        measures = evaluate(model.task, model.classes, truth, labels, scores, None, probabilities, model.positive)
     except InvalidInput as error:  # unusable labels lose only the score, not the predictions
         say(f"Warning: no scores: {error}")
         return

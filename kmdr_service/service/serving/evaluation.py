@@ -32,16 +32,17 @@ def evaluate_on(dataset: StoredDataset, resident: ResidentModel, is_label_given:
         y = stored.y if takes_own else rows.y
         if y is None and model.task != "one_class":
             raise InvalidInput(_why_no_labels(columns, wanted, has_wanted))
-        parts += resident.slices(rows.X, probabilities=False)
+        parts += resident.slices(rows.X, probabilities=model.sigmoids is not None)
         counter.add(rows.X)
         labels += [y] if y is not None and model.task != "one_class" else []
         weights += [] if rows.weights is None else [rows.weights]
-    predictions, scores, _ = Answer.join(parts)
+    predictions, scores, probabilities = Answer.join(parts)
     truth, row_weights = (np.concatenate(arrays) if arrays else None for arrays in (labels, weights))
     warnings = inputs.warnings(rows.X.shape[1]) + counter.warnings()
     if labels and has_own_names(columns) and columns.label and not (has_wanted or is_label_given):
         warnings.append(f"The column {quoted(columns.label)} is taken for the label; an upload's `label` sets another.")
-    return evaluate(model.task, model.classes, truth, predictions, scores, row_weights) | {"warnings": warnings}
+    rest = (row_weights, probabilities, model.positive)
+    return evaluate(model.task, model.classes, truth, predictions, scores, *rest) | {"warnings": warnings}
 
 
 def _kept_names(columns: Columns) -> list[str]:

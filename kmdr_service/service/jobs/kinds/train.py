@@ -8,9 +8,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.service.jobs.auto_progress import in_order
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
 from kmdr_service.service.records import JobRecord
-from kmdr_service.training.input_checks import check
+from kmdr_service.training.input_checks import check, with_task
 from kmdr_service.training.params import Plan
 from kmdr_service.training.train import train
 
@@ -24,14 +25,14 @@ _RELEASED_FIELDS = re.findall(
 
 
 class TrainingRequest(Plan):
-    """A data set and what to train on it."""
+    """A data set and what to train on it. With `params.auto`, a `task` that is left out is found from the label."""
 
     kind: Literal["train"] = "train"
     dataset_id: str
 
 
 class TrainingJob(Plan, JobRecord):
-    """A training job. `params` holds the seed, also where the service drew it."""
+    """A training job. It holds the task and the seed, also where the service chose them."""
 
     kind: Literal["train"] = "train"
 
@@ -45,12 +46,15 @@ class Training(Work):
         params = request.params
         if params.random_state is None:  # fixed now, so that a resumed job draws the same sub-samples
             params = params.model_copy(update={"random_state": secrets.randbits(31)})
-        return TrainingJob(id=job_id, **dict(request.model_copy(update={"params": params})))
+        with resources.datasets.using(request.dataset_id) as dataset:
+            task = with_task(request, dataset).task
+        return TrainingJob(id=job_id, **dict(request.model_copy(update={"task": task, "params": params})))
 
     @classmethod
     def identity(cls, request: TrainingRequest) -> str:
         plan = _plan_of(request)
-        return request.dataset_id + plan.model_dump_json(exclude=_added_and_unset(plan))
+        to_be_found = {"task": True} if plan.params.auto and "task" not in request.model_fields_set else {}
+        return request.dataset_id + plan.model_dump_json(exclude=_added_and_unset(plan) | to_be_found)
 
     def __init__(self, record: TrainingJob, resources: Resources, held: ExitStack) -> None:
         self._record, self._resources, self._plan = record, resources, _plan_of(record)
@@ -62,7 +66,7 @@ class Training(Work):
     def run(self, attempt: Attempt) -> None:
         record, resources = self._record, self._resources
         runner = ClusterRunner(attempt.client, resources.settings.device)
-        model = train(self._dataset, self._plan, runner, attempt.monitor)
+        model = train(self._dataset, self._plan, runner, in_order(attempt.monitor, self._plan))
         # Named after the job, so that a second attempt overwrites the file that a crash left without a record.
         model_id = record.id.replace("job", "model")
         with resources.models.saving(model, model_id, job_id=record.id, dataset_id=record.dataset_id) as saved:

@@ -27,14 +27,14 @@ function inputFor(spec, plan, schemas) {
   if (choices)
     return menu(
       choices.map((it) => [it, TASKS[it] ?? MEASURES[it]?.title ?? (it || spec.placeholder || "none")]),
-      value,
+      value === "roc_auc" ? "auc" : value,
     );
   const text = Array.isArray(value) ? value.join(", ") : value instanceof Object ? JSON.stringify(value) : value;
   return textBox(text, spec.placeholder ?? schema.default ?? "none");
 }
 
 function parsed(spec, value) {
-  if (typeof value === "boolean") return value;
+  if (typeof value === "boolean" || spec.isText) return value;
   if (spec.isList) return listIn(value).map(numberIn);
   if (!spec.isJson) return numberIn(value);
   try {
@@ -74,7 +74,8 @@ export function planForm(dataset, plan, schemas, signal) {
 
   function update() {
     const values = Object.fromEntries(controls.map((control) => [control.spec.name, valueOf(control)]));
-    for (const { spec, element } of controls) element.hidden = spec.when ? !spec.when(values) : false;
+    for (const { spec, element } of controls)
+      element.hidden = Boolean(spec.isManual && values.auto) || (spec.when ? !spec.when(values, dataset) : false);
     command.show(request());
   }
 

@@ -1,19 +1,27 @@
 // A training report as figures, plots and facts.
 
-import { h } from "../dom.js";
-import { count, duration, MAIN_MEASURE, MEASURES, number, plural, sentence, setting } from "../format.js";
+import { h, set } from "../dom.js";
+import { count, duration, MAIN_MEASURE, MEASURES, number, percent, plural, sentence, setting } from "../format.js";
 import { gapPlot, scorePlot } from "../plots/curves.js";
 import { searchMap } from "../plots/heat.js";
 import { card, disclosure, facts, stats, warnings } from "./blocks.js";
-import { measuresOf, scoreCards } from "./scores.js";
+import { baselineCard, measuresOf, scoreCards } from "./scores.js";
+import { table } from "./table.js";
 import { columnTable } from "./understood.js";
+
+const MOST_IMPORTANCES = 12;
+
+/** The scores on rows that neither trained nor chose anything, if there are such rows. */
+const unseenScores = (report) => report?.test ?? report?.auto?.scores;
 
 const settings = (params) => Object.entries(params).map(([name, value]) => [name, setting(value)]);
 
 /** The best estimate there is of how the model does: [which rows, measure, text], or null. */
 export function mainScore(task, report) {
   const name = MAIN_MEASURE[task];
-  const [source, scores] = report?.test ? ["test", report.test] : ["out of bag", report?.out_of_bag];
+  const [source, scores] = unseenScores(report)
+    ? [report.test ? "test" : "unseen", unseenScores(report)]
+    : ["out of bag", report?.out_of_bag];
   return typeof scores?.[name] === "number" ? [source, MEASURES[name].title, MEASURES[name].write(scores[name])] : null;
 }
 
@@ -31,7 +39,7 @@ export function headline(report) {
   const score = mainScore(report.task, report);
   const figures = stats([
     score && [`${score[1]}, ${score[0]}`, score[2]],
-    ...measuresOf(report.test ?? {}, ["auc", "r2"]),
+    ...measuresOf(unseenScores(report) ?? {}, ["auc", "r2"]),
     ["Method", sentence(report.method)],
     ["Support vectors", count(report.support_vectors)],
     ["Training time", duration(report.times.total)],
@@ -40,7 +48,7 @@ export function headline(report) {
 }
 
 function searchCard(search) {
-  const measure = MEASURES[search.scoring];
+  const measure = MEASURES[search.scoring === "roc_auc" ? "auc" : search.scoring];
   const best = settings(search.best.params).map((pair) => pair.join(" = "));
   const score = `${measure.write(search.best.score)} ± ${measure.write(search.best.std)}`;
   const summary = `${measure.title} over ${search.folds} folds`;
@@ -48,12 +56,28 @@ function searchCard(search) {
   return card("Search", `${summary}, shaded by rank. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
 }
 
-export function reportCards({ task, search, out_of_bag: unseen, refinement, test, params }) {
+function importanceCard(importances) {
+  const shares = Object.entries(importances).sort((a, b) => b[1] - a[1]); // JSON's order is lost for names like "7"
+  const columns = [
+    { title: "Column", cell: ([name]) => name },
+    { title: "Importance", kind: "number", cell: ([, share]) => percent(share) },
+    { title: "Relative", cell: ([name, value]) => h("progress", set({ value, max: shares[0][1], "aria-label": name })) },
+  ];
+  const summary = shares.length > MOST_IMPORTANCES && `The first ${MOST_IMPORTANCES} of ${count(shares.length)}`;
+  return card("Which columns matter", summary, table("Importances", columns, shares.slice(0, MOST_IMPORTANCES)));
+}
+
+export function reportCards(report) {
+  const { task, search, out_of_bag: unseen, refinement, params, baseline, importances } = report;
+  const scores = unseenScores(report);
+  const rows = `${plural(scores?.rows, "row")} ${report.test ? "set aside for the test" : "that chose nothing"}`;
   return [
+    scores && baseline && baselineCard(scores, baseline, rows),
+    importances && importanceCard(importances),
     search && searchCard(search),
     unseen?.curve.length > 1 && scoreCard(task, scorePlot(task).show(unseen.curve)),
     refinement && gapCard(gapPlot(params.gap).show(refinement)),
-    test && scoreCards(test, `${plural(test.rows, "row")} set aside for the test`),
+    scores && scoreCards(scores, rows),
   ];
 }
 
@@ -77,6 +101,7 @@ export function trainingCard(report) {
         "Kernel",
         `${params.kernel}, ${strength}${params.kernel === "linear" ? "" : `, gamma = ${setting(params.gamma)}`}`,
       ],
+      report.auto && ["Chosen by auto", `From ${plural(report.auto.tried.length, "setting")}`],
       report.method === "mean rule" && [
         "Sub-samples",
         `k = ${count(params.n_subsamples)}, m = ${count(params.subsample_size)}`,

@@ -1,9 +1,9 @@
 // A model's scores on rows that it did not train on.
 
 import { h } from "../dom.js";
-import { count, MEASURES, percent, plural } from "../format.js";
+import { count, MEASURES, number, percent, plural } from "../format.js";
 import { confusionMatrix } from "../plots/heat.js";
-import { residualPlot, rocPlot } from "../plots/curves.js";
+import { precisionRecallPlot, residualPlot, rocPlot } from "../plots/curves.js";
 import { card, notice } from "./blocks.js";
 import { table } from "./table.js";
 
@@ -59,12 +59,27 @@ function classCard(evaluation, rows) {
   return card("By class", rows, table("Scores by class", columns, evaluation.per_class));
 }
 
+export function baselineCard(evaluation, baseline, rows) {
+  const score = (scores) => (name) => MEASURES[name].write(scores[name]);
+  const columns = [
+    { title: "Measure", cell: (name) => MEASURES[name].title },
+    { title: "Model", kind: "number", cell: score(evaluation) },
+    { title: "Trivial", kind: "number", cell: score(baseline) },
+  ];
+  const names = Object.keys(MEASURES).filter((name) => typeof evaluation[name] === "number");
+  const always = evaluation.classes ? baseline.predicts : number(baseline.predicts);
+  return card("Scores", `${rows}. The trivial model always predicts ${always}`, table("Scores", columns, names));
+}
+
 /** `rows` says which rows these are. */
 export function scoreCards(evaluation, rows) {
-  const { roc, residuals, classes } = evaluation;
+  const { roc, precision_recall: precisions, residuals, classes } = evaluation;
+  const caption = (name) =>
+    `Positive class: ${evaluation.positive_label ?? classes[1]}. ${measuresOf(evaluation, [name])[0].join(" ")}`;
   return [
     classes && confusionCard(evaluation, rows),
-    roc && card("ROC curve", `Positive class: ${classes[1]}. AUC ${MEASURES.auc.write(evaluation.auc)}`, rocPlot(roc)),
+    roc && card("ROC curve", caption("auc"), rocPlot(roc)),
+    precisions && card("Precision-recall curve", caption("average_precision"), precisionRecallPlot(precisions)),
     classes && !roc && classCard(evaluation, rows),
     residuals &&
       card(

@@ -15,7 +15,8 @@ export const PALETTE = [
 export const RAMP = [PALETTE[0], [176, 180, 188], PALETTE[1]];
 
 export const css = (colour) => `rgb(${colour.join(" ")})`;
-export const classColour = (index) => css(PALETTE[index]);
+/** Grey for a label that the model lacks, whose index is -1. */
+export const classColour = (index) => css(PALETTE[index] ?? RAMP[1]);
 
 /** From low at 0 to high at 1. */
 export function rampColour(share) {

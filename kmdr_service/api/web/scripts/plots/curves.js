@@ -74,6 +74,21 @@ export function rocPlot(roc) {
   })).show(roc);
 }
 
+export function precisionRecallPlot(curve) {
+  const unit = linearAxis([0, 1]);
+  return plot(({ recall, precision }) => ({
+    x: unit,
+    y: unit,
+    xTitle: "Recall",
+    yTitle: "Precision",
+    description: "Precision against recall",
+    marks: ({ across, up, box }) => [
+      level(box, up(precision.at(-1))), // chance, which is the share of positive rows
+      line(recall.map((share, index) => [across(share), up(precision[index])])),
+    ],
+  })).show(curve);
+}
+
 export function residualPlot(residuals) {
   return plot(({ predicted, residual }) => {
     const largest = Math.max(...residual.map(Math.abs));

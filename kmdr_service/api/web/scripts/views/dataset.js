@@ -25,7 +25,7 @@ function suggestedPlan(dataset) {
   const fraction = Number(Math.min(TEST.fraction, TEST.mostTestRows / dataset.rows).toPrecision(1));
   return {
     task: dataset.has_labels ? (isContinuous(dataset) ? "regression" : "classification") : "one_class",
-    params: { scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
+    params: { auto: true, scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
     test_fraction: dataset.rows < TEST.fewestRows ? null : fraction,
   };
 }

@@ -15,7 +15,8 @@ const RECONNECT_MS = 1000;
 const CLOCK_MS = 200;
 const STAGES = {
   prepare: "Preparing",
-  search: "Searching the grid",
+  search: "Searching for parameters",
+  judge: "Scoring the choice on unseen rows",
   solve: "Solving sub-samples",
   refine: "Refining",
   calibrate: "Calibrating probabilities",
