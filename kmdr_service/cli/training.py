@@ -41,6 +41,11 @@ class Outcome:
     model_id: str | None = None  # where a server holds the model
 
 
+class _GivenTask(argparse.Action):
+    def __call__(self, _parser: Any, arguments: argparse.Namespace, task: Any, _option: str | None = None) -> None:
+        arguments.task, arguments.is_task_given = task, True
+
+
 def add_request_options(
     parser: argparse.ArgumentParser, *, needs_model_file: bool, grid: Sequence[str] = (), skip: Sequence[str] = ()
 ) -> None:
@@ -48,8 +53,13 @@ def add_request_options(
         "-o", dest="model_file", metavar="MODEL", type=Path, required=needs_model_file, help="The model file to write."
     )
     parser.add_argument(
-        "--task", choices=get_args(Task), help="Default: classification, but auto finds it from the label."
+        "--task",
+        choices=get_args(Task),
+        action=_GivenTask,
+        default="classification",
+        help="Default: classification, but auto finds it from the label.",
     )
+    parser.set_defaults(is_task_given=False)
     parser.add_argument("--test-fraction", metavar="X", help=Plan.model_fields["test_fraction"].description)
     parser.add_argument("--json", action="store_true", help="Print the whole report as JSON.")
     add_options(parser, "parameters", Params, skip=skip, repeatable=grid, negatable=True)
@@ -66,7 +76,7 @@ def read_request(
     arguments: argparse.Namespace, data: Path, params: dict[str, Any], search: dict[str, Any] | None = None
 ) -> Request:
     plan = {"params": parse(Params, params), "test_fraction": arguments.test_fraction}
-    plan |= {"task": arguments.task} if arguments.task else {}
+    plan |= {"task": arguments.task} if arguments.is_task_given else {}
     columns = parse(ColumnOptions, given_values(arguments, ColumnOptions))
     request = Request(data, columns, parse(Plan, plan | {"search": search}), arguments.model_file)
     if not data.exists():

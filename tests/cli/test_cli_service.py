@@ -65,7 +65,7 @@ def test_demo_with_parameters_trains_the_mean_rule_on_the_rings():
 
 
 def test_auto_on_a_server_finds_the_task(client, capsys):
-    line = ["auto", "test.csv", "-o", "m.kmdr", "--label=x1", "--kernel=rbf", "--scaling=numeric", "--max-time=2"]
+    line = ["auto", "test.csv", "-o", "m.kmdr", "--label=x1", "--kernel=rbf", "--scaling=numeric", "--seed=1"]
     assert main([*line, "--server", client.url]) == 0
     out, err = capsys.readouterr()
     assert "The task is regression" in err and f"--server {client.url} --task regression" in out

@@ -102,8 +102,8 @@ def test_how_the_rows_are_chunked_changes_nothing(three, tmp_path, monkeypatch, 
 
 def test_a_fault_in_a_dask_array_names_its_row(three):
     rows = X.copy()
-    rows[7000, 2] = np.nan
-    with pytest.raises(InvalidInput, match="NaN in row 7000, column 2"):
+    rows[7000, 2] = np.inf
+    with pytest.raises(InvalidInput, match="infinity in row 7000, column 2"):
         DaskDataset(da.from_array(rows, chunks=(2500, 4)), Y, None, three)
 
 

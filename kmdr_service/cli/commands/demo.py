@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     params = given_values(arguments, Params)
-    is_as_generated = arguments.task in (None, "classification") and not given_values(arguments, ColumnOptions)
+    is_as_generated = arguments.task == "classification" and not given_values(arguments, ColumnOptions)
     # Without DATA, options that name columns or classes are about the rings of `kmdr example`.
     suits_table = is_as_generated and "class_weight" not in params
     params.setdefault("auto", params.keys() <= GO_WITH_AUTO and bool(arguments.data or suits_table))

@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
         task, taken = _training_of(arguments.like)
         if params.get("auto"):
             raise InvalidInput("--like sets every parameter, which leaves --auto nothing to choose; give one of them")
-        arguments.task, params = arguments.task or task, taken | params
+        if not arguments.is_task_given:
+            arguments.task, arguments.is_task_given = task, True
+        params = taken | params
     carry_out(read_request(arguments, arguments.data, params), arguments)
 
 

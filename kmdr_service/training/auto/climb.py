@@ -136,7 +136,9 @@ def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Calla
         weights = branch.normalised(stretched)
         growth = move[1] / 2 + math.log(stretched.max() / weights.max())  # of all distances
         point = branch.moved(point, 2 * move[0] / math.log(2), 2 * growth / math.log(2))
-        found = bench.best_of([Candidate(point, [weights] * len(bench.folds), is_weighted or moves_weights)], best)
+        found = bench.best_of(
+            [Candidate(point, [weights] * len(bench.folds), is_weighted or bool(moves_weights))], best
+        )
         if found.loss < best.loss:
             gain = 1 - found.loss / best.loss
             last, length = move / length, length * (1 if gain > max(_GAIN, -0.25 * move @ gradient) else 0.6)
