@@ -109,8 +109,9 @@ def main() -> None:
         runs = [measure(frame, y, options.peers, seed, options.device) for seed in range(options.seeds)]
         errors = {name: statistics.mean(run[name][0] for run in runs) for name in runs[0]}
         ours, *theirs = (statistics.median(run[name][1] for run in runs) for name in runs[0])
+        least = 0 if min(errors.values()) else 400 / len(y) / options.seeds  # one wrong row, for a ratio to no error
         for name in errors.keys() - {"auto"}:
-            ratios[name].append(errors["auto"] / errors[name])
+            ratios[name].append(max(errors["auto"], least) / max(errors[name], least))
         cells = [f"{errors[name]:.5g}" if name in errors else "" for name in ["auto", *options.peers]]
         first = f"{ratios[options.peers[0]][-1]:.3f}" if options.peers else ""
         row(Path(table).stem, f"{len(y) - len(y) // 4:,}", *cells, first, ours, "; ".join(f"{it:.2g}" for it in theirs))

@@ -102,11 +102,11 @@ def test_a_tiny_target_is_solved_before_it_is_called_converged(device, refine):
 
 
 def test_the_stop_reason_agrees_with_the_worst_gap_of_many_pairs(monkeypatch):
-    monkeypatch.setattr(type(get_backend("cpu")), "block_limit", 1400)
+    monkeypatch.setattr(type(get_backend("cpu")), "block_limit", 1000)
     labels = np.where(np.arange(1500) < 100, 2, Y[:1500])
     rows = X[:1500] + 8 * (labels == 2)[:, None]
-    report = KMDRClassifier(C=100, refine=True, tol=0.03, gap=0.02, device="cpu").fit(rows, labels).report_
-    assert report["converged"] and report["duality_gap"] > 0.02
+    report = KMDRClassifier(C=100, refine=True, tol=0.003, gap=0.05, device="cpu").fit(rows, labels).report_
+    assert report["converged"] and report["duality_gap"] > 0.05
     assert report["stop_reason"] == "each pair of classes met one of the two stopping rules"
 
 

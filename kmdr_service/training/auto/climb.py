@@ -23,6 +23,7 @@ _ROWS_A_WEIGHT = 10  # scored rows; with fewer, descent would fit the weights to
 _LONGEST_STEP, _SHORTEST_STEP = 0.7, 0.1  # in the natural logarithm of a weight
 _SATURATION = 0.2  # of the largest derivative; any beyond it moves about a full step
 _MOMENTUM = 0.5
+_CHANCE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,7 @@ def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Calla
     names, columns = np.unique(branch.sources, return_inverse=True)
     moves_weights = branch.learns_weights and _ROWS_A_WEIGHT * len(names) <= bench.scored_rows
     is_free = np.array([branch.is_free("C"), branch.is_free("gamma")] + [moves_weights] * len(names))
+    start = best
     length, last, gradient = _LONGEST_STEP, np.zeros(len(is_free)), None
     for step in range(steps):
         tell(step / steps)
@@ -145,4 +147,5 @@ def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Calla
             best, gradient = found, None
         else:
             last, length = 0 * last, length / 2
-    return best
+    # As in Akaike's criterion: each number fitted to the scored rows lowers their loss a little by chance alone.
+    return best if best.loss < start.loss * (1 - _CHANCE * is_free.sum() / bench.scored_rows) else start
