@@ -21,12 +21,12 @@ def server_with_key(tmp_path_factory):
 
 
 def test_the_key_is_asked_for_and_the_keyboard_is_enough(page, server_with_key, tmp_path):
-    def tab_to(locator):
+    def tab_to(locator, key="Enter"):
         locator.wait_for()
         for _ in range(40):
             page.keyboard.press("Tab")
             if locator.evaluate("(element) => element === document.activeElement"):
-                return page.keyboard.press("Enter")
+                return page.keyboard.press(key)
         pytest.fail(f"Tab does not reach {locator}")
 
     def type_key(key):
@@ -43,6 +43,7 @@ def test_the_key_is_asked_for_and_the_keyboard_is_enough(page, server_with_key, 
         tab_to(page.get_by_role("link", name="Drop a file"))
         tab_to(button(page, "Choose a file"))
     chooser.value.set_files(tmp_path / "pets.csv")
+    tab_to(page.get_by_label("Auto", exact=True), "Space")
     tab_to(button(page, "Start training"))
     tab_to(button(page, "Predict"))
     assert [page.locator(".answer strong").inner_text()] == run_curl(page, KMDR_API_KEY=key)["predictions"]

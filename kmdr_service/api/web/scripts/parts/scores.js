@@ -77,9 +77,9 @@ export function scoreCards(evaluation, rows) {
   const caption = (name) =>
     `Positive class: ${evaluation.positive_label ?? classes[1]}. ${measuresOf(evaluation, [name])[0].join(" ")}`;
   return [
-    classes && confusionCard(evaluation, rows),
     roc && card("ROC curve", caption("auc"), rocPlot(roc)),
     precisions && card("Precision-recall curve", caption("average_precision"), precisionRecallPlot(precisions)),
+    classes && confusionCard(evaluation, rows),
     classes && !roc && classCard(evaluation, rows),
     residuals &&
       card(
