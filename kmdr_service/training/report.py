@@ -51,6 +51,7 @@ class AutoTrial(TypedDict):
     params: dict[str, Any]
     weighted: bool  # whether it had learned feature weights
     loss: float  # comparable among trials of the same `rows`
+    kept: bool  # whether its kernel and scaling went on from it; a lower loss may have been put down to chance
 
 
 class AutoReport(TypedDict):

@@ -32,9 +32,10 @@ def one_class_gamma(run: Run, params: Params, deadline: float, is_set: bool) -> 
     for fold in cross_validate(small, candidates, splits, None, deadline, "search"):
         flagged[fold.trial.candidate] += (fold.result <= 0).sum() / scored
     allowed = params.nu + _EXCESS * min(params.nu, 1 - params.nu) / 2 + math.sqrt(params.nu / scored)
+    best = gammas[max(np.flatnonzero(flagged <= allowed), default=0)]
     rows = int(splits[0].train.sizes.sum())
     tried = [
-        AutoTrial(rows=rows, params={"gamma": gamma}, weighted=False, loss=share)
+        AutoTrial(rows=rows, params={"gamma": gamma}, weighted=False, loss=share, kept=gamma == best)
         for gamma, share in zip(gammas, flagged.tolist(), strict=True)
     ]
-    return gammas[max(np.flatnonzero(flagged <= allowed), default=0)], tried
+    return best, tried
