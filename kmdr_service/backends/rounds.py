@@ -97,6 +97,10 @@ class Costs(NamedTuple):
     block: int  # the best number of variables in each of several blocks
     smallest_block: int  # a single block is made to measure, between these two
     largest_block: int
+    threads: int = 1  # that share a kernel sum, which `value` allows for
+
+    def on_one_thread(self) -> "Costs":
+        return self._replace(value=self.value * self.threads, threads=1)
 
 
 class State(Protocol):

@@ -18,7 +18,7 @@ def describe_trials(auto: Mapping[str, Any]) -> str:
         return ""
     title, best = f"Tried {len(tried):,} settings", dict[Any, Mapping[str, Any]]()
     if "kernel" in tried[0]["params"]:
-        for trial in sorted(tried, key=lambda it: (-it["rows"], it["loss"])):
+        for trial in sorted(tried, key=lambda it: (-it["rows"], not it["kept"], it["loss"])):
             best.setdefault((trial["params"]["kernel"], trial["params"]["scaling"]), trial)
         title += "; the best of each kernel and scaling"
     table = [[*tried[0]["params"], "Feature weights", "Rows", _LOSSES.get(auto["loss"], "Loss")]]

@@ -15,10 +15,11 @@ from kmdr_service.cli.output_file import check_output
 from kmdr_service.cli.summary import describe_report
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.readers import FORMATS
 from kmdr_service.model.model import Task
 from kmdr_service.training.params import Params, Plan, parse
 
-DATA_HELP = "LIBSVM text, CSV, TSV, ARFF, Parquet, .xlsx, .npz or .npy."
+DATA_HELP = f"{FORMATS}."
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,10 @@ def solve(
         return kernel.backend.start(kernel.rows, dataclasses.replace(qp, beta=beta[None]))
 
     [beta] = qp.beta
-    first = solve_in_rounds(start, beta, kernel.backend.costs(kernel.rows), stopping, observer)
+    costs = kernel.backend.costs(kernel.rows)
+    first = solve_in_rounds(
+        start, beta, costs.on_one_thread() if stopping.has_one_thread else costs, stopping, observer
+    )
     if kernel.rows.precise or not _may_be_rounding(kernel, qp, stopping, first):
         return first
     kernel.use_float64()

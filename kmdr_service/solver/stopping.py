@@ -15,6 +15,7 @@ class Stopping:
     deadline: float  # on the wall clock, which tasks on other hosts share
     selection: PairSelection
     seed: int
+    has_one_thread: bool = False  # as beside other solves; the result then does not depend on the number of threads
 
 
 @dataclass

@@ -46,7 +46,9 @@ def solve_together(
 
     def solve_large(first: int, stop: int) -> None:
         for i in large[first:stop]:
-            solutions[i] = solve(jobs[i][0].twin(), jobs[i][1], stopping, None, observer)
+            solutions[i] = solve(
+                jobs[i][0].twin(), jobs[i][1], dataclasses.replace(stopping, has_one_thread=True), None, observer
+            )
 
     if large and jobs[0][0].backend.solves_on_one_thread:
         spread(solve_large, len(large), 1e9)

@@ -106,6 +106,7 @@ class Params(_Strict):
     )
 
     def is_set(self, name: str) -> bool:
+        """Null leaves a parameter to `auto`, as leaving it out does."""
         return name in self.model_fields_set and getattr(self, name) is not None
 
     # A return type would replace the schema of the fields.

@@ -65,9 +65,11 @@ class CpuBackend:
 
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (3 if rows.precise else 1)
-        value = seconds / (200 if rows.kernel.code == LINEAR else thread_count())
+        value, threads = (
+            (seconds / 200, 1) if rows.kernel.code == LINEAR else (seconds / thread_count(), thread_count())
+        )
         # One block a round: several blocks take more rounds than one large one, and were slower even on 16 threads.
-        return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK)
+        return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK, threads)
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)

@@ -1,6 +1,7 @@
 """Kernel values on the CPU: fused sums that never leave the registers, and tiles of the kernel matrix."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,17 @@ class CpuExpansion:
             spread(lambda first, stop: _sum_blocks(*fixed, first, stop), blocks, block_cost)
         else:
             prepare_tiles(vectors, queries)
+            # BLAS rounds by the shape of a tile, so that must not depend on the number of threads.
+            each = min(_TILE_BLOCKS, blocks // 16 + 1)
             with serial_blas():
-                spread(lambda first, stop: self._sum_tiles(queries, out, first, stop), blocks, block_cost)
+                spread(partial(self._sum_tiles, queries, out, each), -(-blocks // each), each * block_cost)
         return out[:, :, : len(queries)]
 
-    def _sum_tiles(self, queries: CpuRows, out: Floats, first: int, stop: int) -> None:
+    def _sum_tiles(self, queries: CpuRows, out: Floats, each: int, first: int, stop: int) -> None:
+        """Tiles `first:stop`, of `each` blocks of queries."""
         scratch = aligned((_TILE_VECTORS * _TILE_BLOCKS * WIDTH,), queries.X.dtype)
-        for block in range(first, stop, _TILE_BLOCKS):
-            width = min(_TILE_BLOCKS, stop - block) * WIDTH
+        for block in range(first * each, stop * each, each):
+            width = min(each * WIDTH, out.shape[2] - block * WIDTH)
             for group, (start, end) in enumerate(zip(self._starts[:-1], self._starts[1:], strict=True)):
                 for vector in range(start, end, _TILE_VECTORS):
                     count = min(_TILE_VECTORS, end - vector)

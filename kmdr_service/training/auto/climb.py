@@ -49,6 +49,7 @@ def climb(backend: Backend, dataset: Dataset, task: ClimbTask, monitor: Monitor)
     best = bench.best_of([Candidate(branch.point, [branch.weights] * len(task.folds), branch.is_weighted)], None)
     if not task.steps:
         best = _pattern_search(bench, branch, best, 2)
+        tell(0.5)
         best = _weigh_by_slopes(bench, branch, best) if branch.learns_weights else best
     else:
         best = _choose_epsilon(bench, best) if task.chooses_epsilon and branch.is_free("epsilon") else best

@@ -62,7 +62,13 @@ def race(run: Run, given: Params, scoring: str | None, deadline: float, stretch:
         ]
         branches = _run_heat(run, sample, tasks, marks)
         tried += [
-            AutoTrial(rows=rows, params=branch.values(it.point), weighted=it.is_weighted, loss=it.loss, kept=it.loss == branch.loss)
+            AutoTrial(
+                rows=rows,
+                params=branch.values(it.point),
+                weighted=it.is_weighted,
+                loss=it.loss,
+                kept=it.loss == branch.loss,
+            )
             for branch in branches
             for it in branch.tried
         ]
