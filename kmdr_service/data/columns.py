@@ -56,6 +56,11 @@ class Columns(BaseModel):
         super().__setstate__(state | {"__dict__": Columns().__dict__ | state["__dict__"]})
 
     @property
+    def input_names(self) -> list[str]:
+        """The columns of X as the table has them, also those that became no feature."""
+        return [it.name for it in self.found if it.kind not in ("label", "weight", "group", "order")]
+
+    @property
     def feature_names(self) -> list[str] | None:
         """One name for each column of the public matrix."""
         if self.names is None:

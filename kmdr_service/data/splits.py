@@ -12,6 +12,10 @@ from kmdr_service.data.subset import RowSubset
 from kmdr_service.errors import InvalidInput
 
 
+class NoSplit(InvalidInput):
+    """The rows, their groups or their order leave nothing to score."""
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Every class is in `train`, so a class that lies in one row or one group is never scored."""
@@ -28,6 +32,13 @@ class Splitter:
     @property
     def is_random(self) -> bool:
         return self._groups is None and self._order is None
+
+    @property
+    def has_folds(self) -> bool:
+        try:
+            return self.is_random or bool(self.folds(2))
+        except NoSplit:
+            return False
 
     def folds(self, count: int) -> list[Split]:
         """With an order, each fold is a stretch of time that is scored by the rows before it, the latest first."""
@@ -49,12 +60,16 @@ class Splitter:
         if self.is_random:
             ranks = self._subset.draw((sampling.TEST, self._seed), counts)
             return self._of_ranks(ranks, ranks)
-        cut = min(1 - fraction, self._positions.max())
-        if self._order is None:
-            # The last groups may be the only ones of their classes. Then go back to one that can be spared.
-            cut = min(cut, self._positions[~np.isin(self._positions, self._debuts)].max(initial=0))
-            return self._usable([self._of_groups(self._positions >= cut)])[0]
-        return self._usable([self._of_time(max(cut, self._first_cut), 1)])[0]
+        if self._order is not None:
+            cut = max(min(1 - fraction, self._positions.max()), self._first_cut)
+            return self._usable([self._of_time(cut, 1)])[0]
+        # Pass over groups that are far too large, and the first of each class, which may be its only one.
+        positions, groups, sizes = np.unique(self._positions, return_inverse=True, return_counts=True)
+        wanted, is_spare = fraction * len(groups), ~np.isin(positions, self._debuts)
+        is_spare &= sizes <= max(1.5 * wanted, sizes[is_spare].min(initial=len(groups)))
+        rows_after = np.cumsum((sizes * is_spare)[::-1])[::-1] - sizes
+        is_taken = is_spare & ((rows_after + sizes / 2 < wanted) | (rows_after == 0))
+        return self._usable([self._of_groups(is_taken[groups])])[0]
 
     @cached_property
     def _strata(self) -> Array:
@@ -110,8 +125,11 @@ class Splitter:
         if usable := [split for split in splits if len(split.rows)]:
             return usable
         if self.is_random:
-            raise InvalidInput("there are too few rows to train on some and score others")
+            raise NoSplit("there are too few rows to train on some and score others")
         every_class = " that between them hold every class" * self._subset.by_class
         if self._order is None:
-            raise InvalidInput(f"there are too few groups to train on some{every_class} and score the others")
-        raise InvalidInput(f"the order leaves no later rows to score, after earlier ones{every_class}")
+            raise NoSplit(f"there are too few groups to train on some{every_class} and score the others")
+        message = f"the order leaves no later rows to score, after earlier ones{every_class}"
+        if self._subset.by_class:
+            message += f"; the last to appear is {np.asarray(self._dataset.classes).tolist()[self._debuts.argmax()]!r}"
+        raise NoSplit(message)

@@ -163,9 +163,10 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         if not (shares := model.report.get("importances")):
             raise AttributeError("feature_importances_ is only available after a fit with auto=True")
         features = coded_features(model.columns, model.n_features)
-        sources = model.columns.names if model.columns.levels else [feature.source for feature in features]
+        is_table = model.columns.levels or model.columns.ids
+        sources = self._input_names() if is_table else [feature.source for feature in features]
         counts = Counter(sources)  # the features of a column that the reader has one-hot coded split its share
-        return np.array([shares[source] / counts[source] for source in sources or []])
+        return np.array([shares.get(source, 0.0) / counts[source] for source in sources or []])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -195,7 +196,9 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     def _input_names(self) -> list[str] | None:
         columns = self._fitted.columns
-        return columns.names if columns.levels else columns.feature_names
+        if columns.levels or columns.ids:
+            return columns.input_names
+        return columns.feature_names
 
     def _store(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():

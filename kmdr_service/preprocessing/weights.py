@@ -18,7 +18,7 @@ def weights_by_name(given: FeatureWeights, columns: Columns, width: int) -> Mapp
     coded = coded_features(columns, width)
     sources = list(dict.fromkeys(feature.source for feature in coded))
     if not isinstance(given, Mapping):
-        for names in (sources, columns.feature_names or sources):
+        for names in (sources, columns.feature_names or sources, columns.input_names):
             if len(names) == len(given):
                 return dict(zip(names, given, strict=True))
         raise InvalidInput(f"feature_weights has {len(given):,} values, and the data has {len(sources):,} columns")

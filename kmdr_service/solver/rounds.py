@@ -31,7 +31,7 @@ def solve_in_rounds(
     schedule = Schedule(costs, stopping.tol, stopping.selection, stopping.seed)
     stalls = _StallDetector(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
     clock = _Clock(stopping.deadline)
-    began, rounds = time.perf_counter(), 0
+    began, rounds, steps_left = time.perf_counter(), 0, stopping.steps_a_variable * len(beta)
     status = whole = state.status()  # `whole` is the last status of all the variables
     dual, fresh = status.dual, True  # fresh: g was just recomputed, so it can certify
     shrunk: _Shrunk | None = None
@@ -51,7 +51,7 @@ def solve_in_rounds(
                 ending = StopReason.TIME
             elif stalls.is_stalled(status, rounds):
                 ending = StopReason.STALLED
-            elif rounds >= MAX_ROUNDS:
+            elif rounds >= MAX_ROUNDS or steps_left < 0:
                 ending = StopReason.STEP_LIMIT
         stop = reached or ending
         if stop and fresh:
@@ -79,6 +79,7 @@ def solve_in_rounds(
             status, shrunk = state.status(), shrunk or _Shrunk(status.gap)
         state.advance(schedule.plan(status, needed=stopping.gap / max(gap, 1e-300)))
         status, fresh, rounds = state.status(), False, rounds + 1
+        steps_left -= status.steps
         clock.modelled += schedule.seconds(status)
         if not math.isfinite(status.gap):
             raise FloatingPointError("refinement produced a value that is not finite")

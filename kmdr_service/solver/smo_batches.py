@@ -1,5 +1,6 @@
 """SMO on many small QPs at once, each in one block."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -21,11 +22,14 @@ def solve_batch(
     """Take each QP to `tol`, changing `batch.beta` in place."""
     width, pending = batch.p.shape[1], np.arange(len(batch))
     beta, g, (violations, thresholds) = batch.beta, np.empty_like(batch.beta), np.empty((2, len(batch)))
-    for steps in [_FIRST_SLICE_STEPS] + [_SLICE_STEPS] * (10 + width // 50):
+    slices = [_FIRST_SLICE_STEPS] + [_SLICE_STEPS] * (10 + width // 50)
+    if (most := stopping.steps_a_variable * width) < math.inf:
+        slices = [max(_FIRST_SLICE_STEPS, int(most))]
+    for steps in slices:
         limit = kernel.backend.batch_limit(width, kernel.rows.precise, steps)
         for first in range(0, len(pending), limit):
             check()
-            if steps == _SLICE_STEPS and time.time() > stopping.deadline:
+            if steps == _SLICE_STEPS and len(slices) > 1 and time.time() > stopping.deadline:
                 break
             which = slice(first, first + limit) if len(pending) == len(batch) else pending[first : first + limit]
             part = batch[which]

@@ -1,5 +1,6 @@
 """What a caller tells a solve: when to stop, and whom to inform on the way."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ class Stopping:
     deadline: float  # on the wall clock, which tasks on other hosts share
     selection: PairSelection
     seed: int
+    steps_a_variable: float = math.inf  # for a fit that is only worth having if it is cheap
     has_one_thread: bool = False  # as beside other solves; the result then does not depend on the number of threads
 
 

@@ -48,10 +48,14 @@ class SolverSetup:
     precise: bool = False  # float64, whether or not a task's own rows call for it
 
     @classmethod
-    def of(cls, problems: Sequence[Problem], kernel: FittedKernel, deadline: float) -> "SolverSetup":
+    def of(
+        cls, problems: Sequence[Problem], kernel: FittedKernel, deadline: float, steps_a_variable: float = math.inf
+    ) -> "SolverSetup":
         params = problems[0].params
         gap = params.gap if params.refine and kernel.transform.kernel.is_definite else 0.0
-        stopping = Stopping(problems[0].tol, gap, deadline, params.pair_selection, params.random_state or 0)
+        stopping = Stopping(
+            problems[0].tol, gap, deadline, params.pair_selection, params.random_state or 0, steps_a_variable
+        )
         return cls(kernel.preparation, kernel.transform, stopping, max(max(problem.costs) for problem in problems))
 
     def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:

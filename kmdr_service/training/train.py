@@ -16,9 +16,10 @@ from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Model
 from kmdr_service.training.auto.judge import Judged, choose_and_judge
-from kmdr_service.training.diagnostics.advice import advise, advise_after_auto
+from kmdr_service.training.diagnostics.advice import advise
 from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
 from kmdr_service.training.diagnostics.importances import MOST_ROWS, importances
+from kmdr_service.training.diagnostics.scores_advice import advise_after_auto, uneven_split
 from kmdr_service.training.diagnostics.unseen import Unseen, baseline
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.full_fit import fit_fully
@@ -29,6 +30,8 @@ from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.problems import problems_for
 from kmdr_service.training.report import Advice, AutoReport, Progress, Report
 from kmdr_service.training.runner import Runner
+
+_ADVICE_SECONDS = 1.0  # of `max_time` that must be left for cures to be tried
 
 
 def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monitor()) -> Model:  # noqa: B008 - frozen
@@ -51,7 +54,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         if params.auto:
             with _timed(times, "search"):
                 judged = choose_and_judge(run, params, plan.search, began + budget, test_rows is not None)
-            params, table = judged.choice.params, judged.table
+            params, table = judged.choice.to_train(run, began + budget), judged.table
+            notes += judged.notes
         elif plan.search:
             with _timed(times, "search"):
                 # Each later stage gets a part of the time, so that this one cannot leave it none.
@@ -73,13 +77,18 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
             with _timed(times, "test"):
                 unseen = Unseen.predicted(run, model, test_rows)
                 report["test"] = unseen.evaluate(model)
+            if not run.splitter(params).is_random:
+                notes += uneven_split(len(test_rows), (plan.test_fraction or 0) * dataset.moments.count)
         if run.task != "one_class":
             report["baseline"] = baseline(run, model, unseen)
         with _timed(times, "diagnose"):
             if judged:
-                report["auto"] = _auto_report(judged, plan, model, unseen)
+                report["auto"] = _auto_report(judged, params, plan, model, unseen)
                 report["importances"] = importances(run.predictor(model), run.validation_rows(params, MOST_ROWS).rows.X)
-            advice = advise_after_auto(run, fit, unseen) if judged else advise(run, fit, report.get("out_of_bag"))
+                advice = advise_after_auto(run, plan.params, fit, unseen)
+            else:
+                has_time = began + budget - time.time() > _ADVICE_SECONDS
+                advice = advise(run, fit, report.get("out_of_bag"), has_time)
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
         report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]
     return dataclasses.replace(model, report=dict(report))
@@ -149,8 +158,7 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
     return report
 
 
-def _auto_report(judged: Judged, plan: Plan, model: Model, unseen: Unseen | None) -> AutoReport:
-    params = judged.choice.params
+def _auto_report(judged: Judged, params: Params, plan: Plan, model: Model, unseen: Unseen | None) -> AutoReport:
     named = params.model_dump(
         include={"C", "kernel", "gamma", "refine"} - ({"C"} if plan.task == "one_class" else set())
     )

@@ -139,7 +139,7 @@ def test_the_report_has_a_line_for_each_column(fitted):
         ("town", "category", 0, 'one-hot, 3 values and "other"'),
         ("joined", "date", 0, "days since 1970, weekday and time of year; standardised"),
     ]
-    assert fitted.feature_names_in_.tolist() == ["age", "income", "member", "town", "joined"]
+    assert fitted.feature_names_in_.tolist() == ["ticket", "age", "income", "member", "town", "joined"]
     assert fitted.report_["features"] == len(fitted.prepared_names_) == 12
 
 

@@ -13,7 +13,7 @@ from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled
-from kmdr_service.training.auto import choose, judge, race
+from kmdr_service.training.auto import budget, choose, judge, race
 from kmdr_service.training.input_checks import with_task
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
@@ -72,8 +72,10 @@ def test_best_params_train_the_same_model_on_a_table(device, task, tmp_path):
         for other in (again, loaded) if hasattr(model, method) else ():
             np.testing.assert_array_equal(getattr(other, method)(new), getattr(model, method)(new))
     assert "auto" not in again.report_ and loaded.best_params_ == model.best_params_
-    assert list(model.feature_names_in_) == ["age", "income", "member", "town", "joined"]
-    assert dict(zip(model.feature_names_in_, model.feature_importances_, strict=True)) == model.report_["importances"]
+    assert list(model.feature_names_in_) == list(frame.columns)
+    assert dict(zip(model.feature_names_in_, model.feature_importances_, strict=True)) == model.report_[
+        "importances"
+    ] | {"ticket": 0}
 
 
 @pytest.mark.parametrize(
@@ -159,7 +161,7 @@ def test_one_class_flags_about_nu_of_new_rows(device):
 
 def test_a_large_set_is_raced_on_growing_samples_and_may_get_the_mean_rule(device, monkeypatch):
     monkeypatch.setattr(race, "FIRST_HEAT_ROWS", 80)
-    monkeypatch.setitem(choose._EXACT_WORK, device, 1500**2 * 26)
+    monkeypatch.setitem(budget._EXACT_WORK, device, 1500**2 * 26)
     model = KMDRClassifier(auto=True, random_state=0, device=device).fit(NEW, NEW_Y)
     heats = [(it["rows"], it["params"]["kernel"], it["params"]["scaling"]) for it in model.report_["auto"]["tried"]]
     branches = {rows: len({heat for heat in heats if heat[0] == rows}) for rows, _, _ in heats}

@@ -15,6 +15,7 @@ from kmdr_service.data.subset import SubsetStatistics
 from kmdr_service.preprocessing.scaling import is_zero_or_one
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.params import Params
+from kmdr_service.training.report import AutoTrial
 
 
 class Point(NamedTuple):
@@ -41,6 +42,7 @@ class Branch:
     params: Params  # with this branch's kernel and scaling
     fitted: FittedKernel
     is_regression: bool
+    mean_weight: float  # of a row; a point's C is for rows of weight 1
     sources: list[str]  # the column behind each feature
     point: Point
     weights: Floats  # on top of the scaling
@@ -52,7 +54,7 @@ class Branch:
     device: str = "cpu"
 
     @classmethod
-    def all_for(cls, given: Params, statistics: SubsetStatistics) -> list["Branch"]:
+    def all_for(cls, given: Params, statistics: SubsetStatistics, mean_weight: float = 1.0) -> list["Branch"]:
         branches, dataset, is_regression = [], statistics.dataset, not statistics.subset.by_class
         for scaling in [given.scaling] if given.is_set("scaling") else ["numeric", "rank"]:
             for kernel in [given.kernel] if given.is_set("kernel") else _STARTS:
@@ -60,7 +62,9 @@ class Branch:
                 fitted = FittedKernel.fit(params, statistics)
                 sources = [it.source for it in fitted.preparation.features(dataset.columns, dataset.n_features)]
                 start = _STARTS.get(kernel, Point(0, 0))
-                branches.append(cls(given, params, fitted, is_regression, sources, start, np.ones(len(sources))))
+                branches.append(
+                    cls(given, params, fitted, is_regression, mean_weight, sources, start, np.ones(len(sources)))
+                )
             if is_zero_or_one(fitted.moments).all():  # then ranks change nothing
                 break
         return branches
@@ -90,7 +94,7 @@ class Branch:
         return dataclasses.replace(kernel, gamma=gamma) if self.is_free("gamma") else kernel
 
     def C_and_epsilon(self, point: Point) -> tuple[float, float]:
-        C = _rounded(2.0**point.C) if self.is_free("C") else self.given.C
+        C = _rounded(2.0**point.C / self.mean_weight) if self.is_free("C") else self.given.C
         return C, _rounded(point.epsilon) if self.is_free("epsilon") else self.given.epsilon
 
     def moved(self, point: Point, C: float, gamma: float) -> Point:
@@ -112,6 +116,12 @@ class Branch:
         gamma = self.kernel(point).gamma if self.is_free("gamma") else self.given.gamma
         values = {"kernel": self.params.kernel, "scaling": self.params.scaling, "C": C, "gamma": gamma}
         return values | ({"epsilon": epsilon} if self.is_regression else {})
+
+    def trials(self, rows: int) -> list[AutoTrial]:
+        return [
+            AutoTrial(rows=rows, params=self.values(point), weighted=is_weighted, loss=loss, kept=loss == self.loss)
+            for point, is_weighted, loss in self.tried
+        ]
 
     def feature_weights(self, statistics: SubsetStatistics) -> list[float] | dict[str, float] | None:
         """A list where the features are the columns, and else by name."""

@@ -7,73 +7,65 @@ from typing import Any
 
 import numpy as np
 
+from kmdr_service.training.auto.budget import Pace, most_exact_rows, way_to_train
 from kmdr_service.training.auto.one_class import one_class_gamma
-from kmdr_service.training.auto.race import Winner, race
+from kmdr_service.training.auto.race import race
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.fit import Run
-from kmdr_service.training.params import MAX_SUBSAMPLE_SIZE, Params
+from kmdr_service.training.params import Params
 from kmdr_service.training.report import AutoTrial
 
-# The most rows² x (features + 14) of an exact fit when there is no `max_time`: a minute or two.
-_EXACT_WORK = {"cpu": 3e12, "cuda": 3e15}
-_MEMBERS = 8
 _TOL, _GAP = 1e-2, 3e-3  # tighter ones take longer and predict no better
 _CALIBRATION_ROWS, _CALIBRATION_CLASS_ROWS = 3000, 100
-_LEAST_ROWS = 4  # fewer cannot compare candidates
+_SPARE_ROWS = 3  # beyond one of each class; fewer cannot compare candidates
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
+    """All but the way to train, which depends on the rows and the time of each fit."""
+
+    given: Params
     params: Params
     tried: list[AutoTrial]
+    exact_rows: float  # the most to solve exactly when there is no deadline
+    pace: Pace | None
+
+    def to_train(self, run: Run, deadline: float, calibrates: bool = True) -> Params:
+        """Ordinary parameters for a fit of the run's rows that is to end by `deadline`."""
+        sizes, values, seconds = run.statistics.subset.sizes, dict[str, Any](), deadline - time.time()
+        if run.task == "classification":
+            can_calibrate = sizes.min() >= MIN_CLASS_ROWS and run.splitter(self.params).has_folds
+            values["probability"] = bool(calibrates and can_calibrate)
+            values["calibration_rows"] = max(_CALIBRATION_ROWS, _CALIBRATION_CLASS_ROWS * len(sizes))
+            seconds /= 2 if values["probability"] or self.params.threshold is not None else 1
+        exact_rows = self.pace.rows_in(seconds) if self.pace and deadline < math.inf else self.exact_rows
+        if run.task == "classification" and deadline < math.inf and exact_rows < 2 * sizes.sum():
+            values["calibration_rows"] = 1  # there is time for one fold
+        return _with(self.given, self.params, values | way_to_train(self.given, int(sizes.sum()), exact_rows))
 
 
-def choose(
-    run: Run,
-    given: Params,
-    scoring: str | None,
-    deadline: float,
-    fit_deadline: float,
-    stretch: tuple[float, float],
-    final_rows: int,
-) -> Choice:
-    """Search until `deadline`, and pick a way to train whose fits on `final_rows` can end by `fit_deadline`."""
-    sizes, tried = run.statistics.subset.sizes, list[AutoTrial]()
-    values: dict[str, Any] = {"scaling": "numeric", "refine": True, "tol": _TOL, "gap": _GAP}
+def choose(run: Run, given: Params, scoring: str | None, deadline: float, stretch: tuple[float, float]) -> Choice:
+    """Search until `deadline`. `stretch` is its part of the search's progress."""
+    params = _with(given, given, {"scaling": "numeric", "refine": True, "tol": _TOL, "gap": _GAP})
+    exact_rows = most_exact_rows("cpu", run.dataset.n_features)
     if run.task == "one_class":
-        values = {"scaling": "numeric", "refine": bool(sizes.sum() <= 100_000)}
-        values["gamma"], tried = one_class_gamma(run, _plain(given, values), deadline, given.is_set("gamma"))
-    elif (sizes - 1).sum() >= _LEAST_ROWS - 1:
-        winner = race(run, given, scoring, deadline, stretch)
-        values |= winner.branch.values(winner.branch.point) | _method(
-            run, given, winner, fit_deadline, max(final_rows, sizes.sum())
-        )
-        values["feature_weights"], tried = winner.branch.feature_weights(run.statistics), winner.tried
-        if run.task == "regression" and scoring is None:  # an almost exact fit needs a finer tol
-            values["tol"] = float(f"{np.clip(math.sqrt(winner.branch.loss) / 20, _TOL / 10, _TOL):.1g}")
-    if run.task == "classification":
-        values["probability"] = bool(sizes.min() >= MIN_CLASS_ROWS)
-        values["calibration_rows"] = max(_CALIBRATION_ROWS, _CALIBRATION_CLASS_ROWS * len(sizes))
-    return Choice(_plain(given, values), tried)
-
-
-def _plain(given: Params, values: dict[str, Any]) -> Params:
-    return given.model_copy(
-        update={name: it for name, it in values.items() if not given.is_set(name)} | {"auto": False}
+        params = _with(given, given, {"scaling": "numeric"})
+        gamma, tried = one_class_gamma(run, params, deadline, given.is_set("gamma"))
+        return Choice(given, _with(given, params, {"gamma": gamma}), tried, exact_rows, None)
+    if (run.statistics.subset.sizes - 1).sum() < _SPARE_ROWS:
+        return Choice(given, params, [], exact_rows, None)
+    winner = race(run, given, scoring, deadline, stretch)
+    branch = winner.branch
+    values = branch.values(branch.point) | {"feature_weights": branch.feature_weights(run.statistics)}
+    if run.task == "regression" and scoring is None:  # an almost exact fit needs a finer tol
+        values["tol"] = float(f"{np.clip(math.sqrt(branch.loss) / 20, _TOL / 10, _TOL):.1g}")
+    pace = Pace(winner.rows, max(branch.fit_seconds, 1e-3))
+    return Choice(
+        given, _with(given, params, values), winner.tried, most_exact_rows(branch.device, len(branch.weights)), pace
     )
 
 
-def _method(run: Run, given: Params, winner: Winner, deadline: float, rows: int) -> dict[str, Any]:
-    """The exact SVM if its time allows, and else the mean of a few members that are as large as the time allows."""
-    branch = winner.branch
-    exact_rows = math.sqrt(_EXACT_WORK[branch.device] / (len(branch.weights) + 14))
-    if deadline < math.inf:
-        # The fits to judge, to calibrate and to keep take about three times as long as the last alone.
-        seconds = max(deadline - time.time(), 0) / (3 if run.task == "classification" else 2)
-        exact_rows = winner.rows * (seconds / max(branch.fit_seconds, 1e-3)) ** (1 / 1.6)
-    wants_mean = given.is_set("subsample_size") or given.is_set("n_subsamples") or given.is_set("refine")
-    if given.refine or (rows <= exact_rows and not wants_mean):
-        return {"refine": True}
-    size = min(exact_rows, rows) / math.sqrt(given.n_subsamples if given.is_set("n_subsamples") else _MEMBERS)
-    chosen = {"refine": False, "subsample_size": int(np.clip(size, given.subsample_size, MAX_SUBSAMPLE_SIZE))}
-    return chosen if given.is_set("subsample_size") else chosen | {"n_subsamples": _MEMBERS}
+def _with(given: Params, params: Params, values: dict[str, Any]) -> Params:
+    return params.model_copy(
+        update={name: it for name, it in values.items() if not given.is_set(name)} | {"auto": False}
+    )

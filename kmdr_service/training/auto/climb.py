@@ -117,7 +117,7 @@ def _choose_epsilon(bench: Bench, best: Scored) -> Scored:
 
 
 def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Callable[[float], None]) -> Scored:
-    """In the logarithms of C, of gamma, and of a factor for each column."""
+    """`gradient` and `move` are vectors of the logarithms of C, of gamma, and then of a factor for each column."""
     names, columns = np.unique(branch.sources, return_inverse=True)
     moves_weights = branch.learns_weights and _ROWS_A_WEIGHT * len(names) <= bench.scored_rows
     is_free = np.array([branch.is_free("C"), branch.is_free("gamma")] + [moves_weights] * len(names))

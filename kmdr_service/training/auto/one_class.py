@@ -5,13 +5,12 @@ import math
 
 import numpy as np
 
-from kmdr_service.data.dataset import MemoryDataset
-from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.training.fit import Run
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.model_selection.cross_validation import cross_validate
 from kmdr_service.training.params import Params
 from kmdr_service.training.report import AutoTrial
+from kmdr_service.training.sample_run import sample_run
 
 _ROWS, _LEAST_ROWS, _FOLDS = 2500, 10, 5
 _FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)  # of gamma="scale"
@@ -23,8 +22,9 @@ def one_class_gamma(run: Run, params: Params, deadline: float, is_set: bool) -> 
     if is_set or params.kernel == "linear" or run.statistics.subset.sizes.sum() < _LEAST_ROWS:
         return params.gamma, []
     scale = FittedKernel.fit(params, run.statistics).transform.kernel.gamma
-    sample = MemoryDataset(run.validation_rows(params, _ROWS).rows, run.dataset.columns)
-    small = dataclasses.replace(run, statistics=SubsetStatistics(sample, RowSubset.of(sample, False)))
+    small = dataclasses.replace(sample_run(run, params, _ROWS), monitor=run.monitor)
+    if not small.splitter(params).has_folds:
+        return params.gamma, []
     gammas = [float(f"{scale * factor:.4g}") for factor in _FACTORS]
     candidates = [params.model_copy(update={"gamma": gamma, "refine": True}) for gamma in gammas]
     splits = small.splitter(params).folds(_FOLDS)

@@ -46,5 +46,9 @@ class Losses:
         least = 0 if self.measure == "RMSE" else _CLEAR_ACCURACY
         return lead > max(_CLEAR_SHARE * rival.mean, least, standard_errors * error)
 
+    def is_ahead_of(self, rival: "Losses", standard_errors: float = 1.0) -> bool:
+        lead, error = self.lead_over(rival)
+        return lead > standard_errors * error
+
     def hardly_beats(self, trivial: "Losses") -> bool:
         return trivial.mean > 0 and trivial.mean - self.mean < _CLEAR_SHARE * trivial.mean

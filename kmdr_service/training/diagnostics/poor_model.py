@@ -15,7 +15,6 @@ from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.mean_rule.fit import PILOT_LEVELS
 from kmdr_service.training.report import Advice
 
-MOST_CLASSES = 50  # with more, a small sample has too few rows of each
 _LEAST_ROWS = 20
 _ROWS, _GLANCE_ROWS, _MOST_ROWS = 3000, 600, 12_000
 _MOSTLY_SUPPORT = 0.85
@@ -23,51 +22,57 @@ _NOTABLE_ACCURACY = 0.01
 _NOTABLE_SQUARED_ERROR = 0.06  # of itself; 3 % of the RMSE
 _REFINE: dict[str, Any] = {"refine": True}
 _AUTO_GUESS: dict[str, Any] = {"kernel": "exponential", "gamma": "scale", "C": 8.0, "refine": True}
+_TRY_AUTO = "A smaller fit did clearly better, so the columns can tell more; set auto."
 _NO_CURE = "No setting that was tried helps; auto searches further, but the columns may say little about the label."
 
 
 def can_be_measured(run: Run, fit: Fit) -> bool:
-    sizes = run.statistics.subset.sizes
-    has_rows = (sizes - 1).sum() >= _LEAST_ROWS and len(sizes) <= MOST_CLASSES
+    has_rows = (run.statistics.subset.sizes - 1).sum() >= _LEAST_ROWS
     return run.task != "one_class" and fit.certificate.stop.converged and bool(has_rows)
 
 
 def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     """`missed` tells of a class that is never predicted. It names a cure too, so it stands only if none is found."""
-    params, rows = fit.params, int(run.statistics.subset.sizes.sum())
-    own, trivial = _out_of_bag(run, fit) or (None, None)
-    is_doubtful = own.hardly_beats(trivial) if own and trivial else _may_be_poor(run, fit)
+    params, rows, out_of_bag = fit.params, int(run.statistics.subset.sizes.sum()), _out_of_bag(run, fit)
+    is_doubtful = bool(_verdict(run, *out_of_bag, "")) if out_of_bag else _may_be_poor(run, fit)
     may_scale, rising = not params.scaling and (is_doubtful or looks_unscaled(run, fit)), _rising_with_m(fit)
     # The exact SVM needs a few times m rows to show what it gains over the mean rule.
     size = _ROWS if fit.method == "exact" else min(max(_ROWS, int(5.3 * params.subsample_size)), _MOST_ROWS)
     if not (is_doubtful or may_scale) and (not rising or min(size, rows) * run.dataset.n_features > MOST_VALUES):
         return missed or rising
 
-    cures = _cures(fit, may_scale)
-    pilot = Pilot(run, params, size, _ROWS if may_scale else _ROWS // 2)
+    cures, pilot = _cures(fit, may_scale), Pilot(run, params, size, _ROWS if may_scale else _ROWS // 2)
     plain, *cured = pilot.tried([{}, *cures])
-    if own is None and plain.hardly_beats(pilot.trivial) and pilot.rows < rows / 2:  # a narrow kernel needs many rows
-        pilot = Pilot(run, params, _MOST_ROWS)
+    if not out_of_bag and _verdict(run, plain, pilot.trivial, "") and pilot.rows < rows / 2:
+        pilot = Pilot(run, params, _MOST_ROWS)  # a narrow kernel needs many rows
         plain, *cured = pilot.tried([{}, *cures])
-    is_poor = is_doubtful if own else plain.hardly_beats(pilot.trivial)
-    if is_poor and all(it.hardly_beats(pilot.trivial) for it in cured):
-        cures.append(_AUTO_GUESS | {"scaling": params.scaling or "numeric"})
-        cured += pilot.tried(cures[-1:])
+    verdict = (
+        _verdict(run, *out_of_bag, "out of bag") if out_of_bag else _verdict(run, plain, pilot.trivial, pilot.where)
+    )
+    found = [(cure, losses) for cure, losses in zip(cures, cured, strict=True) if losses]
+    if verdict and not any(
+        losses.clearly_beats(pilot.trivial) and _helps(cure, losses, plain) for cure, losses in found
+    ):
+        guess = _AUTO_GUESS | {"scaling": params.scaling or "numeric"}
+        found += [(guess, losses) for losses in pilot.tried([guess]) if losses]
 
-    verdict = _hardly_better(run, plain, pilot.trivial, f"in cross-validation on {pilot.rows:,} rows")
-    verdict = _hardly_better(run, own, trivial, "out of bag") if own and trivial else verdict
-    for cure, losses in zip(cures, cured, strict=True):
-        # The simplest that is as good as any. Uneven features are evidence too, so scaling needs less of it.
-        if losses.clearly_beats(plain, 1.5 if "scaling" in cure else 2) and not any(
-            it.clearly_beats(losses) for it in cured
-        ):
-            figures = f"{plain.measure} from {plain} to {losses} in cross-validation on {pilot.rows:,} rows"
-            return _advice(fit, cure, verdict if is_poor else None, figures)
-    if is_poor:
-        return Advice("poor_model", f"{verdict} {missed.text if missed else _NO_CURE}")
+    for cure, losses in found:  # the simplest that is as good as any
+        if _helps(cure, losses, plain or pilot.trivial) and not any(it.clearly_beats(losses) for _, it in found):
+            return _advice(
+                fit, cure, verdict, f"{losses.measure} {f'from {plain} ' * bool(plain)}to {losses} {pilot.where}"
+            )
+    if verdict:
+        is_learnable = any(it and it.clearly_beats(pilot.trivial) for it in [plain, *(losses for _, losses in found)])
+        return Advice("poor_model", f"{verdict} {missed.text if missed else _TRY_AUTO if is_learnable else _NO_CURE}")
     # More rows than the trial had may yet make a small lead a clear one.
-    lead, error = (cured[cures.index(_REFINE)] if _REFINE in cures else plain).lead_over(plain)
-    return missed or (rising if pilot.rows < rows / 2 and lead > error else None)
+    refined = next((losses for cure, losses in found if cure == _REFINE), None)
+    is_ruled_out = refined and plain and (pilot.rows >= rows / 2 or not refined.is_ahead_of(plain))
+    return missed or (None if is_ruled_out else rising)
+
+
+def _helps(cure: dict[str, Any], losses: Losses, plain: Losses | None) -> bool:
+    """Uneven features are evidence too, so scaling needs less of it."""
+    return plain is None or losses.clearly_beats(plain, standard_errors=1.5 if "scaling" in cure else 2)
 
 
 def _cures(fit: Fit, may_scale: bool) -> list[dict[str, Any]]:
@@ -88,7 +93,10 @@ def _advice(fit: Fit, cure: dict[str, Any], verdict: str | None, figures: str) -
     return Advice("needs_scaling", f"{verdict or 'The model needs scaling.'} {result}{cause}")
 
 
-def _hardly_better(run: Run, own: Losses, trivial: Losses, where: str) -> str:
+def _verdict(run: Run, own: Losses | None, trivial: Losses, where: str) -> str | None:
+    """In words, if the model is poor."""
+    if not own or not own.hardly_beats(trivial):
+        return None
     degree = "no" if own.mean >= 0.98 * trivial.mean else "hardly"
     what = "the mean" if run.task == "regression" else "the commonest class"
     return (
@@ -120,7 +128,8 @@ def _may_be_poor(run: Run, fit: Fit) -> bool:
     if sizes.sum() <= 2 * _GLANCE_ROWS:
         return True
     glance = Pilot(run, fit.params, _GLANCE_ROWS)
-    return not glance.tried([{}])[0].clearly_beats(glance.trivial)
+    [losses] = glance.tried([{}])
+    return not (losses and losses.clearly_beats(glance.trivial))
 
 
 def _rising_with_m(fit: Fit) -> Advice | None:

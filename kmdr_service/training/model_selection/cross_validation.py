@@ -37,13 +37,14 @@ def cross_validate(
     scoring: str | None,
     deadline: float,
     stage: Literal["search", "calibrate"],
+    steps_a_variable: float = math.inf,
 ) -> list[TrialResult]:
     """Fit each candidate to each split's training rows, and score it on the others; without `scoring`, give outputs."""
     run.monitor.progress(Progress(stage=stage, fraction=0.0))
     workers = run.runner.workers()
     # Every trial gets the same time: under one deadline the first would take it all, and win.
     seconds_each = (deadline - time.time()) / math.ceil(len(candidates) * len(splits) / workers)
-    chains = _chains(run, candidates, splits, needs_stand_ins=deadline < math.inf)
+    chains = _chains(run, candidates, splits, deadline < math.inf, steps_a_variable)
     variables = sum(problem.variables for problem in chains[0][0].problems)
     values = run.dataset.n_rows * len(chains[0][0].setup.transform.factor)
     size = min(_TASK_CHAINS, math.ceil(len(chains) / workers), _TASK_VARIABLES // variables, _TASK_VALUES // values)
@@ -59,7 +60,7 @@ def cross_validate(
 
 
 def _chains(
-    run: Run, candidates: Sequence[Params], splits: Sequence[Split], needs_stand_ins: bool
+    run: Run, candidates: Sequence[Params], splits: Sequence[Split], needs_stand_ins: bool, steps_a_variable: float
 ) -> list[list[Trial]]:
     """The trials that differ in C alone, in rising order. Chains that share a kernel follow one another."""
     by_kernel: dict[object, dict[object, list[Trial]]] = {}
@@ -72,7 +73,7 @@ def _chains(
             plain = params.model_copy(update={"refine": False})
             stand_ins = problems_for(run.task, plain, statistics) if params.refine and needs_stand_ins else []
             chains = by_kernel.setdefault(kernel.identity, {})
-            setup = SolverSetup.of(problems, kernel, math.inf)
+            setup = SolverSetup.of(problems, kernel, math.inf, steps_a_variable)
             trial = Trial(
                 number, fold, kernels.setdefault(kernel.identity, len(kernels)), setup, problems, stand_ins, split.rows
             )

@@ -25,6 +25,8 @@ def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Par
     """The best parameters, the table of scores, and the number of fits that stopped short."""
     scoring = plan.scoring or ("rmse" if run.task == "regression" else "balanced_accuracy")
     candidates, splits = plan.candidates(params), run.splitter(params).folds(plan.folds)
+    if scoring in ("auc", "roc_auc", "average_precision"):  # which a fold of one class cannot give
+        splits = [it for it in splits if len(np.unique(np.asarray(run.dataset.take(it.rows).y))) > 1] or splits
     runners, heats = np.arange(len(candidates)), _heats(splits, params) if plan.race else [splits]
     rows, unfinished = dict[int, SearchRow](), 0
     for number, heat in enumerate(heats):
