@@ -31,7 +31,7 @@ from kmdr_service.training.problems import problems_for
 from kmdr_service.training.report import Advice, AutoReport, Progress, Report
 from kmdr_service.training.runner import Runner
 
-_ADVICE_SECONDS = 1.0  # of `max_time` that must be left for cures to be tried
+_ADVICE_SECONDS = 1.0  # of `max_time` that must be left for the diagnosis to be thorough
 
 
 def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monitor()) -> Model:  # noqa: B008 - frozen
@@ -82,12 +82,14 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         if run.task != "one_class":
             report["baseline"] = baseline(run, model, unseen)
         with _timed(times, "diagnose"):
+            has_time = began + budget - time.time() > _ADVICE_SECONDS
             if judged:
                 report["auto"] = _auto_report(judged, params, plan, model, unseen)
-                report["importances"] = importances(run.predictor(model), run.validation_rows(params, MOST_ROWS).rows.X)
+                report["importances"] = importances(
+                    run.predictor(model), run.validation_rows(params, MOST_ROWS if has_time else MOST_ROWS // 10).rows.X
+                )
                 advice = advise_after_auto(run, plan.params, fit, unseen)
             else:
-                has_time = began + budget - time.time() > _ADVICE_SECONDS
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
         report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]

@@ -101,6 +101,6 @@ def test_the_way_to_train_follows_the_rows_and_the_time():
     pace, free = budget.Pace(10_000, 0.75, power=2), Params(auto=True)
     assert pace.rows_in(4) == 20_000
     assert budget.way_to_train(free, 20_000, 20_000) == {"refine": True}
-    assert budget.way_to_train(free, 50_000, 20_000) == {"refine": False, "subsample_size": 20_000, "n_subsamples": 1}
-    assert budget.way_to_train(free, 10**6, 20_000) == {"refine": False, "subsample_size": 10_000, "n_subsamples": 4}
+    assert budget.way_to_train(free, 50_000, 20_000) == {"refine": False, "subsample_size": 16_000, "n_subsamples": 1}
+    assert budget.way_to_train(free, 10**6, 20_000) == {"refine": False, "subsample_size": 8_000, "n_subsamples": 4}
     assert budget.way_to_train(Params(auto=True, refine=True), 10**6, 20_000) == {"refine": True}

@@ -18,6 +18,7 @@ _MARGIN = 0.75  # of its time that a fit is planned to take
 # Without `max_time`: the most rows² x (features + 14) of an exact fit, which takes a minute or two.
 _EXACT_WORK = {"cpu": 3e12, "cuda": 3e15}
 _MEMBERS = 4
+_MEMBER_SHARE = 0.8  # of the rows; a member runs on to `tol`, where the exact SVM stops at `gap`
 
 
 def share_of(deadline: float, share: float) -> float:
@@ -65,5 +66,5 @@ def way_to_train(given: Params, rows: int, exact_rows: float) -> dict[str, Any]:
     members = (
         given.n_subsamples if given.is_set("n_subsamples") else _MEMBERS if wants_mean or rows > 8 * exact_rows else 1
     )
-    size = np.clip(min(exact_rows, rows) / math.sqrt(members), given.subsample_size, MAX_SUBSAMPLE_SIZE)
+    size = np.clip(min(_MEMBER_SHARE * exact_rows, rows) / math.sqrt(members), given.subsample_size, MAX_SUBSAMPLE_SIZE)
     return {"refine": False, "subsample_size": int(size), "n_subsamples": members}
