@@ -26,6 +26,9 @@ class KernelCode(NamedTuple):
     coef0: float
     is_radial: bool
     by_differences: bool  # from |x - z|², which does not cancel however far the rows are from the centre
+    # Not empty for a kernel that takes the distance's square root. A tuple's length is part of its type, so Numba
+    # compiles those kernels apart, and their longer code does not slow the others.
+    takes_root: tuple[bool, ...]
 
 
 class Panels(NamedTuple):
@@ -74,7 +77,10 @@ class CpuRows:
     @property
     def function(self) -> KernelCode:
         kernel, radial = self.kernel, self.kernel.is_radial
-        return KernelCode(kernel.code, int(kernel.degree), float(kernel.coef0), radial, radial and self.precise)
+        takes_root = (True,) * (kernel.name == "exponential")
+        return KernelCode(
+            kernel.code, int(kernel.degree), float(kernel.coef0), radial, radial and self.precise, takes_root
+        )
 
     def __len__(self) -> int:
         return len(self.X)

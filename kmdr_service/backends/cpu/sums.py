@@ -10,7 +10,7 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import simd
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, KernelCode, Panels, aligned
 from kmdr_service.backends.cpu.simd import WIDTH, accumulate, at_most, exp2, filled, fma, load, store
-from kmdr_service.backends.kernels import EXPONENTIAL, LEAST_SLOPE_DISTANCE, LINEAR, NEAR, POLY, RBF, SIGMOID
+from kmdr_service.backends.kernels import EXPONENTIAL, LEAST_SLOPE_DISTANCE, LINEAR, NEAR, POLY, SIGMOID
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import serial_blas, spread
@@ -88,7 +88,7 @@ def fill_tile(tile: Array, vectors: CpuRows, first_vector: int, queries: CpuRows
     X = queries.X[columns]
     np.matmul(vectors.X[span], X.T, out=tile[:, : len(X)])
     tile[:, len(X) :] = 0
-    if vectors.kernel.name == "exponential":
+    if vectors.function.takes_root:
         _finish_distances(
             tile, X, queries.padded_norms[columns], vectors.X[span], vectors.norms[span], vectors.function
         )
@@ -108,7 +108,7 @@ def kernel_diagonal(rows: CpuRows) -> Array:
 @inlined
 def _radial(exponent: Any, function: KernelCode) -> Any:
     """The formulas of the radial kernels, from `exponent` = -|x - z|² / 2. Only RBF's may be just above 0."""
-    if function.code == RBF:
+    if len(function.takes_root) == 0:
         return exp2(exponent)
     distance = simd.sqrt(0.0 - exponent)
     value = exp2(0.0 - distance)
@@ -118,8 +118,8 @@ def _radial(exponent: Any, function: KernelCode) -> Any:
 @inlined
 def _from_products(products: Any, query_norms: Any, vector_norm: float, function: KernelCode) -> Any:
     """The formulas of the kernels that x.z is accurate enough for."""
-    if function.code == RBF:
-        return exp2(products - vector_norm - query_norms)
+    if function.is_radial:
+        return _radial(products - vector_norm - query_norms, function)
     shifted = products + function.coef0
     if function.code == POLY:
         power = filled(products, 1.0)
@@ -146,7 +146,7 @@ def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, fun
     for entry in entries:
         total = fma(load(queries.values, panel + vectors.places[entry]), vectors.values[entry], total)
     query_norms, vector_norm = load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)]
-    if function.code == RBF or not function.is_radial:
+    if len(function.takes_root) == 0:
         return _from_products(total, query_norms, vector_norm, function)
     exponent = total - vector_norm - query_norms
     if simd.any_above(exponent, -NEAR * vector_norm):
