@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.errors import Damaged, InvalidInput, LimitExceeded
 from kmdr_service.service.errors import Conflict, Forbidden, NotFound, QueueFull, explain, is_storage_failure
 from kmdr_service.service.logs import log
 
@@ -25,6 +25,7 @@ _STATUSES: dict[type[Exception], int] = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    Damaged: 409,
     LimitExceeded: 413,
     InvalidInput: 422,
     QueueFull: 429,
@@ -63,6 +64,8 @@ async def answer_error(request: Request, error: Exception) -> Response:
         return problem(path, error.status_code, detail, error.headers)
     if is_storage_failure(error):
         return problem(path, 507, explain(error))
+    if isinstance(error, Damaged):
+        log("damaged file", level=logging.ERROR, error=str(error), path=path)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             detail = explain(error) if kind is MemoryError else str(error)

@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": "Predict the rows of a data file: a line a row, or a table with their ids.",
     "search": "Cross-validate a grid of parameters and refit the best.",
     "export": "Write a model as a LIBSVM or ONNX file.",
+    "check": "Verify every record and file of a data directory, or of a backup.",
     "example": "Write generated train.csv and test.csv files to try the other commands on.",
 }
 

@@ -37,6 +37,14 @@ class Dataset(ABC):
         """Call `work` on each chunk that has a job, wherever the chunk is. It must return no view of the chunk."""
         return [work(self.chunk(index), job) for index, job in jobs.items()]
 
+    def at_places(self, places: Mapping[int, Array]) -> list[Chunk]:
+        """For each chunk, the rows at these places."""
+        return self.visit(Chunk.__getitem__, places)
+
+    def at_usable_places(self, places: Mapping[int, Array]) -> list[Array]:
+        """For each chunk, the rows at these places among its usable ones."""
+        return self.visit(_at_usable_places, places)
+
     def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
         """For each chunk, the rows at these places of its `label_order`."""
         jobs = {index: (self.classes, wanted) for index, wanted in places.items()}
@@ -80,7 +88,7 @@ class Dataset(ABC):
             return ranks
         local, order = _by_chunk(ranks, np.cumsum([0, *sizes]))
         if label is None:
-            found = self.visit(_at_usable_places, local)
+            found = self.at_usable_places(local)
         else:
             found = self.at_label_places({i: at + self.chunk_class_counts[i, :label].sum() for i, at in local.items()})
         if self.n_chunks == 1:
@@ -94,7 +102,7 @@ class Dataset(ABC):
         """The rows with these numbers, in this order."""
         check_fits_memory(len(rows) * self.n_features * 4, f"{len(rows):,} rows of {self.n_features:,} features")
         local, order = _by_chunk(rows, self.row_starts)
-        found = Chunk.join(self.visit(Chunk.__getitem__, local or {0: rows}))
+        found = Chunk.join(self.at_places(local or {0: rows}))
         return found if (np.diff(rows) >= 0).all() else found[np.argsort(np.arange(len(rows))[order])]
 
     def load(self) -> Chunk:

@@ -175,7 +175,9 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         # A connection cannot be pickled; the copy works in its own process.
-        return {**super().__getstate__(), "client": None}
+        state = {**super().__getstate__(), "client": None}
+        # Emptied here too, because skops and MLflow save a dict's items whatever its `__reduce__` says.
+        return state | {"_cache": {}} if "_cache" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from an earlier release lacks the parameters that were added since.

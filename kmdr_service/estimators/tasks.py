@@ -146,7 +146,9 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         source: Dataset | Chunk = dataset
         if isinstance(dataset, MemoryDataset):
             source = copy.deepcopy(dataclasses.replace(dataset.load(), X=np.zeros((dataset.n_rows, 1), np.float32)))
-        self._cache["draw"] = cache(partial(_draw_again, source, self.report_["params"], plan.test_fraction))
+        # An unfinished refinement may have given way to the mean rule.
+        params = self.report_["params"] | ({"refine": False} if self.report_["method"] == "mean rule" else {})
+        self._cache["draw"] = cache(partial(_draw_again, source, params, plan.test_fraction))
 
 
 class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]

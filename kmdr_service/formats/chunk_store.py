@@ -2,68 +2,119 @@
 
 Chunk n is `n.X.npy`, and where they apply `n.y.npy`, `n.weights.npy` and `n.order.npy` (its usable rows by label).
 X is the coded matrix that `Columns` describes. Version 2 added its blanks, codes and dates, `n.groups.npy`,
-`n.times.npy` (the column `order`), and `n.ids.arrow`: the identifier columns as text, in Arrow's file format.
+`n.times.npy` (the column `order`), and the identifier columns: `n.ids.npy` is their cells as UTF-8, row by row, and
+`n.id_spans.npy` says where each starts and ends. It also added checksums: those of `ArrayFile`, and the manifest's
+last entry, which is the CRC-32 of the bytes before it.
 """
 
 import json
-import os
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.data.array_file import ArrayFile, write_array, write_durably
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.moments import Moments
-from kmdr_service.errors import InvalidInput
+from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.formats.data_file import narrowed
 
 FORMAT_VERSION = 2
 CHUNK_BYTES = 64 << 20
 _MANIFEST = "dataset.json"
+_CHECKSUM_KEY = b', "crc32": '
 _TEXT_BYTES = 64  # what a Python string takes beside its characters
 
 
 class StoredDataset(Dataset):
+    """Every read verifies the rows that it returns, and no others, and raises Damaged."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).resolve()
-        manifest = json.loads((self.folder / _MANIFEST).read_bytes())
-        if manifest["version"] > FORMAT_VERSION:
-            raise InvalidInput(
-                f"the data set has format version {manifest['version']}, and this release reads up to version "
-                f"{FORMAT_VERSION}; it needs a newer release"
-            )
-        super().__init__([_decode(entry) for entry in manifest["chunks"]], Columns.model_validate(manifest["columns"]))
-        self._has = {part: manifest.get(f"has_{part}", False) for part in ("weights", "groups", "times")}
-        self._has_ids = manifest.get("has_ids", False)
+        try:
+            manifest = _read_manifest(self.folder / _MANIFEST)
+            summaries, columns = list(map(_decode, manifest["chunks"])), Columns.model_validate(manifest["columns"])
+        except InvalidInput:
+            raise
+        except FileNotFoundError:
+            raise Damaged.file(self.folder / _MANIFEST, "it is missing") from None
+        except (ValueError, LookupError, TypeError):
+            raise Damaged.file(self.folder / _MANIFEST, "it is cut short or unreadable") from None
+        super().__init__(summaries, columns)
+        self.has_checksums: bool = manifest["version"] > 1
+        optional = [part for part in ("weights", "groups", "times") if manifest.get(f"has_{part}")]
+        self._parts = ["X", *["y"] * self.has_labels, *optional]
+        self._id_names: list[str] = manifest.get("ids", [])
 
-    def _map(self, index: int, part: str) -> Array:
+    def _file(self, index: int, part: str) -> ArrayFile:
         # Mapped afresh for each use, so that a process holds the pages of one chunk at a time.
-        return np.asarray(np.load(self.folder / f"{index}.{part}.npy", mmap_mode="r"))
+        return ArrayFile(self.folder / f"{index}.{part}.npy", self.has_checksums)
+
+    def _rows(self, index: int, rows: slice | Array) -> Chunk:
+        arrays = {}
+        for part in self._parts:
+            file = self._file(index, part)
+            file.verify(rows)
+            arrays["order" if part == "times" else part] = file.unverified
+        return Chunk(ids=None, **arrays)[rows]
 
     def chunk(self, index: int) -> Chunk:
-        y = self._map(index, "y") if self.has_labels else None
-        weights, groups, order = (self._map(index, part) if has else None for part, has in self._has.items())
-        return Chunk(self._map(index, "X"), y, weights, groups=groups, order=order)
+        return self._rows(index, slice(None))
 
     def rows_with_ids(self, index: int, start: int = 0, stop: int | None = None) -> Chunk:
         """Rows of a chunk with their identifiers, which `chunk` leaves on disk because training has no use for them."""
-        rows = self.chunk(index)[start:stop]
-        if not self._has_ids:
+        rows = self._rows(index, slice(start, stop))
+        if not self._id_names:
             return rows
-        import pyarrow as pa  # the service starts without it
+        spans = self._file(index, "id_spans")[start:stop]
+        first, end = (spans[0, 0], spans[-1, -1]) if len(spans) else (0, 0)
+        text, ends = self._file(index, "ids")[first:end].tobytes(), (spans - first).T.tolist()
+        columns = ([text[a:b].decode() for a, b in zip(*pair, strict=True)] for pair in pairwise(ends))
+        return replace(rows, ids={name: np.array(it, object) for name, it in zip(self._id_names, columns, strict=True)})
 
-        with pa.memory_map(os.fsencode(self.folder / f"{index}.ids.arrow")) as file:
-            ids = pa.ipc.open_file(file).read_all()[start:stop]
-            return replace(rows, ids={name: np.array(ids[name].to_pylist(), object) for name in ids.column_names})
+    def at_places(self, places: Mapping[int, Array]) -> list[Chunk]:
+        return [self._rows(index, wanted) for index, wanted in places.items()]
+
+    def at_usable_places(self, places: Mapping[int, Array]) -> list[Array]:
+        return [np.flatnonzero(self._file(index, "weights")[:])[wanted] for index, wanted in places.items()]
 
     def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
-        return [self._map(index, "order")[wanted] for index, wanted in places.items()]
+        return [self._file(index, "order")[wanted] for index, wanted in places.items()]
+
+    def _whole(self, part: str) -> Array | None:
+        part = "times" if part == "order" else part
+        if part not in self._parts:
+            return None
+        return np.concatenate([self._file(index, part)[:].copy() for index in range(self.n_chunks)])
+
+    def verify(self) -> None:
+        """Read every file."""
+        for index, summary in enumerate(self.summaries):
+            others = ["order"] * (summary.labels is not None) + ["ids", "id_spans"] * bool(self._id_names)
+            for part in self._parts + others:
+                self._file(index, part).verify(slice(None))
+
+
+def _read_manifest(path: Path) -> Any:
+    content = path.read_bytes()
+    manifest = json.loads(content)
+    is_checked = "crc32" in manifest or manifest["version"] == FORMAT_VERSION
+    if is_checked and zlib.crc32(content.rpartition(_CHECKSUM_KEY)[0]) != manifest.get("crc32"):
+        raise Damaged.file(path, "its checksum is wrong")
+    if manifest["version"] > FORMAT_VERSION:
+        raise InvalidInput(
+            f"the data set has format version {manifest['version']}, and this release reads up to version "
+            f"{FORMAT_VERSION}; it needs a newer release"
+        )
+    return manifest
 
 
 def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns) -> StoredDataset:
@@ -78,11 +129,11 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
             parts |= {"groups": chunk.groups, "times": chunk.order}
             if summary.labels is not None:
                 parts["order"] = chunk.label_order(summary.labels).astype(np.int32)
+            if chunk.ids:
+                parts["ids"], parts["id_spans"] = _packed(chunk.ids)
             for name, part in parts.items():
                 if part is not None:
-                    _write(draft / f"{index}.{name}.npy", part)
-            if chunk.ids:
-                _write(draft / f"{index}.ids.arrow", _as_arrow(chunk.ids))
+                    write_array(draft / f"{index}.{name}.npy", part)
             entries.append(_encode(summary))
             rows += len(chunk)
         if not rows:
@@ -93,24 +144,13 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
             "has_weights": chunk.weights is not None,
             "has_groups": chunk.groups is not None,
             "has_times": chunk.order is not None,
-            "has_ids": bool(chunk.ids),
+            "ids": list(chunk.ids or ()),
             "chunks": entries,
         }
-        _write(draft / _MANIFEST, json.dumps(manifest).encode())
+        text = json.dumps(manifest).encode().removesuffix(b"}")
+        write_durably(draft / _MANIFEST, text, _CHECKSUM_KEY, b"%d}" % zlib.crc32(text))
         draft.rename(folder)
     return StoredDataset(folder)
-
-
-def _write(path: Path, content: Array | bytes) -> None:
-    with path.open("wb") as file:
-        if isinstance(content, bytes):
-            file.write(content)
-        else:
-            # Not np.save, whose short writes on a full disk lose the reason.
-            np.lib.format.write_array_header_2_0(file, np.lib.format.header_data_from_array_1_0(content))
-            file.write(np.ascontiguousarray(content).reshape(-1).view(np.uint8).data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _regroup(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -142,14 +182,13 @@ def _storable(labels: Array) -> Array:
     return plain
 
 
-def _as_arrow(ids: Mapping[str, Array]) -> bytes:
-    import pyarrow as pa
-
-    table = pa.table({name: pa.array(texts, pa.large_string()) for name, texts in ids.items()})
-    buffer = pa.BufferOutputStream()
-    with pa.ipc.new_file(buffer, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(buffer.getvalue())
+def _packed(ids: Mapping[str, Array]) -> tuple[Array, Array]:
+    """All the cells' bytes, and for each row where its first cell starts and where each cell ends."""
+    cells = [text.encode() for row in zip(*ids.values(), strict=True) for text in row]
+    ends = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+    return np.frombuffer(b"".join(cells), np.uint8), np.column_stack(
+        [ends[: -1 : len(ids)], ends[1:].reshape(-1, len(ids))]
+    )
 
 
 def _encode(summary: Summary) -> dict[str, Any]:

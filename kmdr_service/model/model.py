@@ -39,7 +39,8 @@ class Model:
     sigmoids: Floats | None = None
     positive: int = 1  # of two classes, the one that `threshold`, precision and recall are about
     threshold: float | None = None  # the probability from which it is predicted, in place of the sign of the output
-    # Whether probabilities are levelled so that the predicted class leads. Not with class weights or a threshold.
+    # Whether probabilities are levelled so that the predicted class leads.
+    # Not with class weights or a threshold, nor from LIBSVM's files.
     predicts_likeliest: bool = True
     # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
     tie_order: Array | None = None

@@ -32,7 +32,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="kmdr")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none of the threads
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none of the threads
 
 
 def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> None:

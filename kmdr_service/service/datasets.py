@@ -15,11 +15,11 @@ import numpy as np
 
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import PUBLIC_LEVELS
-from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.errors import Cancelled, Damaged, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
 from kmdr_service.formats.opening import open_data
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.service.errors import Conflict, Forbidden, NotFound, explain
+from kmdr_service.service.errors import Conflict, Forbidden, explain
 from kmdr_service.service.logs import log
 from kmdr_service.service.records import DatasetRecord, describe_inputs, new_id
 from kmdr_service.service.settings import Settings
@@ -70,7 +70,8 @@ class Datasets:
 
     def delete(self, dataset_id: str) -> None:
         with self._lock:
-            self.get(dataset_id)
+            with suppress(Damaged):
+                self.get(dataset_id)
             if self._users[dataset_id]:
                 raise Conflict(f"{dataset_id} is in use by a job or an evaluation; wait for it, or cancel the job")
             self._store.datasets.delete(dataset_id)
@@ -86,10 +87,7 @@ class Datasets:
                 raise Conflict(f"{dataset_id} is still being imported; wait until its state is ready")
             if record.state == "failed":
                 raise Conflict(f"the import of {dataset_id} failed: {record.error}")
-            try:
-                dataset = StoredDataset(self._folder(dataset_id))
-            except FileNotFoundError:
-                raise NotFound(f"the files of {dataset_id} are gone; delete it and upload it again") from None
+            dataset = StoredDataset(self._folder(dataset_id))
             self._users[dataset_id] += 1
         try:
             yield dataset
@@ -115,7 +113,7 @@ class Datasets:
 
         dataset = write_dataset(folder, counted(), data.columns)
         understood = {"state": "ready", "format": data.format, "warnings": list(data.warnings)}
-        return record.model_copy(update=understood | _describe(dataset))
+        return record.model_copy(update=understood | describe_dataset(dataset))
 
     def _publish(self, record: DatasetRecord, chunks: Path) -> None:
         folder = self._folder(record.id)
@@ -195,7 +193,7 @@ def _new_record(filename: str | None, options: ColumnOptions, path: str | None =
     return DatasetRecord(id=new_id("data"), state="importing", filename=filename, path=path, options=given)
 
 
-def _describe(dataset: StoredDataset) -> dict[str, Any]:
+def describe_dataset(dataset: StoredDataset) -> dict[str, Any]:
     classes, counts = dataset.classes, dataset.class_counts
     low, high = _ranges(dataset)
     return describe_inputs(dataset.columns, dataset.n_features) | {

@@ -5,15 +5,16 @@ import re
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from kmdr_service.backends import get_backend
-from kmdr_service.errors import InvalidInput
+from kmdr_service.errors import Damaged, InvalidInput, LimitExceeded
 from kmdr_service.formats.models.files import export_model, read_model, save_model
 from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import Predictor
+from kmdr_service.service.database import damaged
 from kmdr_service.service.errors import Conflict, NotFound
 from kmdr_service.service.logs import log
 from kmdr_service.service.prometheus import Metrics
@@ -39,14 +40,22 @@ class Models:
         self._metrics = metrics
         # Orders loads, deletions and alias changes. A prediction from a resident model never waits for it.
         self._changes = threading.RLock()
-        self._aliases: dict[str, str] = dict(store.execute("SELECT name, model_id FROM aliases"))
+        self._aliases: dict[str, str] = dict(
+            store.execute("SELECT CAST(name AS TEXT), CAST(model_id AS TEXT) FROM aliases")
+        )
         self._resident: OrderedDict[str, ResidentModel] = OrderedDict()  # least recently used first
         self._resident_lock = threading.Lock()
         self._users: Counter[str] = Counter()
         self._users_lock = threading.Lock()  # apart from `_changes`, so that no job waits for a model to load
 
     def get(self, name: str) -> ModelRecord:
-        return self._store.models.get(self._aliases.get(name, name))
+        model_id = self._aliases.get(name, name)
+        try:
+            return self._store.models.get(model_id)
+        except NotFound:
+            if self._aliases.get(name) == model_id:  # a model cannot be deleted while an alias names it
+                raise damaged(f"the alias {name!r} names no model, and must be set again") from None
+            raise
 
     def page(self, limit: int, cursor: int | None) -> tuple[list[ModelRecord], int | None]:
         return self._store.models.page(limit, cursor)
@@ -59,13 +68,15 @@ class Models:
             save_model(model, scratch / "model")
             (scratch / "model").replace(path)
         try:
-            yield ModelRecord.model_validate(_describe(model) | origin | {"id": model_id, "bytes": path.stat().st_size})
+            yield ModelRecord.model_validate(
+                describe_model(model) | origin | {"id": model_id, "bytes": path.stat().st_size}
+            )
         except BaseException:
             path.unlink(missing_ok=True)
             raise
 
     def add_file(self, path: Path, filename: str | None) -> ModelRecord:
-        with self.saving(read_model(path), new_id("model"), filename=filename) as record:
+        with self.saving(read_model(path, filename or "the upload"), new_id("model"), filename=filename) as record:
             self._store.models.put(record)
         log("model imported", model_id=record.id)
         return record
@@ -74,16 +85,20 @@ class Models:
         """The model as an open file. An export is already unlinked, so closing it frees its space."""
         model_id = self.get(name).id
         if file_format == "kmdr":
-            with self._reading(model_id) as stored:
-                return stored.open("rb")
+            with self._changes:
+                self.read(model_id)  # so that no damaged file is handed out
+                return self._path(model_id).open("rb")
         with self._store.scratch() as scratch:
             export_model(self.read(model_id), file_format, scratch / "export")
             return (scratch / "export").open("rb")
 
     def read(self, model_id: str) -> Model:
         """The model from its file, without putting it on the device."""
-        with self._reading(model_id) as stored:
-            return read_model(stored)
+        try:
+            return read_stored_model(self._path(model_id))
+        except Damaged:
+            self._store.models.get(model_id)  # it may just have been deleted
+            raise
 
     @contextmanager
     def using(self, model_id: str) -> Iterator[Path]:
@@ -99,7 +114,9 @@ class Models:
 
     def delete(self, name: str) -> None:
         with self._changes:
-            model_id = self.get(name).id
+            model_id = self._aliases.get(name, name)
+            with suppress(Damaged):
+                self.get(name)
             if names := [alias.name for alias in self.aliases() if alias.model_id == model_id]:
                 raise Conflict(f"{model_id} is in use as {', '.join(names)}; move or delete that alias first")
             with self._users_lock:
@@ -125,7 +142,7 @@ class Models:
             if alias not in self._aliases and len(self._aliases) >= MAX_ALIASES:
                 raise Conflict(f"there are {MAX_ALIASES:,} aliases, which is the limit; delete one first")
             model_id = self.load(name).id  # first, so that no request meets a cold or broken model after the switch
-            self._store.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", alias, model_id)
+            self._store.execute_if_full("INSERT OR REPLACE INTO aliases VALUES (?, ?)", alias, model_id)
             self._aliases[alias] = model_id
         log("alias set", alias=alias, model_id=model_id)
         return Alias(name=alias, model_id=model_id)
@@ -133,7 +150,7 @@ class Models:
     def delete_alias(self, name: str) -> None:
         with self._changes:
             self.get_alias(name)
-            self._store.execute("DELETE FROM aliases WHERE name = ?", name)
+            self._store.execute_if_full("DELETE FROM aliases WHERE name = ?", name)
             del self._aliases[name]
 
     def if_resident(self, name: str) -> ResidentModel | None:
@@ -164,16 +181,6 @@ class Models:
     def _path(self, model_id: str) -> Path:
         return self._store.root / "models" / f"{model_id}.kmdr"
 
-    @contextmanager
-    def _reading(self, model_id: str) -> Iterator[Path]:
-        path = self._path(model_id)
-        try:
-            yield path
-        except (OSError, InvalidInput):
-            if path.exists():
-                raise
-            raise NotFound(f"the file of {model_id} is gone; import the model again") from None
-
     def _resident_ids(self) -> list[str]:
         with self._resident_lock:
             return list(self._resident)
@@ -197,7 +204,20 @@ class Models:
             get_backend(self._settings.device).release_memory()
 
 
-def _describe(model: Model) -> dict[str, object]:
+def read_stored_model(path: Path) -> Model:
+    """The service wrote this file, so a fault in it is damage."""
+    try:
+        return read_model(path)
+    except FileNotFoundError:
+        raise Damaged.file(path, "it is missing") from None
+    except LimitExceeded:
+        raise
+    except InvalidInput as error:
+        fault = str(error).partition(" model file: ")[2].removeprefix("it is damaged: ")
+        raise Damaged.file(path, fault or "it does not start as a model file does") from None
+
+
+def describe_model(model: Model) -> dict[str, object]:
     classes = None if model.classes is None else model.classes.tolist()
     return describe_inputs(model.columns, model.n_features) | {
         "task": model.task,

@@ -23,12 +23,13 @@ def preview_rows(dataset: Dataset, limit: int) -> Preview:
     """The same rows every time, in file order. They are drawn at random: a stride can skip a class altogether."""
     wanted = max(1, min(limit, MAX_PREVIEW_VALUES // dataset.n_features))
     spread = np.linspace(0, dataset.n_chunks - 1, min(dataset.n_chunks, MAX_CHUNKS_READ))
-    chunks = [dataset.chunk(int(number)) for number in spread]
-    starts = np.cumsum([0, *(len(chunk.X) for chunk in chunks)])
+    numbers = spread.astype(int).tolist()
+    starts = np.cumsum([0, *(dataset.summaries[number].rows for number in numbers)])
     drawn = np.sort(np.random.default_rng(0).choice(starts[-1], min(wanted, starts[-1]), replace=False))
+    shares = zip(numbers, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False)
     rows: list[list[float | str | None]] = []
     labels: list[Label] = []
-    for chunk, start, numbers in zip(chunks, starts, np.split(drawn, drawn.searchsorted(starts[1:-1])), strict=False):
-        rows += dataset.columns.cells(chunk.X[numbers - start])
-        labels += [] if chunk.y is None else chunk.y[numbers - start].tolist()
+    for chunk in dataset.at_places({number: share - start for number, start, share in shares}):
+        rows += dataset.columns.cells(chunk.X)
+        labels += [] if chunk.y is None else chunk.y.tolist()
     return Preview(columns=dataset.columns.names, rows=rows, labels=labels if dataset.has_labels else None)

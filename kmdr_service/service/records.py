@@ -75,6 +75,7 @@ class JobRecord(Record):
     )
     model_id: str | None = None
     report: dict[str, Any] | None = None
+    result_crc32: int | None = Field(default=None, description="The checksum of its table as Parquet, if it has one.")
     error: str | None = None
     attempts: int = Field(default=0, description="More than 1 after the server or the scheduler died.")
     started_at: datetime | None = None

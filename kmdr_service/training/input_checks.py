@@ -85,6 +85,9 @@ def _classes(dataset: Dataset) -> tuple[Array, Array]:
 def _check_search(plan: Plan, search: Search) -> None:
     if plan.task == "one_class":
         raise InvalidInput("a search needs labels to score against, and one_class has none")
+    for name, task in (("nu", "one_class"), ("epsilon", "regression")):
+        if name in search.grid and plan.task != task:
+            raise InvalidInput(f"{name} is for {task}, and changes nothing in {plan.task}: take it out of the grid")
     if search.scoring and (search.scoring in _REGRESSION_SCORES) != (plan.task == "regression"):
         raise InvalidInput(f"scoring {search.scoring!r} does not apply to {plan.task}")
 

@@ -1,19 +1,21 @@
 """Following one refinement as it runs: the history of its gap, progress events and a checkpoint."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
-
-import numpy as np
+from pathlib import Path
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.qp import QPBatch
+from kmdr_service.data.array_file import ArrayFile, write_array
+from kmdr_service.errors import Damaged
 from kmdr_service.solver.certificate import GapPoint
 from kmdr_service.solver.stopping import Observer, Stopping
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.report import Progress
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2  # version 1 has no checksums
 _CHECKPOINT_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.1
 _MOST_POINTS = 200
@@ -37,11 +39,15 @@ class RefinementProgress(Observer):
 
     def checkpoint_for(self, qp: QPBatch) -> Floats | None:
         """The multipliers (1, variables) that an earlier attempt saved, if they are usable."""
-        if not self._path or not self._path.exists():
+        if not self._path:
+            return None
+        path = self._path if self._path.exists() else self._path.with_name(f"beta-{self._output}.v1.npy")
+        if not path.exists():
             return None
         try:
-            beta: Floats = np.load(self._path)[None]
-        except (ValueError, EOFError):  # cut short by a crash of the machine; starting again loses only time
+            beta = read_checkpoint(path)[None]
+        except Damaged:  # starting again loses only time
+            logging.getLogger(__name__).warning("the checkpoint %s is damaged, so its refinement starts again", path)
             return None
         return beta if beta.shape == qp.p.shape and ((qp.lo <= beta) & (beta <= qp.hi)).all() else None
 
@@ -52,10 +58,7 @@ class RefinementProgress(Observer):
             self._told = now
             self._tell(point)
         if self._path and now - self._saved > _CHECKPOINT_SECONDS:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_suffix(".partial.npy")
-            np.save(draft, multipliers())
-            draft.replace(self._path)
+            _write_checkpoint(self._path, multipliers())
             self._saved = time.monotonic() + 20 * (time.monotonic() - now)  # so saving takes at most 5 % of the time
 
     def _record(self, point: GapPoint) -> None:
@@ -76,3 +79,17 @@ class RefinementProgress(Observer):
         self._fraction = max(self._fraction, min(math.log(max(point["gap"], 1e-300)) / math.log(target), 0.99))
         fraction = (self._output + self._fraction) / self._outputs
         self._monitor.progress(Progress(stage="refine", fraction=fraction, refinement=self.history))
+
+
+def read_checkpoint(path: Path) -> Floats:
+    return ArrayFile(path, has_checksums=not path.name.endswith(".v1.npy"))[:].copy()
+
+
+def _write_checkpoint(path: Path, beta: Floats) -> None:
+    draft = path.with_suffix(".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_array(draft, beta)
+        draft.replace(path)
+    except OSError:  # a full disk, which may have room again by the time that the model is ready
+        draft.unlink(missing_ok=True)

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from kmdr_service.service.records import JobRecord
 from kmdr_service.service.serving.resident import ResidentModel
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
+from tests.support.processes import ROOT
 from tests.support.servers import refusal
 
 pytest_plugins = ["tests.support.servers"]
@@ -100,7 +102,7 @@ def test_a_data_directory_has_one_server_and_a_version(tmp_path):
         Store(tmp_path)
     with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,)
-        database.execute("PRAGMA user_version = 1")
+    shutil.copy(ROOT / "tests/fixtures/0.1.0/data-directory/records.sqlite", tmp_path)
     Store(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (2,), "release 0.1.0 must now refuse it"

@@ -44,7 +44,7 @@ def test_version_2_opens_whole():
 
 def test_a_newer_version_is_refused(tmp_path):
     manifest = shutil.copytree(folder_of(FORMAT_VERSION), tmp_path / "set") / "dataset.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": FORMAT_VERSION + 1}))
+    manifest.write_text(json.dumps({"version": FORMAT_VERSION + 1}))
     with pytest.raises(InvalidInput, match="newer release"):
         StoredDataset(manifest.parent)
 

@@ -12,6 +12,7 @@ import safetensors.numpy
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.models.files import export_model, read_model, save_model
+from kmdr_service.formats.models.kmdr import checksum
 from kmdr_service.preprocessing.scaling import Scaling
 from tests.support.made_models import TASKS, made_model
 
@@ -50,7 +51,8 @@ def rewrite(path, header=(), **tensors):
         changed = json.loads(file.metadata()["kmdr"]) | dict(header)
     arrays = safetensors.numpy.load(path.read_bytes()) | tensors
     kept = {name: array for name, array in arrays.items() if array is not None}
-    path.write_bytes(safetensors.numpy.save(kept, {"kmdr": json.dumps(changed)}))
+    text = json.dumps(changed)
+    path.write_bytes(safetensors.numpy.save(kept, {"kmdr": text, "crc32": checksum(text, kept)}))
 
 
 @pytest.mark.parametrize("vectors_a_class", [0, 6])

@@ -245,6 +245,7 @@ def test_jobs_that_cannot_go_on_fail_with_the_reason(site):
         kill(worker)
     with closing(sqlite3.connect(site.server.data_dir / "records.sqlite")) as database, database:
         database.execute("UPDATE jobs SET record = json_set(record, '$.attempts', 3) WHERE id = ?", [deadly])
+        database.execute("UPDATE jobs SET crc32 = NULL WHERE id = ?", [deadly])
     site.start_server(cluster_timeout=1)
     assert "died during each of 3 attempts" in site.client.wait(deadly)["error"]
     assert "waiting for a worker" in site.client.wait(stranded)["error"]

@@ -40,6 +40,8 @@ class Guard:
         self._seconds = metrics.request_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":  # has no caller, and no path
+            return await self._app(scope, receive, send)
         start = time.perf_counter()
         path = scope["path"]
 

@@ -35,19 +35,25 @@ def export_model(model: Model, format: ModelFormat, path: str | os.PathLike[str]
         raise InvalidInput(f"format: {format!r} is none of kmdr, libsvm and onnx")
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """Read our own format or a LIBSVM model file. Nothing in the file is trusted, and nothing is unpickled."""
+def read_model(path: str | os.PathLike[str], name: str | None = None) -> Model:
+    """Read our own format or a LIBSVM model file. Nothing in the file is trusted, and nothing is unpickled.
+
+    A refusal calls the file `name`, by default its own.
+    """
+    name = name or Path(path).name
     with open(path, "rb") as file:
         start = file.read(32)
         file.seek(0)
         is_libsvm = is_libsvm_model(start)
         if not is_libsvm and start[8:9] != b"{":
-            raise InvalidInput("this is neither a KMDR model file nor a LIBSVM model file, which starts with svm_type")
+            raise InvalidInput(
+                f"{name} is neither a KMDR model file nor a LIBSVM model file, which starts with svm_type"
+            )
         try:
             model = read_libsvm_model(file) if is_libsvm else read_kmdr(Path(path), int.from_bytes(start[:8], "little"))
             check_model(model)
         except InvalidInput as error:
-            raise type(error)(f"cannot use this {'LIBSVM ' if is_libsvm else ''}model file: {error}") from None
+            raise type(error)(f"cannot use {name} as a {'LIBSVM ' if is_libsvm else ''}model file: {error}") from None
     return model
 
 

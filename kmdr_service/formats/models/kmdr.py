@@ -1,6 +1,7 @@
 """Our own model file: safetensors with a versioned JSON header; docs/migrating.md has its layout."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 64 << 20
 _TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
 _HEADER_KEY = "kmdr"
+_CHECKSUM_KEY = "crc32"  # from version 2
 _FLOAT_TENSORS = ("dual_coef", "intercept")
 _INTEGER_TENSORS = ("class_sizes", "support")
 _REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
@@ -71,7 +73,25 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
     )
     text = header.model_dump_json()
     _check_header_size(len(json.dumps(text)) + _TENSOR_TABLE_BYTES)
-    return _safetensors_pieces(tensors, {_HEADER_KEY: text})
+    return _safetensors_pieces(tensors, {_HEADER_KEY: text, _CHECKSUM_KEY: checksum(text, tensors)})
+
+
+def checksum(header: str, tensors: dict[str, Array]) -> str:
+    """The CRC-32 of the header, and then of each array's name, type, shape and bytes, in the order of the names."""
+    crc = zlib.crc32(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(" ".join([name, tensor.dtype.name, *map(str, tensor.shape)]).encode(), crc)
+        crc = zlib.crc32(_stored_bytes(tensor), crc)
+    return f"{crc:08x}"
+
+
+def has_checksum(path: Path) -> bool:
+    with safetensors.safe_open(path, "numpy") as file:
+        return _CHECKSUM_KEY in (file.metadata() or {})
+
+
+def _stored_bytes(tensor: Array) -> memoryview:
+    return np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).reshape(-1).data
 
 
 def _safetensors_pieces(tensors: dict[str, Array], metadata: dict[str, str]) -> list[bytes | memoryview]:
@@ -82,7 +102,7 @@ def _safetensors_pieces(tensors: dict[str, Array], metadata: dict[str, str]) -> 
         start, end = end, end + tensor.nbytes
         dtype = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
         table[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
-        blocks.append(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).reshape(-1).data)
+        blocks.append(_stored_bytes(tensor))
     head = json.dumps(table, separators=(",", ":")).encode()
     head += b" " * (-len(head) % 8)
     return [len(head).to_bytes(8, "little"), head, *blocks]
@@ -96,7 +116,8 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
     check_fits_memory(file_bytes, "the model")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = _parse_header((file.metadata() or {}).get(_HEADER_KEY))
+            metadata = file.metadata() or {}
+            header = _parse_header(metadata.get(_HEADER_KEY))
             names = set(file.keys())
             if names - set(_OPTIONAL_TENSORS) not in (_REQUIRED_TENSORS, _REQUIRED_TENSORS | _SCALING_TENSORS):
                 raise InvalidInput(f"its arrays are not {', '.join(sorted(_REQUIRED_TENSORS))} and the optional ones")
@@ -108,6 +129,9 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
             tensors = {name: file.get_tensor(name) for name in names}
     except safetensors.SafetensorError as error:
         raise InvalidInput(f"it is cut short or damaged ({str(error)[:200]})") from None
+    is_checked = header.format_version > 1 or _CHECKSUM_KEY in metadata
+    if is_checked and metadata.get(_CHECKSUM_KEY) != checksum(metadata[_HEADER_KEY], tensors):
+        raise InvalidInput("it is damaged: its checksum is wrong")
     is_scaled = names >= _SCALING_TENSORS
     return Model(
         task=header.task,

@@ -86,7 +86,9 @@ def read_libsvm_model(file: BinaryIO) -> Model:
     sigmoids = None
     if has_probabilities:
         sigmoids = np.column_stack([header.numbers(key, float, n_outputs) for key in ("probA", "probB")])
-    as_in_file = dataclasses.replace(model, classes=labels, class_sizes=sizes, sigmoids=sigmoids)
+    as_in_file = dataclasses.replace(
+        model, classes=labels, class_sizes=sizes, sigmoids=sigmoids, predicts_likeliest=False
+    )
     order = np.argsort(labels)
     model = _flip_to_other_convention(_reorder_classes(as_in_file, order))
     # LIBSVM gives a tie in votes to the label that it lists first.

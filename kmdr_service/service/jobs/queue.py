@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
-from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.errors import Cancelled, Damaged, InvalidInput
 from kmdr_service.service.errors import Conflict, NotFound, QueueFull
 from kmdr_service.service.jobs.kinds import KINDS, parse_record
 from kmdr_service.service.jobs.live_job import LiveJob
+from kmdr_service.service.jobs.results import open_table
 from kmdr_service.service.jobs.work import Resources, Work
 from kmdr_service.service.logs import log
 from kmdr_service.service.prometheus import Metrics
@@ -54,7 +55,8 @@ class Jobs:
                 else:
                     self._save(job)
             for file in (self._store.root / "results").iterdir():
-                self.drop_stray_result(file.stem)
+                with suppress(Damaged):
+                    self.drop_stray_result(file.stem)
 
     def close(self) -> None:
         """Stop the running jobs, leaving them for the next server to resume."""
@@ -113,8 +115,9 @@ class Jobs:
 
     def delete(self, job_id: str) -> None:
         with self._changed:
-            if not self.get(job_id).is_final:
-                raise Conflict(f"{job_id} has not ended; cancel it first")
+            with suppress(Damaged):
+                if not self.get(job_id).is_final:
+                    raise Conflict(f"{job_id} has not ended; cancel it first")
             self._records.delete(job_id)
             self._live.pop(job_id, None)
         self.drop_stray_result(job_id)
@@ -124,10 +127,7 @@ class Jobs:
         record = self.get(job_id)
         if record.state != "succeeded":
             raise Conflict(f"{job_id} has no result, since its state is {record.state}")
-        try:
-            return self._store.result_file(record.id).open("rb")
-        except FileNotFoundError:
-            raise NotFound(f"{job_id} has no table; it is a job of the kind {record.kind!r}") from None
+        return open_table(self._store.result_file(record.id), record)
 
     def drop_stray_result(self, job_id: str) -> None:
         """Remove the table of a job that is gone, or that was stopped just as it had written it."""
@@ -200,7 +200,7 @@ class Jobs:
 
     def _save(self, job: LiveJob) -> None:
         record = job.record
-        with suppress(sqlite3.OperationalError):  # a full disk; the record in memory stands in until `save_ended`
+        with suppress(sqlite3.OperationalError, Damaged):  # the record in memory stands in until `save_ended`
             self._records.put(record)
             if record.is_final:
                 del self._live[record.id]

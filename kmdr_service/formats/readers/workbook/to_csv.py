@@ -10,7 +10,6 @@ It prints JSON: the names of all sheets, and of those written as 0.csv, 1.csv ..
 import csv
 import json
 import re
-import resource
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -83,13 +82,13 @@ def convert(path: str, folder: Path, wanted: str | None) -> dict[str, object]:
 
 
 def main(path: str, folder: str, max_memory: str, max_bytes: str, wanted: str | None = None) -> None:
-    for kind, limit in (
-        (resource.RLIMIT_AS, max_memory),
-        (resource.RLIMIT_FSIZE, max_bytes),
-        (resource.RLIMIT_CORE, 0),
-    ):
-        with suppress(ValueError):  # a lower limit is in force
-            resource.setrlimit(kind, (int(limit), int(limit)))
+    if sys.platform != "win32":  # which has no such limits
+        import resource
+
+        limits = {resource.RLIMIT_AS: max_memory, resource.RLIMIT_FSIZE: max_bytes, resource.RLIMIT_CORE: "0"}
+        for kind, limit in limits.items():
+            with suppress(ValueError):  # a lower limit is in force
+                resource.setrlimit(kind, (int(limit), int(limit)))
     print(json.dumps(convert(path, Path(folder), wanted)))
 
 

@@ -13,6 +13,7 @@ from kmdr_service.formats.limits import MAX_COLUMNS
 from kmdr_service.formats.prediction_table import PREDICTION, Part, write_parquet
 from kmdr_service.formats.stored_rows import chunk_for_model, kept_warnings
 from kmdr_service.model.inputs import Inputs
+from kmdr_service.service.jobs.results import file_checksum
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
 from kmdr_service.service.records import JobRecord
 
@@ -64,8 +65,10 @@ class Predicting(Work):
                 write_parquet(parts, file)
                 file.flush()
                 os.fsync(file.fileno())
+            with (scratch / "table").open("rb") as written:
+                crc32 = file_checksum(written)
             (scratch / "table").replace(store.result_file(self._record.id))
-        attempt.succeed({"report": report})
+        attempt.succeed({"report": report, "result_crc32": crc32})
 
     def _parts(self, attempt: Attempt, report: dict[str, Any]) -> Generator[Part]:
         """The table. Once it has ended, `report` is filled in."""
