@@ -74,10 +74,7 @@ def test_we_give_libsvms_predictions_from_its_files(path, svm_type, labels, kind
     assert type(loaded) is kind
     np.testing.assert_allclose(loaded.predict(ROWS), run_libsvm(path, ROWS)[0], **CLOSE)
     if kind is KMDRClassifier:
-        likeliest, probabilities = run_libsvm(path, ROWS, probabilities=True)
-        agreed = likeliest == loaded.predict(ROWS)
-        assert agreed.sum() > 50
-        np.testing.assert_allclose(loaded.predict_proba(ROWS)[agreed], probabilities[agreed], atol=5e-3)
+        np.testing.assert_allclose(loaded.predict_proba(ROWS), run_libsvm(path, ROWS, probabilities=True)[1], atol=5e-3)
     else:
         assert "probability model is left out" in loaded.report_["warnings"][0]
 

@@ -177,7 +177,7 @@ def test_a_damaged_record_can_be_deleted_and_the_others_are_listed(original, fol
     victim, other = original[1]
     with closing(sqlite3.connect(folder / "records.sqlite")) as database, database:
         for kind, item in zip(("datasets", "models", "jobs"), victim, strict=True):
-            database.execute(f"UPDATE {kind} SET record = replace(record, '200', '201') WHERE id = ?", [item])
+            database.execute(f"UPDATE {kind} SET record = replace(record, '\"20', '\"19') WHERE id = ?", [item])
         database.execute("UPDATE aliases SET model_id = 'model-0' WHERE name = 'name0'")
     assert len(check_directory(folder).faults) == 4
     with served(folder, cluster) as http:

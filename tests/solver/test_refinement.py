@@ -156,7 +156,7 @@ def test_a_run_cut_short_is_no_worse_than_the_mean_rule(small_blocks, monkeypatc
     assert accuracy > plain_accuracy if method == "exact" else accuracy == plain_accuracy
 
 
-def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path):
+def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(progress, "_CHECKPOINT_SECONDS", -1e9)
     monkeypatch.setattr(progress, "_PROGRESS_SECONDS", -1.0)
     whole = refined(small_blocks, C=10).report
@@ -171,5 +171,8 @@ def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path):
     assert resumed["converged"] and resumed["rounds"] < whole["rounds"] / 2
     assert resumed["dual_objective"] == pytest.approx(whole["dual_objective"], rel=1e-3)
     [checkpoint] = tmp_path.iterdir()
-    checkpoint.write_bytes(checkpoint.read_bytes()[:300])
-    assert refined(small_blocks, C=10, monitor=Monitor(checkpoints=tmp_path)).report["rounds"] == whole["rounds"]
+    saved = checkpoint.read_bytes()
+    for content in (saved[:300], saved[:200] + bytes(1000) + saved[1200:]):  # zeros are within the bounds
+        checkpoint.write_bytes(content)
+        assert refined(small_blocks, C=10, monitor=Monitor(checkpoints=tmp_path)).report["rounds"] == whole["rounds"]
+    assert caplog.text.count(f"{checkpoint} is damaged") == 2
