@@ -9,6 +9,7 @@ import pytest
 from kmdr_service.client import ServiceError
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
+from kmdr_service.formats import chunk_store
 from kmdr_service.service.datasets import Datasets
 from kmdr_service.service.errors import Conflict
 from kmdr_service.service.preview import preview_rows
@@ -71,16 +72,12 @@ def test_a_row_number_column_is_pointed_out(server):
     assert any("'row' looks like a row number" in warning for warning in record["warnings"])
 
 
-def test_a_sample_keeps_rows_with_their_labels_across_chunks():
-
-    class Numbered:
-        n_features, n_chunks, has_labels, columns = 1, 40, True, Columns()
-
-        def chunk(self, number):
-            rows = np.arange(500 * number, 500 * (number + 1))
-            return Chunk(rows[:, None].astype(float), rows)
-
-    sample = preview_rows(Numbered(), 1_000)
+def test_a_sample_keeps_rows_with_their_labels_across_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunk_store, "CHUNK_BYTES", 500 * 16)
+    rows = np.arange(20_000)
+    dataset = chunk_store.write_dataset(tmp_path / "set", [Chunk(rows[:, None].astype(float), rows)], Columns())
+    assert dataset.n_chunks == 40
+    sample = preview_rows(dataset, 1_000)
     assert [row[0] for row in sample.rows] == sample.labels == sorted(set(sample.labels))
     assert len(sample.labels) == 1_000 and sample.labels[0] < 500 and sample.labels[-1] >= 19_500
     assert {label % 2 for label in sample.labels} == {0, 1}
