@@ -5,6 +5,7 @@ import importlib.util
 
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.errors import DeviceUnavailable, InvalidInput
+from kmdr_service.runtime.cupy_cache import ensure_cupy_cache
 
 
 def has_gpu() -> bool:
@@ -23,6 +24,7 @@ def get_backend(device: Device = "auto") -> Backend:
 def _why_no_gpu() -> str | None:
     if importlib.util.find_spec("cupy") is None:
         return "CuPy is not installed (it comes with the 'gpu' extra)"
+    ensure_cupy_cache()
     import cupy
 
     try:

@@ -18,6 +18,8 @@ from kmdr_service.service.logs import log
 from kmdr_service.service.records import DatasetRecord, ModelRecord, Record
 from kmdr_service.service.reserve import Reserve
 
+_SETTLE_SECONDS = 1.0
+
 R = TypeVar("R", bound=Record)
 
 
@@ -43,6 +45,8 @@ class Store:
         self.root = root.resolve()  # workers have another working directory
         self.root.mkdir(parents=True, exist_ok=True)
         self._lock = threading.RLock()
+        self._settling: threading.Timer | None = None
+        self._settled_changes = 0
         self._reserve = Reserve(self.root / "reserve")
         with ExitStack() as on_failure:
             self._claim = on_failure.enter_context(claim(self.root))
@@ -53,6 +57,7 @@ class Store:
             except sqlite3.OperationalError as error:
                 raise InvalidInput(f"cannot open {self.root / database.RECORDS}: {explain(error)}") from None
             on_failure.pop_all()
+        self._settle()  # what a killed server left
         self._reserve.fill()
         self.datasets = Table(self, "datasets", "data set", DatasetRecord.model_validate_json)
         self.models = Table(self, "models", "model", ModelRecord.model_validate_json)
@@ -73,12 +78,31 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
+            if self._settling:
+                self._settling.cancel()
             self._database.close()
         self._claim.close()
 
     def execute(self, statement: str, *values: object) -> list[Any]:
         with self._lock, database.naming_damage():
-            return self._database.execute(statement, values).fetchall()
+            rows = self._database.execute(statement, values).fetchall()
+            if not self._settling and self._database.total_changes != self._settled_changes:
+                self._settling = threading.Timer(_SETTLE_SECONDS, self._settle)
+                self._settling.daemon = True
+                self._settling.start()
+            return rows
+
+    def _settle(self) -> None:
+        """Empty the write-ahead log into the main file: after a kill, SQLite drops a damaged log without a word."""
+        with self._lock, suppress(sqlite3.Error):  # closed meanwhile, or a full disk; the next request tries again
+            self._settling = None
+            self._database.execute("PRAGMA busy_timeout = 0")  # do not wait for a backup that is reading
+            try:
+                [(is_busy, *_)] = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self._database.execute("PRAGMA busy_timeout = 5000")
+            if not is_busy:
+                self._settled_changes = self._database.total_changes
 
     def execute_if_full(self, statement: str, *values: object) -> None:
         """Execute even if the disk is full: for what a user must do to free space. Not within a transaction."""

@@ -1,6 +1,7 @@
 """The compiled code's cache, and importing the package where it or the system is not as on a developer's machine."""
 
 import errno
+import os
 import subprocess
 import sys
 
@@ -60,4 +61,13 @@ for name in COMMANDS:
     importlib.import_module(f"kmdr_service.cli.commands.{name}")
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+
+
+def test_cupy_is_imported_though_home_cannot_be_written(tmp_path):
+    pytest.importorskip("cupy")
+    (tmp_path / "file").touch()
+    environment = os.environ | {"HOME": str(tmp_path / "file"), "CUPY_CACHE_DIR": ""}
+    program = "from kmdr_service.backends import get_backend; get_backend('auto'); import cupy"
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert not done.returncode, done.stderr

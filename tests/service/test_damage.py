@@ -12,12 +12,13 @@ from kmdr_service.data.array_file import ArrayFile, write_array
 from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset
 from kmdr_service.formats.models.files import read_model, save_model
+from kmdr_service.service import store as store_module
 from kmdr_service.service.check import check_directory, repair_records
 from kmdr_service.service.store import Store
 from tests.support.in_process import cluster_of, ended, served
 from tests.support.made_models import TASKS, made_model
 from tests.support.made_tables import as_csv, graded_customers
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, wait_until
 from tests.support.servers import ok, refusal
 
 PARAMS = {"n_subsamples": 2, "subsample_size": 64, "scaling": "numeric", "random_state": 0}
@@ -239,3 +240,12 @@ def test_groups_and_times_are_verified(original, folder):
         assert len(read(StoredDataset(data))) == 200
         with damaged(data / f"0.{part}.npy", "flip", np.random.default_rng(5)), pytest.raises(Damaged, match=part):
             read(StoredDataset(data))
+
+
+def test_records_soon_leave_the_log_whose_damage_sqlite_would_not_report(original, folder, monkeypatch):
+    monkeypatch.setattr(store_module, "_SETTLE_SECONDS", 0.01)
+    with closing(Store(folder)) as store:
+        store.datasets.delete(original[1][0][0])
+        wait_until(lambda: not (folder / "records.sqlite-wal").stat().st_size)
+        with closing(sqlite3.connect(shutil.copy(folder / "records.sqlite", folder / "alone"))) as alone:
+            assert alone.execute("SELECT id FROM datasets").fetchall() == [(original[1][1][0],)]
