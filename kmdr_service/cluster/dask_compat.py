@@ -1,7 +1,8 @@
 """Every use of Dask's private or undocumented parts. test_dask_compat.py tries each on a real cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import math
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from dask.utils import key_split
@@ -11,8 +12,12 @@ from distributed.protocol.pickle import dumps
 from distributed.spans import SpansSchedulerExtension
 from distributed.system import MEMORY_LIMIT as MEMORY_LIMIT  # the host's memory, or its cgroup's
 from distributed.utils import format_dashboard_link
+from distributed.worker_state_machine import UnpauseEvent
 
 Handler = Callable[[Comm], Awaitable[None]]
+
+# Options of `submit`. The scheduler holds tasks back while workers are busy, unless they prefer a worker: here, none.
+STRAIGHT_TO_A_WORKER = {"workers": ["tcp://127.0.0.1:0"], "allow_other_workers": True}
 
 
 def is_connected(client: Any) -> bool:
@@ -88,9 +93,51 @@ def cancellation_check(worker: Any) -> Callable[[], bool]:
     return lambda: task.state not in ("executing", "long-running") or is_closing(worker)
 
 
+def thread_slots(worker: Any) -> int:
+    return int(worker.state.nthreads)
+
+
+def memory_limit(worker: Any) -> int | None:
+    return int(worker.memory_manager.memory_limit or 0) or None
+
+
+def call_later(worker: Any, seconds: float, callback: Callable[[], object]) -> None:
+    """On the worker's event loop, from any thread."""
+    worker.loop.add_callback(worker.loop.call_later, seconds, callback)
+
+
+def task_keys(worker: Any) -> tuple[list[Any], Iterator[Any]]:
+    """On the event loop: the tasks that have started, and in their order those that lack only a thread."""
+    return [task.key for task in worker.state.executing], (task.key for task in worker.state.ready.sorted())
+
+
+def start_now(worker: Any, key: Any) -> None:
+    """On the event loop: start this waiting task on a further thread, unless the worker is paused for its memory.
+
+    `secede` would start the first in line instead, and have the scheduler take the worker for idle.
+    """
+    state, task = worker.state, worker.state.tasks[key]
+    if not state.running:
+        return
+    state.ready.remove(task)
+    task.priority = (-math.inf, *task.priority)
+    state.ready.add(task)
+    threads, state.nthreads = state.nthreads, len(state.executing) + 1
+    worker.executor._max_workers = max(worker.executor._max_workers, state.nthreads)
+    try:
+        worker.handle_stimulus(UnpauseEvent(stimulus_id="kmdr-turn"))  # which fills the free threads
+    finally:
+        state.nthreads = threads
+
+
+def follow_in_heartbeat(worker: Any, name: str, read: Callable[[], object]) -> None:
+    """From any thread. The dictionary is replaced, because a heartbeat may be going through it."""
+    worker.loop.add_callback(lambda: setattr(worker, "metrics", worker.metrics | {name: lambda _: read()}))
+
+
 async def add_to_heartbeat(worker: Any, facts: Mapping[str, object]) -> None:
     """From now on they are among the worker's "metrics" in `scheduler_info`."""
-    worker.metrics.update({name: lambda _, value=value: value for name, value in facts.items()})
+    worker.metrics = worker.metrics | {name: lambda _, value=value: value for name, value in facts.items()}
     if not is_closing(worker):
         await worker.heartbeat()
 

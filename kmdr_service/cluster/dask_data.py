@@ -33,6 +33,7 @@ class DaskDataset(Dataset):
         vectors = {"y": y, "the weights": weights, "the groups": groups, "the order": order}
         blocks = [X.to_delayed().ravel(), *(_aligned(part, X, name) for name, part in vectors.items())]
         self._lacks = {name for name, part in (("groups", groups), ("order", order)) if part is None}
+        self.itemsize = 4 if np.can_cast(X.dtype, np.float32) else 8
         self._scheduler = client or "threads"
         self._chunks = [dask.delayed(_read, name="read")(*parts) for parts in zip(*blocks, strict=True)]  # type: ignore[attr-defined]
         first_rows = dict(enumerate(np.cumsum([0, *X.chunks[0]])[:-1].tolist()))

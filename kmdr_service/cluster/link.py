@@ -6,13 +6,16 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import distributed
 
 from kmdr_service.cluster import dask_compat
+from kmdr_service.cluster.turns import Ticket, turns_on
+from kmdr_service.runtime.clock import current_clock
+from kmdr_service.runtime.memory import set_worker_limit
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.report import Progress
 
@@ -26,16 +29,19 @@ class Link:
 
     checkpoints: Path | None
     wants_progress: bool
-    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+    ticket: Ticket
 
-    def monitor(self) -> Monitor:
-        """For the task in this thread. It is cancelled once nobody wants its result, as when its client has died."""
+    @contextlib.contextmanager
+    def task(self) -> Iterator[Monitor]:
+        """Runs this thread's task in its turn. It is cancelled once nobody wants its result."""
         worker = distributed.get_worker()
+        set_worker_limit(dask_compat.memory_limit(worker) if worker.nanny else None)  # only a nanny enforces it
 
         def send(event: Progress) -> None:
-            worker.log_event(_TOPIC, {"job": self.job, "event": event})
+            worker.log_event(_TOPIC, {"job": self.ticket.graph, "event": event})
 
-        return Monitor(send if self.wants_progress else None, dask_compat.cancellation_check(worker), self.checkpoints)
+        with turns_on(worker).task(self.ticket, dask_compat.cancellation_check(worker)) as is_cancelled:
+            yield Monitor(send if self.wants_progress else None, is_cancelled, self.checkpoints)
 
 
 _listeners: dict[str, Monitor] = {}
@@ -51,17 +57,24 @@ def _deliver(stamped: tuple[float, dict[str, Any]]) -> None:
 
 
 @contextlib.contextmanager
-def linked(client: Any, monitor: Monitor) -> Iterator[Link]:
-    """A link whose tasks report their progress to `monitor`, until the block ends."""
-    link = Link(monitor.checkpoints, monitor.on_progress is not None)
+def linked(client: Any, monitor: Monitor, n_bytes: int = 0) -> Iterator[Link]:
+    """A link whose tasks report their progress to `monitor`, until the block ends. Each may take `n_bytes`."""
+    clock = current_clock()
+    ticket = Ticket(f"kmdr{uuid.uuid4().hex}", clock.name, clock.read(), n_bytes)
+    link = Link(monitor.checkpoints, monitor.on_progress is not None, ticket)
     if link.wants_progress and client not in _subscribed:
         client.subscribe_topic(_TOPIC, _deliver)
         _subscribed.add(client)
-    _listeners[link.job] = monitor
+    _listeners[ticket.graph] = monitor
     try:
         yield link
     finally:
-        del _listeners[link.job]
+        del _listeners[ticket.graph]
+
+
+def placement(workers: int) -> dict[str, Any]:
+    """Options of `submit`. Only a task on a worker can take a turn, but a job alone gains by the scheduler's queue."""
+    return dask_compat.STRAIGHT_TO_A_WORKER if workers == 1 or len(_listeners) > 1 else {}
 
 
 def wait_for(future: Any, monitor: Monitor) -> None:

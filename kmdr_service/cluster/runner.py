@@ -5,29 +5,35 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from dask.sizeof import sizeof
-from distributed import Client
+from distributed import Client, get_worker
 
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
-from kmdr_service.cluster.dask_compat import is_connected
+from kmdr_service.cluster.dask_compat import is_connected, scheduler_info
 from kmdr_service.cluster.dask_data import DaskDataset
-from kmdr_service.cluster.link import Link, linked, wait_for
+from kmdr_service.cluster.link import Link, linked, placement, wait_for
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
+from kmdr_service.cluster.turns import turns_on
+from kmdr_service.cluster.worker_memory import check_fits_a_worker, describe_memory
 from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.runtime.clock import current_clock, worked
 from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
 from kmdr_service.training.diagnostics.validation_rows import ValidationRows
+from kmdr_service.training.footprint import drawn_rows, rows_bytes
 from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.params import Plan
 from kmdr_service.training.runner import MEAN_FAN_IN, Argument, Result, Runner, Shardable
 from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, draw_rows
 
 Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
+_ASKING_SECONDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +41,14 @@ class _Opaque:
     """Keeps Dask from searching an argument for futures, which is slow and takes tuples for tasks."""
 
     value: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Done(Generic[Outcome]):
+    """A task's result, and its job's clock when it ended."""
+
+    value: Outcome
+    worked: float = dataclasses.field(default_factory=worked)
 
 
 @sizeof.register(_Opaque)  # type: ignore[untyped-decorator]
@@ -46,13 +60,12 @@ def _size(packed: _Opaque) -> int:
 class _Graph:
     """The futures of one run. Dropping them is what cancels their tasks."""
 
-    def __init__(self, client: Any, link: Link) -> None:
-        self.client, self.link = client, link
+    def __init__(self, client: Any, link: Link, workers: int) -> None:
+        self.client, self.link, self._workers = client, link, workers
         self._futures: list[Any] = []
 
-    def submit(self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        # The first part names the task on the dashboard. The scheduler keeps a record for each such name for good.
-        key = (name, self.link.job, len(self._futures))
+    def submit(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        key, options = self.link.ticket.key(name, len(self._futures)), placement(self._workers)
         self._futures.append(self.client.submit(function, *arguments, key=key, **options))
         return self._futures[-1]
 
@@ -74,10 +87,20 @@ class ClusterRunner(Runner):
         """`shard` says whether one refinement is spread over the workers; None leaves that to `sharding_pays`."""
         self._client: Any = client
         self._device, self._shard = device, shard
+        self._workers = 0  # as last counted
         self.own_device = "auto" if device == "cuda" and not has_gpu() else device
 
     def workers(self) -> int:
-        return max(len(self._client.nthreads()), 1)
+        self._workers = max(len(self._client.nthreads()), 1)
+        return self._workers
+
+    def check_memory(self, dataset: Dataset, plan: Plan) -> None:
+        def workers() -> list[dict[str, Any]]:
+            found = scheduler_info(self._client, _ASKING_SECONDS)["workers"].values()
+            return [describe_memory(worker) for worker in found]
+
+        with contextlib.suppress(TimeoutError):  # each task checks for itself too
+            check_fits_a_worker(dataset, plan, workers)
 
     def sum_members(
         self,
@@ -88,7 +111,7 @@ class ClusterRunner(Runner):
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
-        def run(graph: _Graph) -> PartialSums:
+        def run(graph: _Graph) -> _Done[PartialSums]:
             source = None if isinstance(dataset, DaskDataset) else graph.reach(dataset)
             shared = _Opaque((self._device, setup, validation, graph.link))
             # Drawn rows are large, so only a few tasks may draw ahead of the solves, unless the user made them small.
@@ -99,7 +122,7 @@ class ClusterRunner(Runner):
                 sample, solved = running.popleft()
                 wait_for(solved, monitor)
                 sample.release()
-                on_done(solved.result)
+                on_done(lambda: solved.result().value)
 
             for shares in tasks:
                 if len(running) >= ahead:
@@ -107,21 +130,24 @@ class ClusterRunner(Runner):
                 if source is None:  # its chunks are reached through graphs of their own
                     sample = graph.place(draw_rows(dataset, shares))
                 else:
-                    sample = graph.submit("sample", _sample, source, _Opaque(shares))
+                    sample = graph.submit("sample", _sample, source, _Opaque((shares, graph.link)))
                 level.append(graph.submit("solve", _solve, sample, shared))
                 running.append((sample, level[-1]))
             while len(level) > MEAN_FAN_IN:
                 level = [
-                    graph.submit("mean", merge, *level[i : i + MEAN_FAN_IN]) for i in range(0, len(level), MEAN_FAN_IN)
+                    graph.submit("mean", _mean, graph.link, *level[i : i + MEAN_FAN_IN])
+                    for i in range(0, len(level), MEAN_FAN_IN)
                 ]
-            root = graph.submit("mean", merge, *level)
+            root = graph.submit("mean", _mean, graph.link, *level)
             while running:
                 finish_one()
             wait_for(root, monitor)
-            result: PartialSums = root.result()
+            result: _Done[PartialSums] = root.result()
             return result
 
-        return self._attempt(run, monitor)
+        problem = tasks[0][0].problem
+        rows = drawn_rows(dataset, sum(len(share.members) for share in tasks[0]), sum(problem.counts))
+        return self._attempt(run, monitor, rows_bytes(dataset, rows))
 
     def map(
         self,
@@ -135,61 +161,72 @@ class ClusterRunner(Runner):
     ) -> list[Result]:
         whole = MemoryDataset(dataset.load(), dataset.columns) if isinstance(dataset, DaskDataset) else dataset
 
-        def run(graph: _Graph) -> list[Result]:
+        def run(graph: _Graph) -> _Done[list[Result]]:
             peers = list(self._client.nthreads()) if shardable and self._shard is not False else []
             source, shared = graph.reach(whole), _Opaque((self._device, graph.link, peers, shardable, self._shard))
             futures = [graph.submit(name, _work, work, source, _Opaque(it), shared) for it in arguments]
             for count, future in enumerate(futures, 1):
                 wait_for(future, monitor)
                 on_done(count)
-            return list(self._client.gather(futures))
+            results = self._client.gather(futures)
+            return _Done([it.value for it in results], max((it.worked for it in results), default=worked()))
 
-        return self._attempt(run, monitor)
+        return self._attempt(run, monitor, rows_bytes(whole, whole.n_rows))
 
-    def _attempt(self, run: Callable[[_Graph], Outcome], monitor: Monitor) -> Outcome:
+    def _attempt(self, run: Callable[[_Graph], _Done[Outcome]], monitor: Monitor, n_bytes: int) -> Outcome:
         """Dask reruns the tasks of a dead worker, but cancels them if it held data that was sent from here."""
         for _ in range(_ATTEMPTS):
-            with contextlib.suppress(CancelledError), self._graph(monitor) as graph:
-                return run(graph)
+            with contextlib.suppress(CancelledError), self._graph(monitor, n_bytes) as graph:
+                done = run(graph)
+                current_clock().set(done.worked)  # the rest of the time was spent waiting
+                return done.value
             if not is_connected(self._client):
                 raise ConnectionError("the Dask scheduler was lost")
         raise RuntimeError(f"the workers that held the training data were lost {_ATTEMPTS} times")
 
     @contextlib.contextmanager
-    def _graph(self, monitor: Monitor) -> Iterator[_Graph]:
-        with linked(self._client, monitor) as link:
-            graph = _Graph(self._client, link)
+    def _graph(self, monitor: Monitor, n_bytes: int) -> Iterator[_Graph]:
+        with linked(self._client, monitor, n_bytes) as link:
+            graph = _Graph(self._client, link, self._workers or self.workers())
             try:
                 yield graph
             finally:
                 graph.release()
 
 
-def _sample(dataset: _Opaque, shares: _Opaque) -> _Opaque:
-    return _Opaque(draw_rows(dataset.value, shares.value))
+def _sample(dataset: _Opaque, shared: _Opaque) -> _Opaque:
+    shares, link = shared.value
+    with link.task():
+        return _Opaque(draw_rows(dataset.value, shares))
+
+
+def _mean(link: Link, *parts: _Done[PartialSums]) -> _Done[PartialSums]:
+    with link.task():
+        return _Done(merge(*(part.value for part in parts)), max(worked(), *(part.worked for part in parts)))
 
 
 @contextlib.contextmanager
 def _borrowed(device: Device) -> Iterator[Backend]:
     """A large job must not leave its memory in this worker's pool."""
     backend = get_backend(device)
+    if backend.device == "cuda":
+        turns_on(get_worker()).device_bytes = backend.free_bytes
     try:
         yield backend
     finally:
         backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 
 
-def _solve(drawn: _Opaque, shared: _Opaque) -> PartialSums:
+def _solve(drawn: _Opaque, shared: _Opaque) -> _Done[PartialSums]:
     device, setup, validation, link = shared.value
-    with _borrowed(device) as backend:
-        return solve_members(backend, drawn.value, setup, validation, link.monitor())
+    with link.task() as monitor, _borrowed(device) as backend:
+        return _Done(solve_members(backend, drawn.value, setup, validation, monitor))
 
 
-def _work(work: Callable[..., Result], dataset: _Opaque, argument: _Opaque, shared: _Opaque) -> Result:
+def _work(work: Callable[..., Result], dataset: _Opaque, argument: _Opaque, shared: _Opaque) -> _Done[Result]:
     device, link, peers, shardable, must_shard = shared.value
-    monitor = link.monitor()
-    with _borrowed(device) as backend:
+    with link.task() as monitor, _borrowed(device) as backend:
         if peers and (must_shard or sharding_pays(backend, *shardable, len(peers))):  # type: ignore[call-arg]
             with contextlib.closing(ShardedBackend(backend, Peers(peers, monitor))) as sharded:
-                return work(sharded, dataset.value, argument.value, monitor)
-        return work(backend, dataset.value, argument.value, monitor)
+                return _Done(work(sharded, dataset.value, argument.value, monitor))
+        return _Done(work(backend, dataset.value, argument.value, monitor))

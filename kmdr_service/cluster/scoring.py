@@ -8,7 +8,7 @@ from typing import Any
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
-from kmdr_service.cluster.link import Link, linked, wait_for
+from kmdr_service.cluster.link import Link, linked, placement, wait_for
 from kmdr_service.formats.chunk_store import StoredDataset
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.prediction_table import Part, table_part
@@ -16,6 +16,7 @@ from kmdr_service.formats.stored_rows import chunk_for_model
 from kmdr_service.model.filled_cells import FilledCells
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
+from kmdr_service.training.footprint import rows_bytes
 from kmdr_service.training.monitor import Monitor
 
 TASKS_A_WORKER = 16  # enough to balance the workers and to show progress
@@ -57,15 +58,16 @@ def score(client: Any, scoring: Scoring, n_classes: int, monitor: Monitor) -> Ge
     workers = max(len(client.nthreads()), 1)
     rows = max(MIN_TASK_ROWS, scoring.dataset.n_rows // (TASKS_A_WORKER * workers))
     rows = min(rows, MAX_TASK_VALUES // max(n_classes, 1))
-    with linked(client, monitor) as link:
+    n_bytes = 3 * scoring.model_file.stat().st_size + rows_bytes(scoring.dataset, min(rows, _STEP_ROWS))
+    with linked(client, monitor, n_bytes) as link:
         try:
             for index, summary in enumerate(scoring.dataset.summaries):
                 for start in range(0, summary.rows, rows):
                     if len(running) >= 2 * workers:
                         yield oldest()
                     monitor.check()
-                    key = ("predict", link.job, index, start)
-                    running.append(client.submit(_predict, scoring, link, index, start, start + rows, key=key))
+                    options = placement(workers) | {"key": link.ticket.key("predict", index, start)}
+                    running.append(client.submit(_predict, scoring, link, index, start, start + rows, **options))
             while running:
                 yield oldest()
         finally:
@@ -75,7 +77,8 @@ def score(client: Any, scoring: Scoring, n_classes: int, monitor: Monitor) -> Ge
 
 def _predict(scoring: Scoring, link: Link, index: int, start: int, stop: int) -> Scored:
     try:
-        return _score_rows(scoring, link.monitor(), index, start, stop)
+        with link.task() as monitor:
+            return _score_rows(scoring, monitor, index, start, stop)
     finally:
         get_backend(scoring.device).release_memory(beyond=KEPT_DEVICE_MEMORY)
 

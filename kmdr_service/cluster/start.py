@@ -14,6 +14,7 @@ from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
 from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.cluster.warm_up import FAILURE_TOPIC, WarmUp
+from kmdr_service.cluster.worker_memory import describe_memory
 from kmdr_service.errors import DeviceUnavailable
 
 CONNECT_SECONDS = 5
@@ -194,11 +195,11 @@ def _describe_worker(address: str, worker: Mapping[str, Any]) -> dict[str, Any]:
         "name": str(worker["name"]),
         "address": address,
         "ready": "device" in heartbeat,
-        "device": heartbeat.get("device"),
         "device_name": heartbeat.get("device_name"),
         "threads": heartbeat.get("device_threads"),
-        "memory": heartbeat.get("memory"),
-        "memory_limit": worker["memory_limit"],
+        **describe_memory(worker),
+        "paused": worker["status"] == "paused",
+        "jobs": list(heartbeat.get("jobs", ())),
     }
 
 

@@ -10,7 +10,7 @@ from distributed import Worker, WorkerPlugin
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
-from kmdr_service.runtime.memory import reuse_freed_memory
+from kmdr_service.runtime.memory import reuse_freed_memory, total_bytes
 from kmdr_service.runtime.threads import thread_count
 
 FAILURE_TOPIC = "kmdr-device-failed"
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class WarmUp(WorkerPlugin):
     """The scheduler keeps this plugin and hands it to workers that join later, however they were started.
 
-    A worker that passes adds `device`, `device_name` and `device_threads` to its heartbeat.
+    A worker that passes adds `device`, `device_name`, `device_threads` and `memory_total` to its heartbeat.
     """
 
     name = "kmdr-warm-up"
@@ -50,7 +50,12 @@ class WarmUp(WorkerPlugin):
         backend = get_backend(self.device)
         backend.warm_up()
         threads = thread_count() if backend.device == "cpu" else 1
-        return {"device": backend.device, "device_name": backend.description, "device_threads": threads}
+        return {
+            "device": backend.device,
+            "device_name": backend.description,
+            "device_threads": threads,
+            "memory_total": total_bytes(),
+        }
 
     async def _announce(self, worker: Worker, warming: asyncio.Future[dict[str, str | int]]) -> None:
         try:

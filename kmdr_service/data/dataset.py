@@ -13,7 +13,7 @@ from kmdr_service.data.chunks import MAX_CLASSES, Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
-from kmdr_service.runtime.memory import check_fits_memory
+from kmdr_service.runtime.memory import SURELY_FITS, check_fits_memory
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
@@ -53,6 +53,11 @@ class Dataset(ABC):
     @cached_property
     def moments(self) -> Moments:
         return Moments.join([summary.features for summary in self.summaries])
+
+    @cached_property
+    def itemsize(self) -> int:
+        """The bytes of a value once chunks are joined: one chunk of float64 widens them all."""
+        return max(self.visit(_itemsize, dict.fromkeys(range(self.n_chunks))))
 
     @cached_property
     def blanks(self) -> Array | None:
@@ -100,7 +105,8 @@ class Dataset(ABC):
 
     def take(self, rows: Array) -> Chunk:
         """The rows with these numbers, in this order."""
-        check_fits_memory(len(rows) * self.n_features * 4, f"{len(rows):,} rows of {self.n_features:,} features")
+        if 8 * (values := len(rows) * self.n_features) > SURELY_FITS:
+            check_fits_memory(values * self.itemsize, f"{len(rows):,} rows of {self.n_features:,} features")
         local, order = _by_chunk(rows, self.row_starts)
         found = Chunk.join(self.at_places(local or {0: rows}))
         return found if (np.diff(rows) >= 0).all() else found[np.argsort(np.arange(len(rows))[order])]
@@ -162,6 +168,10 @@ def _by_chunk(numbers: Array, starts: Array) -> tuple[dict[int, Array], Array | 
     order = np.argsort(chunks.astype(np.min_scalar_type(len(starts))), kind="stable")
     shares = np.split(numbers[order], np.cumsum(np.bincount(chunks))[:-1])
     return {index: share - starts[index] for index, share in enumerate(shares) if len(share)}, order
+
+
+def _itemsize(chunk: Chunk, _: object) -> int:
+    return chunk.X.itemsize
 
 
 def _copy_of(chunk: Chunk, part: str) -> Array | None:

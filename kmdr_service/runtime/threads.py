@@ -1,6 +1,7 @@
 """The process's one pool of CPU threads. Its work is compiled code that has released the GIL."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -50,7 +51,9 @@ def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> 
         for piece in waiting:
             work(items * piece // pieces, items * (piece + 1) // pieces)
 
-    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    helpers = [
+        _pool().submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)
+    ]  # with the job's clock
     try:
         drain()
     finally:

@@ -57,7 +57,7 @@ def open_service(settings: Settings) -> Iterator[Service]:
         stack.callback(datasets.close)
         datasets.start()
         models = Models(store, settings, metrics)
-        jobs = Jobs(Resources(settings, store, datasets, models), metrics)
+        jobs = Jobs(Resources(settings, store, datasets, models, cluster), metrics)
         jobs.recover()
         dispatcher = Dispatcher(jobs, cluster, store.root / "checkpoints", settings)
         stack.callback(dispatcher.close)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.rounds import Costs, State, Status
+from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import Certificate, GapPoint, Solution, StopReason, gap_scale
 from kmdr_service.solver.schedule import Schedule
 from kmdr_service.solver.stopping import Observer, Stopping
@@ -109,7 +110,7 @@ class _Clock:
     """Keeps to a deadline, and keeps the best point seen in case it comes."""
 
     def __init__(self, deadline: float) -> None:
-        self._deadline, self._began = deadline, time.time()
+        self._deadline, self._began = deadline, worked()
         self.modelled = 0.0  # the seconds that the rounds so far should have taken, by the backend's costs
         self.best: Floats | None = None
         self._best_primal = math.inf
@@ -122,7 +123,7 @@ class _Clock:
 
     def is_up(self, modelled_reserve: float) -> bool:
         """Whether to stop now, so as to leave time for a last step that the costs put at `modelled_reserve`."""
-        now = time.time()
+        now = worked()
         pace = (now - self._began) / self.modelled if self.modelled else 0.0
         return now + min(modelled_reserve, self.modelled) * pace > self._deadline
 

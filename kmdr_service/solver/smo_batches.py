@@ -1,12 +1,12 @@
 """SMO on many small QPs at once, each in one block."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
+from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import Certificate, Solution, StopReason, gaps_and_duals, violations_and_thresholds
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Stopping
@@ -25,7 +25,7 @@ def solve_batch(
         limit = kernel.backend.batch_limit(width, kernel.rows.precise, steps)
         for first in range(0, len(pending), limit):
             check()
-            if steps == _SLICE_STEPS and time.time() > stopping.deadline:
+            if steps == _SLICE_STEPS and worked() > stopping.deadline:
                 break
             which = slice(first, first + limit) if len(pending) == len(batch) else pending[first : first + limit]
             part = batch[which]
@@ -43,7 +43,7 @@ def solve_batch(
 
     if not np.isfinite(thresholds).all():
         raise FloatingPointError("the solver produced a value that is not finite")
-    short = StopReason.TIME if time.time() > stopping.deadline else StopReason.STEP_LIMIT
+    short = StopReason.TIME if worked() > stopping.deadline else StopReason.STEP_LIMIT
     stops = [StopReason.TOL if violation < stopping.tol else short for violation in violations]
     gaps, duals = gaps_and_duals(batch, beta, g, thresholds) if certify else np.zeros((2, len(batch)))
     return Solution(beta, thresholds, list(map(Certificate, stops, violations.tolist(), gaps.tolist(), duals.tolist())))

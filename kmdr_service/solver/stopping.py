@@ -12,7 +12,7 @@ from kmdr_service.solver.certificate import GapPoint
 class Stopping:
     tol: float  # the violation to get under
     gap: float  # the relative duality gap that also ends a solve in rounds; 0 for none
-    deadline: float  # on the wall clock, which tasks on other hosts share
+    deadline: float  # on the job's clock of working time, `runtime.clock`
     selection: PairSelection
     seed: int
 

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from kmdr_service.model.model import Model
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.calibration import calibrate
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.labels import positive_class
@@ -28,7 +29,7 @@ class FullFit:
 def fit_fully(run: Run, params: Params, deadline: float) -> FullFit:
     calibrates = params.probability or params.threshold is not None
     # Calibration gets half of the time, so that the fit cannot leave it none.
-    fit = fit_model(run, params, (time.time() + deadline) / 2 if calibrates else deadline)
+    fit = fit_model(run, params, (worked() + deadline) / 2 if calibrates else deadline)
     if fit.model.classes is not None:
         model = dataclasses.replace(fit.model, positive=positive_class(params, fit.model.classes))
         fit = dataclasses.replace(fit, model=model)

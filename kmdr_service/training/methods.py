@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-import time
 
 import numpy as np
 
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.exact import fit_exact
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.kernel import FittedKernel
@@ -27,18 +27,18 @@ def fit_model(run: Run, params: Params, deadline: float) -> Fit:
         return method(run, problems, kernel, deadline)
 
     def mean_rule(seconds: float) -> Fit:
-        return fit(params.model_copy(update={"refine": False}), time.time() + max(seconds, _MEAN_RULE_SECONDS))
+        return fit(params.model_copy(update={"refine": False}), worked() + max(seconds, _MEAN_RULE_SECONDS))
 
     largest = np.sort(run.statistics.subset.sizes)[-2:].sum()  # rows of the largest problem
     if not params.refine or largest <= params.subsample_size:
         return fit(params, deadline)
     # Under a time limit a long refinement may need the mean rule to fall back on, and there will be no time afterwards.
     is_long = deadline < math.inf and largest > 4 * params.subsample_size
-    plain = mean_rule((deadline - time.time()) / 2) if is_long else None
-    began, refined = time.time(), fit(params, deadline)
+    plain = mean_rule((deadline - worked()) / 2) if is_long else None
+    began, refined = worked(), fit(params, deadline)
     if refined.certificate.stop.converged:
         return refined
-    return _better(run, refined, plain or mean_rule(min(time.time() - began, deadline - time.time())))
+    return _better(run, refined, plain or mean_rule(min(worked() - began, deadline - worked())))
 
 
 def _better(run: Run, unfinished: Fit, plain: Fit) -> Fit:

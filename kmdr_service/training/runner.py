@@ -7,11 +7,14 @@ from kmdr_service.arrays import Array
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, Device
-from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.runtime.memory import SURELY_FITS, available_bytes, check_room
 from kmdr_service.training.diagnostics.validation_rows import ValidationRows
+from kmdr_service.training.footprint import largest_task
 from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.params import Plan
 from kmdr_service.training.tasks import Share, SolverSetup, draw_rows
 
 Argument = TypeVar("Argument")
@@ -36,6 +39,14 @@ class Runner:
 
     def workers(self) -> int:
         return 1
+
+    def check_memory(self, dataset: Dataset, plan: Plan) -> None:
+        """Raise LimitExceeded if a task cannot fit where it would run."""
+        n_bytes, what, remedy = largest_task(dataset, plan)
+        # Of the three copies, a GPU holds two, and the caller may have the other already.
+        copies = (not isinstance(dataset, MemoryDataset)) + 2 * (self._backend.device == "cpu")
+        if n_bytes > SURELY_FITS:
+            check_room(n_bytes * copies // 3, available_bytes(), what, f": {remedy}")
 
     def sum_members(
         self,

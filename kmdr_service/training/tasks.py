@@ -21,12 +21,12 @@ from kmdr_service.data.sampling import distinct
 from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.solver.kernel_matrix import KernelMatrix, fast_limit_for
 from kmdr_service.solver.stopping import Stopping
+from kmdr_service.training.footprint import TASK_ROW_BYTES
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.problems import Problem
 
 _TASK_VARIABLES = 1 << 19
 _LEAST_COUNTED = 256  # variables; a smaller member costs as much, since it scores every validation row
-_TASK_ROW_BYTES = 512 << 20
 
 
 class Share(NamedTuple):
@@ -103,8 +103,8 @@ def divide(problems: Sequence[Problem], n_rows: int, setup: SolverSetup, workers
         _TASK_VARIABLES, math.ceil(sum(p.members * max(p.variables, _LEAST_COUNTED) for p in problems) / workers)
     )
     row_bytes = 8 * len(setup.transform.factor)
-    if n_rows * row_bytes > _TASK_ROW_BYTES:
-        room = min(room, _TASK_ROW_BYTES // row_bytes)
+    if n_rows * row_bytes > TASK_ROW_BYTES:
+        room = min(room, TASK_ROW_BYTES // row_bytes)
     tasks: list[list[Share]] = []
     left = 0
     for number, problem in enumerate(problems):

@@ -15,6 +15,8 @@ from kmdr_service.data.splits import Splitter
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Model
+from kmdr_service.runtime.clock import on_clock, worked
+from kmdr_service.solver.certificate import StopReason
 from kmdr_service.training.auto.judge import Judged, choose_and_judge
 from kmdr_service.training.diagnostics.advice import advise, advise_after_auto
 from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
@@ -39,13 +41,14 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
     Raises InvalidInput before any work if the plan does not suit the data.
     """
     times: dict[str, float] = {}
-    with _timed(times, "total"):
+    with _timed(times, "total"), on_clock():
         check(dataset, plan)
+        runner.check_memory(dataset, plan)
         monitor.progress(Progress(stage="prepare", fraction=0.0))
         params = _resolved(plan.params, dataset)
         subset, test_rows = _set_aside(dataset, plan, params)
         run = Run(plan.task, SubsetStatistics(dataset, subset), runner, monitor)
-        began, budget = time.time(), params.max_time or math.inf
+        began, budget = worked(), params.max_time or math.inf
 
         table, judged, notes = None, None, list[Advice]()
         if params.auto:
@@ -61,6 +64,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
 
         full = fit_fully(run, params, began + budget)
         fit, model = full.fit, full.model
+        if fit.certificate.stop is StopReason.TIME and not len(model.support):
+            raise InvalidInput(f"`max_time` of {budget:g} s ran out before there was a model: raise it")
         times |= dict(sorted(fit.usage.longest().items()))
         times |= {} if full.calibration_seconds is None else {"calibrate": full.calibration_seconds}
         text = "The fits that calibrate the probabilities have not converged."

@@ -5,7 +5,6 @@ import threading
 from typing import Any
 
 import numpy as np
-import psutil
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import self_test
@@ -19,6 +18,7 @@ from kmdr_service.backends.kernels import LINEAR, InputTransform
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
+from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
 # A single block that holds the free variables saves more rounds than its longer kernel rows cost.
@@ -70,7 +70,7 @@ class CpuBackend:
         return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK)
 
     def free_bytes(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return available_bytes()
 
     def release_memory(self, beyond: float = 0.0) -> None:
         if not beyond:  # each thread's kernel cache is too small to matter otherwise

@@ -8,13 +8,15 @@ from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
 
-from distributed import Client, span
+from distributed import Client, KilledWorker, span
 from distributed.comm.core import CommClosedError
 
 from kmdr_service.cluster.dask_compat import clear_key_cache
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.errors import Cancelled, InvalidInput
+from kmdr_service.runtime.clock import WorkClock, on_clock
 from kmdr_service.service.errors import NotFound, explain, is_storage_failure
+from kmdr_service.service.jobs import waiting
 from kmdr_service.service.jobs.live_job import LiveJob
 from kmdr_service.service.jobs.queue import MAX_ATTEMPTS, Jobs
 from kmdr_service.service.jobs.work import Attempt, Work
@@ -25,7 +27,7 @@ from kmdr_service.training.monitor import Monitor
 WATCH_SECONDS = 1.0
 RECONNECT_SECONDS = 0.5
 STOP_SECONDS = 5.0
-_EXPECTED = (InvalidInput, NotFound, MemoryError, ConnectionError)  # failures that are no fault of the code
+_EXPECTED = (InvalidInput, NotFound, MemoryError, ConnectionError, KilledWorker)  # no fault of the code
 
 
 class Dispatcher:
@@ -64,12 +66,15 @@ class Dispatcher:
         checkpoints = self._checkpoints / job_id
         try:
             checkpoints.mkdir(exist_ok=True)
-            self._attempt(job, work, Monitor(job.report_progress, job.stop.is_set, checkpoints))
+            with on_clock(WorkClock(job_id)):
+                self._attempt(job, work, Monitor(job.report_progress, job.stop.is_set, checkpoints))
         except Exception as error:
             if not job.stop.is_set():
                 if not (isinstance(error, _EXPECTED) or is_storage_failure(error)):
                     log("unexpected error", level=logging.ERROR, cause=error, job_id=job_id)
-                self._jobs.finish(job, "failed", explain(error))
+                self._jobs.finish(
+                    job, "failed", waiting.deaths(error) if isinstance(error, KilledWorker) else explain(error)
+                )
         if job.record.is_final:
             shutil.rmtree(checkpoints, ignore_errors=True)
             if job.record.state != "succeeded":
@@ -102,23 +107,19 @@ class Dispatcher:
         while not self._closed.wait(WATCH_SECONDS):
             self._jobs.save_ended()
             running = self._jobs.running()
-            lack = self._lack() if running else None
+            if len(running) >= self._settings.max_running_jobs:
+                for ahead, job in enumerate(self._jobs.queued()):
+                    self._jobs.say(job, "queued", waiting.in_queue(ahead, self._settings.max_running_jobs))
+            cluster = self._cluster.describe() if running else {}
+            lack = waiting.lack(cluster) if running else None
             ids = [job.record.id for job in running] if lack else []
             waiting_since = {job_id: waiting_since.get(job_id, time.monotonic()) for job_id in ids}
             limit = self._settings.cluster_timeout
             for job in running:
                 if lack and time.monotonic() - waiting_since[job.record.id] >= limit:
                     self._jobs.finish(job, "failed", f"gave up after {limit:g} s of {lack}; see GET /v1/cluster")
-                elif job.record.message != lack:
-                    job.update(message=lack)
-
-    def _lack(self) -> str | None:
-        """What keeps every job from making progress, if anything."""
-        cluster = self._cluster.describe()
-        if cluster["state"] == "running" and cluster["workers"]:
-            return None
-        missing = "a worker" if cluster["state"] == "running" else "the scheduler"
-        return f"waiting for {missing}" + (f" ({cluster['error']})" if cluster["error"] else "")
+                else:
+                    self._jobs.say(job, "running", lack or waiting.on_workers(job.record.id, cluster["workers"]))
 
 
 def _is_cluster_loss(error: BaseException, client: Client) -> bool:

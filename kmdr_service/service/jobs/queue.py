@@ -75,6 +75,17 @@ class Jobs:
     def running(self) -> list[LiveJob]:
         return [job for job in self._live.copy().values() if job.record.state == "running"]
 
+    def queued(self) -> list[LiveJob]:
+        """Oldest first."""
+        with self._changed:
+            return [self._live[job_id] for job_id in self._queue]
+
+    def say(self, job: LiveJob, state: JobState, message: str | None) -> None:
+        """Tell what the job is waiting for, unless it has left that state meanwhile."""
+        with self._changed:
+            if job.record.state == state and job.record.message != message:
+                job.update(message=message)
+
     def get(self, job_id: str) -> JobRecord:
         job = self.live(job_id)
         return job.record if job else self._records.get(job_id)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol
 from distributed import Client
 from pydantic import BaseModel
 
+from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.service.datasets import Datasets
 from kmdr_service.service.models import Models
 from kmdr_service.service.records import JobRecord
@@ -25,6 +26,7 @@ class Resources:
     store: Store
     datasets: Datasets
     models: Models
+    cluster: ClusterHandle
 
 
 class Succeed(Protocol):

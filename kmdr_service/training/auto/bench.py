@@ -1,7 +1,6 @@
 """Where a `tune` task tries candidates: all on the same folds, in shared launches, and from the best one's solution."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from kmdr_service.data.dataset import Dataset
 from kmdr_service.model import metrics
 from kmdr_service.model.model import Task
 from kmdr_service.preprocessing.scaling import Scaling
+from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Observer, Stopping
 from kmdr_service.training.auto.branch import Branch, Point, Tried
@@ -73,7 +73,7 @@ class Bench:
         self._branch, self._goal, self._observer = branch, goal, Observer(monitor.check)
         tol = _TARGET_TOL if branch.is_regression else _CLASS_TOL
         gap = _GAP if branch.fitted.transform.kernel.is_definite else 0.0
-        self._stopping = Stopping(tol, gap, time.time() + seconds, "second_order", 0)
+        self._stopping = Stopping(tol, gap, worked() + seconds, "second_order", 0)
         self.tried: list[Tried] = []
         self.seconds_each: list[float] = []  # of a candidate, at each call
         fitted = branch.fitted
@@ -96,10 +96,10 @@ class Bench:
         return len(self._truth)
 
     def has_time_for(self, candidates: int) -> bool:
-        return time.time() + candidates * self.seconds_each[-1] < self._stopping.deadline
+        return worked() + candidates * self.seconds_each[-1] < self._stopping.deadline
 
     def best_of(self, candidates: Sequence[Candidate], start: Scored | None) -> Scored:
-        began, jobs = time.time(), []
+        began, jobs = worked(), []
         for point, weights, _ in candidates:
             C, epsilon = self._branch.C_and_epsilon(point)
             # Without epsilon a row has one variable, and with it two.
@@ -112,7 +112,7 @@ class Bench:
         each = len(self.folds)
         found = [self._scored(it, fits[number * each : (number + 1) * each]) for number, it in enumerate(candidates)]
         self.tried += [Tried(it.candidate.point, it.candidate.is_weighted, it.loss) for it in found]
-        self.seconds_each.append((time.time() - began) / len(candidates))
+        self.seconds_each.append((worked() - began) / len(candidates))
         return min(found, key=lambda it: it.loss)
 
     def _scored(self, candidate: Candidate, fits: list[tuple[KernelMatrix, Solved]]) -> Scored:

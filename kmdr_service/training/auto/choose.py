@@ -1,12 +1,12 @@
 """From the caller's parameters to ordinary ones, with nothing left to choose."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.one_class import one_class_gamma
 from kmdr_service.training.auto.race import Winner, race
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
@@ -69,7 +69,7 @@ def _method(run: Run, given: Params, winner: Winner, deadline: float, rows: int)
     exact_rows = math.sqrt(_EXACT_WORK[branch.device] / (len(branch.weights) + 14))
     if deadline < math.inf:
         # The fits to judge, to calibrate and to keep take about three times as long as the last alone.
-        seconds = max(deadline - time.time(), 0) / (3 if run.task == "classification" else 2)
+        seconds = max(deadline - worked(), 0) / (3 if run.task == "classification" else 2)
         exact_rows = winner.rows * (seconds / max(branch.fit_seconds, 1e-3)) ** (1 / 1.6)
     wants_mean = given.is_set("subsample_size") or given.is_set("n_subsamples") or given.is_set("refine")
     if given.refine or (rows <= exact_rows and not wants_mean):

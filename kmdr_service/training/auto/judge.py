@@ -1,11 +1,11 @@
 """Choosing parameters, and scoring the choice on rows that had no say in it."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from kmdr_service.data.splits import Split
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.choose import Choice, choose
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.diagnostics.unseen import Unseen
@@ -70,4 +70,4 @@ def _choose(
 
 
 def _share_of(deadline: float, share: float) -> float:
-    return time.time() + share * (deadline - time.time())
+    return worked() + share * (deadline - worked())

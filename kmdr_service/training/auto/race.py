@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.data.splits import Split, Splitter
 from kmdr_service.data.subset import RowSubset
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.bench import FoldRows, Goal
 from kmdr_service.training.auto.branch import Branch
 from kmdr_service.training.auto.climb import ClimbTask, climb
@@ -55,7 +55,7 @@ def race(run: Run, given: Params, scoring: str | None, deadline: float, stretch:
         share = 0.8 if heat and 2 * rows > most else 0.4  # of the time and the progress that are left
         marks = np.linspace(done, done + (stretch[1] - done) * share, len(branches) + 1).tolist()
         in_turn = math.ceil(len(branches) / run.runner.workers())
-        folds, seconds = _fold_rows(sample, splits, rows, seed), (deadline - time.time()) * share / in_turn
+        folds, seconds = _fold_rows(sample, splits, rows, seed), (deadline - worked()) * share / in_turn
         tasks = [
             ClimbTask(branch, folds, steps, heat == 1, goal, seconds, span if in_turn == len(branches) else None)
             for branch, span in zip(branches, itertools.pairwise(marks), strict=True)
@@ -70,7 +70,7 @@ def race(run: Run, given: Params, scoring: str | None, deadline: float, stretch:
         best = branches[0]
         affordable = min(most, int(math.sqrt(_HEAT_WORK[best.device] / (len(best.weights) + 14))))
         following = rows if not heat else affordable if affordable < 1.5 * _GROWTH * rows else _GROWTH * rows
-        is_late = time.time() + 5 * best.fit_seconds * (following / rows) ** 2 > deadline
+        is_late = worked() + 5 * best.fit_seconds * (following / rows) ** 2 > deadline
         if is_late or (heat and following < 1.9 * rows):
             break
         rivals = [it for it in branches[1 : 2 if heat < 2 else 1] if it.loss < (1 + _CLOSE[min(heat, 1)]) * best.loss]

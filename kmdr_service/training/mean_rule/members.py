@@ -1,13 +1,13 @@
 """The `solve` task of the mean rule: solve some members, and add up their multipliers and out-of-bag scores."""
 
 import functools
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Backend, Groups
+from kmdr_service.runtime.clock import worked
 from kmdr_service.runtime.jit import compiled
 from kmdr_service.solver.certificate import Certificate
 from kmdr_service.solver.kernel_matrix import KernelMatrix
@@ -37,7 +37,7 @@ def sum_members(
     """`kernel` is over `drawn.rows`. Out of time, only the first member of each problem is still solved."""
     usage, parts = Usage(), dict[int, list[PartialSum]]()
     for group in _solved_together(kernel, drawn):
-        group = [(share, places) for share, places in group if not share.members[0] or time.time() <= stopping.deadline]
+        group = [(share, places) for share, places in group if not share.members[0] or worked() <= stopping.deadline]
         if not group:
             continue
         with usage.timing("solve"):

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kmdr_service.arrays import Floats
 from kmdr_service.data.splits import Split
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.fit import Run
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.model_selection.trials import Trial, TrialTask, run_trials
@@ -42,7 +42,7 @@ def cross_validate(
     run.monitor.progress(Progress(stage=stage, fraction=0.0))
     workers = run.runner.workers()
     # Every trial gets the same time: under one deadline the first would take it all, and win.
-    seconds_each = (deadline - time.time()) / math.ceil(len(candidates) * len(splits) / workers)
+    seconds_each = (deadline - worked()) / math.ceil(len(candidates) * len(splits) / workers)
     chains = _chains(run, candidates, splits, needs_stand_ins=deadline < math.inf)
     variables = sum(problem.variables for problem in chains[0][0].problems)
     values = run.dataset.n_rows * len(chains[0][0].setup.transform.factor)

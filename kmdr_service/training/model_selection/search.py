@@ -1,7 +1,6 @@
 """Grid search."""
 
 import math
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from kmdr_service.arrays import Floats
 from kmdr_service.data import sampling
 from kmdr_service.data.splits import Split
 from kmdr_service.model import metrics
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.fit import Run
 from kmdr_service.training.model_selection.cross_validation import cross_validate
 from kmdr_service.training.params import Params, Search
@@ -30,7 +30,7 @@ def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Par
     for number, heat in enumerate(heats):
         if len(runners) <= _LEAST_KEPT and heat is not splits:
             continue
-        until = time.time() + (deadline - time.time()) / (len(heats) - number)
+        until = worked() + (deadline - worked()) / (len(heats) - number)
         results = cross_validate(run, [candidates[i] for i in runners], heat, scoring, until, "search")
         scores, unfinished = np.empty((len(runners), len(heat))), unfinished + sum(not it.converged for it in results)
         for fold in results:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Backend
 from kmdr_service.data.dataset import Dataset
+from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Observer
 from kmdr_service.training.exact import solve_problems
@@ -123,7 +123,7 @@ class _Fits:
         self, kernel: KernelMatrix, setup: SolverSetup, problems: list[Problem], seconds: float
     ) -> list[tuple[Rule, bool]]:
         """Each problem's rule, and whether it converged."""
-        stopping, monitor = dataclasses.replace(setup.stopping, deadline=time.time() + seconds), self._monitor
+        stopping, monitor = dataclasses.replace(setup.stopping, deadline=worked() + seconds), self._monitor
         batches = (
             TaskRows(shares, list(map(self._draw, shares)), np.arange(len(self.rows)), self.rows)
             for shares in divide(problems, len(self.rows), setup, workers=1)

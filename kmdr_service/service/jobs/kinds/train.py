@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.cluster.worker_memory import check_fits_a_worker
 from kmdr_service.service.jobs.auto_progress import in_order
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
 from kmdr_service.service.records import JobRecord
@@ -62,6 +63,7 @@ class Training(Work):
 
     def check(self) -> None:
         check(self._dataset, self._plan)
+        check_fits_a_worker(self._dataset, self._plan, lambda: self._resources.cluster.describe()["workers"])
 
     def run(self, attempt: Attempt) -> None:
         record, resources = self._record, self._resources

@@ -1,0 +1,33 @@
+"""Whether a job fits a worker's memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kmdr_service.data.dataset import Dataset
+from kmdr_service.runtime.memory import SURELY_FITS, WORKER_SHARE, check_room
+from kmdr_service.training.footprint import largest_task
+from kmdr_service.training.params import Plan
+
+_IDLE_BYTES = 250 << 20  # of a worker with its libraries and kernels loaded
+
+
+def describe_memory(worker: Mapping[str, Any]) -> dict[str, Any]:
+    """From the scheduler's record. The limit is Dask's, or that of the worker's container or host if it is lower."""
+    heartbeat = worker["metrics"]
+    limits = filter(None, (worker["memory_limit"], heartbeat.get("memory_total")))
+    return {
+        "device": heartbeat.get("device"),
+        "memory": heartbeat.get("memory"),
+        "memory_limit": min(limits, default=0),
+    }
+
+
+def check_fits_a_worker(dataset: Dataset, plan: Plan, workers: Callable[[], Sequence[Mapping[str, Any]]]) -> None:
+    """Raise LimitExceeded if no worker could hold the largest task, even with nothing else to do."""
+    n_bytes, what, remedy = largest_task(dataset, plan)
+    if n_bytes <= SURELY_FITS or not (found := workers()) or not all(worker["memory_limit"] for worker in found):
+        return
+    if any(worker["device"] == "cuda" for worker in found):
+        n_bytes = n_bytes * 2 // 3  # the solver's copies are on the GPU, but joining the chunks makes one too
+    room = WORKER_SHARE * max(worker["memory_limit"] for worker in found) - _IDLE_BYTES
+    check_room(n_bytes, room, what, f" on the largest worker: {remedy}, or give the workers more memory")
