@@ -23,6 +23,7 @@ COMMANDS = {
     "export": "Write a model as a LIBSVM or ONNX file.",
     "check": "Verify every record and file of a data directory, or of a backup.",
     "example": "Write generated train.csv and test.csv files to try the other commands on.",
+    "doctor": "Say which GPU, driver and packages were found, and what to install.",
 }
 
 

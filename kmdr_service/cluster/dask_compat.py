@@ -71,6 +71,11 @@ def worker_specs(cluster: Any) -> dict[Any, Any]:
     return specs
 
 
+def add_worker_spec(cluster: Any, name: int, environment: Mapping[str, str]) -> None:
+    """The cluster's usual worker, with these variables."""
+    cluster.worker_spec[name] = cluster.new_spec | {"options": cluster.new_spec["options"] | {"env": environment}}
+
+
 def is_running(cluster: Any) -> bool:
     """Whether a local cluster has its scheduler and at least one worker."""
     workers = list(cluster.workers.values())

@@ -12,6 +12,7 @@ import dask.config
 from distributed import LocalCluster, Scheduler
 
 from kmdr_service.cluster import dask_compat
+from kmdr_service.cluster.mig import mig_instances
 from kmdr_service.runtime.threads import thread_count
 
 LOOPBACK = "127.0.0.1"
@@ -31,8 +32,12 @@ def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -
         "dashboard_address": f"{LOOPBACK}:{dashboard_port}",  # a bare port would mean every interface
         "threads_per_worker": 1,
     }
+    if (instances := mig_instances()) is not None:
+        dask.config.set({"distributed.diagnostics.nvml": False})  # for good, since a worker may be restarted
     with _environment_kept(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # Dask takes a free one, and we report it
+        if device == "cuda" and instances:
+            return _mig_cluster(instances, workers or len(instances), options)
         if device == "cuda":
             if importlib.util.find_spec("dask_cuda"):
                 return _gpu_cluster(workers, options)
@@ -40,6 +45,15 @@ def start_local_cluster(device: str, workers: int | None, dashboard_port: int) -
         workers = workers or 1
         env = {"KMDR_THREADS": max(1, thread_count() // workers)}
         return LocalCluster(n_workers=workers, processes=True, env=env, **options)
+
+
+def _mig_cluster(instances: list[str], workers: int, options: dict[str, Any]) -> LocalCluster:
+    cluster = LocalCluster(n_workers=0, processes=True, memory_limit=dask_compat.MEMORY_LIMIT // workers, **options)
+    for number in range(workers):
+        dask_compat.add_worker_spec(cluster, number, {"CUDA_VISIBLE_DEVICES": instances[number % len(instances)]})
+    cluster.scale(workers)
+    cluster.wait_for_workers(workers, timeout=120)
+    return cluster
 
 
 def _gpu_cluster(workers: int | None, options: dict[str, Any]) -> LocalCluster:

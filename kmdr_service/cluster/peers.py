@@ -17,6 +17,7 @@ import distributed
 from distributed.comm.core import Comm
 from distributed.protocol.serialize import to_serialize
 
+from kmdr_service.backends import has_gpu
 from kmdr_service.cluster import dask_compat
 from kmdr_service.cluster.shards import Shard
 from kmdr_service.training.monitor import Monitor
@@ -34,9 +35,13 @@ class PeerLost(ConnectionError):
 
 
 class Peers:
-    """The workers at `addresses`, less the one that runs this task. `monitor` can cancel any wait for them."""
+    """The workers at `addresses`, less the one that runs this task and those without its kind of `device`.
 
-    def __init__(self, addresses: Sequence[str], monitor: Monitor) -> None:
+    `monitor` can cancel any wait for them.
+    """
+
+    def __init__(self, addresses: Sequence[str], monitor: Monitor, device: str) -> None:
+        self._device = device
         self._worker, self._monitor = distributed.get_worker(), monitor
         self._addresses = sorted({*addresses} - {self._worker.address})
         self._comms: dict[str, Comm] = {}
@@ -49,10 +54,18 @@ class Peers:
     def connect(self) -> None:
         """Start afresh with each worker. One that cannot be reached is left out from now on."""
 
+        async def greet(address: str) -> None:
+            comm = await dask_compat.open_comm(self._worker, address, _serve)
+            with contextlib.ExitStack() as unless_kept:
+                unless_kept.callback(comm.abort)
+                await comm.write(self._device)
+                if await comm.read():
+                    self._comms[address] = comm
+                    unless_kept.pop_all()
+
         async def connect_to(address: str) -> None:
-            opening = asyncio.wait_for(dask_compat.open_comm(self._worker, address, _serve), _CONNECT_SECONDS)
             try:
-                self._comms[address] = await self._watch([address], opening)
+                await self._watch([address], asyncio.wait_for(greet(address), _CONNECT_SECONDS))
             except OSError as error:
                 logger.warning("refinement goes on without worker %s, which cannot be reached: %r", address, error)
 
@@ -142,6 +155,12 @@ async def _write(comm: Comm, message: object) -> None:
 
 async def _serve(comm: Comm) -> None:
     """The other end: pass calls to the shard's thread until the task closes the comm, or dies."""
+    try:
+        # A CPU would hold up every round of a GPU, and round its sums otherwise.
+        takes_part = await comm.read() == "cpu" or await asyncio.to_thread(has_gpu)
+        await comm.write(takes_part)
+    except OSError:
+        return
     calls, loop = queue.SimpleQueue[bytes | None](), asyncio.get_running_loop()
 
     def reply(answer: object) -> None:

@@ -83,12 +83,17 @@ class _Graph:
 
 
 class ClusterRunner(Runner):
-    def __init__(self, client: Client, device: Device = "auto", shard: bool | None = None) -> None:
-        """`shard` says whether one refinement is spread over the workers; None leaves that to `sharding_pays`."""
+    def __init__(
+        self, client: Client, device: Device = "auto", shard: bool | None = None, own_device: Device | None = None
+    ) -> None:
+        """`shard` says whether one refinement is spread over the workers; None leaves that to `sharding_pays`.
+
+        `own_device` is for the little that this process computes; by default it is the workers' kind, if it has one.
+        """
         self._client: Any = client
         self._device, self._shard = device, shard
         self._workers = 0  # as last counted
-        self.own_device = "auto" if device == "cuda" and not has_gpu() else device
+        self.own_device = own_device or ("auto" if device == "cuda" and not has_gpu() else device)
 
     def workers(self) -> int:
         self._workers = max(len(self._client.nthreads()), 1)
@@ -227,6 +232,6 @@ def _work(work: Callable[..., Result], dataset: _Opaque, argument: _Opaque, shar
     device, link, peers, shardable, must_shard = shared.value
     with link.task() as monitor, _borrowed(device) as backend:
         if peers and (must_shard or sharding_pays(backend, *shardable, len(peers))):  # type: ignore[call-arg]
-            with contextlib.closing(ShardedBackend(backend, Peers(peers, monitor))) as sharded:
+            with contextlib.closing(ShardedBackend(backend, Peers(peers, monitor, backend.device))) as sharded:
                 return _Done(work(sharded, dataset.value, argument.value, monitor))
         return _Done(work(backend, dataset.value, argument.value, monitor))

@@ -196,6 +196,7 @@ def _describe_worker(address: str, worker: Mapping[str, Any]) -> dict[str, Any]:
         "address": address,
         "ready": "device" in heartbeat,
         "device_name": heartbeat.get("device_name"),
+        "warning": heartbeat.get("gpu_unused"),
         "threads": heartbeat.get("device_threads"),
         **describe_memory(worker),
         "paused": worker["status"] == "paused",

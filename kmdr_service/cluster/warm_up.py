@@ -7,7 +7,7 @@ import threading
 
 from distributed import Worker, WorkerPlugin
 
-from kmdr_service.backends import get_backend
+from kmdr_service.backends import get_backend, unused_gpu
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
 from kmdr_service.runtime.memory import reuse_freed_memory, total_bytes
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class WarmUp(WorkerPlugin):
     """The scheduler keeps this plugin and hands it to workers that join later, however they were started.
 
-    A worker that passes adds `device`, `device_name`, `device_threads` and `memory_total` to its heartbeat.
+    A worker that passes adds `device`, `device_name` and the like to its heartbeat.
     """
 
     name = "kmdr-warm-up"
@@ -45,7 +45,7 @@ class WarmUp(WorkerPlugin):
             # A heartbeat or task that the closing cuts short is no fault, but Dask would log its traceback.
             logging.getLogger("distributed.worker").setLevel(logging.CRITICAL)
 
-    def _warm(self) -> dict[str, str | int]:
+    def _warm(self) -> dict[str, object]:
         reuse_freed_memory()
         backend = get_backend(self.device)
         backend.warm_up()
@@ -55,9 +55,10 @@ class WarmUp(WorkerPlugin):
             "device_name": backend.description,
             "device_threads": threads,
             "memory_total": total_bytes(),
+            "gpu_unused": unused_gpu() if self.device == "auto" else None,
         }
 
-    async def _announce(self, worker: Worker, warming: asyncio.Future[dict[str, str | int]]) -> None:
+    async def _announce(self, worker: Worker, warming: asyncio.Future[dict[str, object]]) -> None:
         try:
             facts = await warming
         except Exception as error:

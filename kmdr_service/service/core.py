@@ -40,7 +40,7 @@ def open_service(settings: Settings) -> Iterator[Service]:
 
     Yields once the service can predict and a local cluster is warm. A remote scheduler may come up later.
     """
-    backend = get_backend(settings.device)
+    backend = get_backend(settings.own_device)
     with ExitStack() as stack:
         store = Store(settings.data_dir)
         stack.callback(store.close)
@@ -48,7 +48,7 @@ def open_service(settings: Settings) -> Iterator[Service]:
         stack.callback(cluster.close)
         cluster.start()
         backend.warm_up()
-        device = DeviceCheck(backend, settings.device)
+        device = DeviceCheck(backend, settings.own_device)
 
         metrics = Metrics()
         metrics.workers.set_function(lambda: len(cluster.describe()["workers"]))

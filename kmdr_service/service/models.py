@@ -168,10 +168,10 @@ class Models:
             model_id = self.get(name).id
             model = self.read(model_id)
             try:
-                predictor = Predictor(model, self._settings.device)
+                predictor = Predictor(model, self._settings.own_device)
             except MemoryError:
                 self._evict(self._resident_ids())
-                predictor = Predictor(model, self._settings.device)
+                predictor = Predictor(model, self._settings.own_device)
             resident = ResidentModel(model_id, model, predictor, self._metrics)
             with self._resident_lock:
                 self._resident[model_id] = resident
@@ -201,7 +201,7 @@ class Models:
             self._metrics.resident_models.set(len(self._resident))
             self._metrics.resident_bytes.set(sum(resident.nbytes for resident in self._resident.values()))
         if dropped:
-            get_backend(self._settings.device).release_memory()
+            get_backend(self._settings.own_device).release_memory()
 
 
 def read_stored_model(path: Path) -> Model:

@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 from pydantic import ByteSize, DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from kmdr_service.backends.driver import has_exclusive_gpu
+from kmdr_service.backends.protocol import Device
+
 MIB = 2**20
 GIB = 2**30
 
@@ -25,6 +28,9 @@ class Settings(BaseSettings):
     scheduler: str | None = Field(default=None, description="Address of a Dask scheduler; else a local cluster starts.")
     workers: Count | None = Field(default=None, description="Workers of the local cluster.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="Where to train and predict.")
+    serving_device: Literal["auto", "cpu", "cuda"] | None = Field(
+        default=None, description="Where the server itself predicts, if not on `device`."
+    )
     dashboard_port: Port = Field(default=8787, description="Port of the local cluster's dashboard.")
     cluster_timeout: float = Field(default=300, gt=0, description="Seconds that a job waits for a missing cluster.")
 
@@ -41,6 +47,12 @@ class Settings(BaseSettings):
     max_request_bytes: ByteSize = Field(default=ByteSize(256 * MIB), description="Size of a prediction request.")
     max_request_rows: Count = Field(default=2_000_000, description="Rows in a prediction request.")
     max_resident_bytes: ByteSize = Field(default=ByteSize(2 * GIB), description="Memory for models kept loaded.")
+
+    @property
+    def own_device(self) -> Device:
+        """The server's. A GPU that takes only one process is left to the local cluster's worker."""
+        is_taken = self.device != "cpu" and not self.scheduler and has_exclusive_gpu()
+        return self.serving_device or ("cpu" if is_taken else self.device)
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from kmdr_service.arrays import Array
-from kmdr_service.backends import get_backend
+from kmdr_service.backends import get_backend, unused_gpu
 from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.data.dataset import Dataset, MemoryDataset
@@ -34,11 +34,15 @@ class Runner:
     """Carries tasks out in this process. `cluster.runner` overrides its methods to place them on Dask workers."""
 
     def __init__(self, device: Device = "auto") -> None:
-        self._backend = get_backend(device)
+        self._backend, self._device = get_backend(device), device
         self.own_device = device  # for the little that the calling process computes itself
 
     def workers(self) -> int:
         return 1
+
+    def unused_gpu(self) -> str | None:
+        """The warning, if "auto" has to pass over a GPU of this machine."""
+        return unused_gpu() if self._device == "auto" else None
 
     def check_memory(self, dataset: Dataset, plan: Plan) -> None:
         """Raise LimitExceeded if a task cannot fit where it would run."""

@@ -86,6 +86,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
                 report["importances"] = importances(run.predictor(model), run.validation_rows(params, MOST_ROWS).rows.X)
             advice = advise_after_auto(run, fit, unseen) if judged else advise(run, fit, report.get("out_of_bag"))
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
+        if report["device"] == "cpu" and (unused := runner.unused_gpu()):
+            notes.append(Advice("gpu_unused", unused))
         report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]
     return dataclasses.replace(model, report=dict(report))
 

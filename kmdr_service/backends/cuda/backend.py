@@ -25,13 +25,17 @@ class CudaBackend:
     solves_on_one_thread = False
 
     def __init__(self) -> None:
-        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+        self._gpu = launch.current_device()
+        properties = cupy.cuda.runtime.getDeviceProperties(self._gpu)
         self.description = str(properties["name"].decode())
         self.block_limit = BLOCK_LIMIT if properties["sharedMemPerBlockOptin"] > 25 * BLOCK_LIMIT else BLOCK_LIMIT // 2
         self._total_bytes = int(properties["totalGlobalMem"])
         self._gram_bytes = min(_GRAM_BYTES, self._total_bytes // 4)
 
     def load(self, X: Any, transform: InputTransform, precise: bool) -> CudaRows:
+        if launch.current_device() != self._gpu:  # a loaded model outlives a change of the current device
+            with cupy.cuda.Device(self._gpu):
+                return CudaRows.load(X, transform, precise)
         return CudaRows.load(X, transform, precise)
 
     def expansion(self, rows: CudaRows, groups: Groups) -> CudaExpansion:

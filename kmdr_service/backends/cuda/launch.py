@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import cupy
 import numpy as np
@@ -15,8 +15,25 @@ from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
 _STAGE_BYTES = 32 << 20
-_stages: list[tuple[Array, Any]] = []  # each a buffer, and the event that says it has been sent
 _stages_lock = threading.Lock()
+_Given = ParamSpec("_Given")
+_Kept = TypeVar("_Kept")
+current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
+
+
+def cached_by_device(most: int | None = None) -> Callable[[Callable[_Given, _Kept]], Callable[_Given, _Kept]]:
+    """`lru_cache`, with an answer of its own for each GPU: a program may change the current one at any time."""
+
+    def decorate(function: Callable[_Given, _Kept]) -> Callable[_Given, _Kept]:
+        on_device: Any = functools.lru_cache(most)(lambda _, *given, **named: function(*given, **named))
+
+        def cached(*given: _Given.args, **named: _Given.kwargs) -> _Kept:
+            kept: _Kept = on_device(current_device(), *given, **named)
+            return kept
+
+        return functools.update_wrapper(cached, on_device, assigned=("cache_clear",), updated=())
+
+    return decorate
 
 
 class Kernels:
@@ -44,7 +61,7 @@ class Kernels:
         return launch
 
 
-@functools.cache
+@cached_by_device()
 def kernels(file: str, **macros: int) -> Kernels:
     return Kernels(file, macros | ({"PORTABLE": 1} if _path() == "turing" else {}))
 
@@ -59,13 +76,13 @@ def uses_hopper() -> bool:
     return architecture() == "90a" and not _path()
 
 
-@functools.cache
+@cached_by_device()
 def architecture() -> str:
     capability = str(cupy.cuda.Device().compute_capability)
     return "90a" if capability == "90" else capability
 
 
-@functools.cache
+@cached_by_device()
 def processors() -> int:
     return int(cupy.cuda.Device().attributes["MultiProcessorCount"])
 
@@ -103,15 +120,20 @@ def upload(array: Array, dtype: Any = None) -> DeviceArray:
     return out
 
 
+@cached_by_device()
+def _stages() -> list[tuple[Array, Any]]:
+    """Each a buffer, and the event that says it has been sent."""
+    buffers = (np.frombuffer(cupy.cuda.alloc_pinned_memory(_STAGE_BYTES), np.uint8, _STAGE_BYTES) for _ in range(2))
+    return [(buffer, cupy.cuda.Event(disable_timing=True)) for buffer in buffers]
+
+
 def _copy_in_stages(host: Array, device: DeviceArray) -> None:
     """Two page-locked buffers. All threads fill one while the other is on its way: the driver would use one thread."""
     with _stages_lock:
-        while len(_stages) < 2:
-            memory = np.frombuffer(cupy.cuda.alloc_pinned_memory(_STAGE_BYTES), np.uint8, _STAGE_BYTES)
-            _stages.append((memory, cupy.cuda.Event(disable_timing=True)))
+        stages = _stages()
         for first in range(0, len(host), _STAGE_BYTES):
-            _stages.reverse()
-            (stage, sent), part = _stages[0], host[first : first + _STAGE_BYTES]
+            stages.reverse()
+            (stage, sent), part = stages[0], host[first : first + _STAGE_BYTES]
             sent.synchronize()
             spread(functools.partial(_copy_span, part, stage), len(part), 1 / 16)
             device[first : first + len(part)].set(stage[: len(part)], cupy.cuda.get_current_stream())

@@ -14,6 +14,7 @@ from kmdr_service.backends.cuda.compiler import MATRIX_TILE
 from kmdr_service.backends.cuda.launch import (
     DeviceArray,
     Kernels,
+    cached_by_device,
     ceil_div,
     concatenate,
     covering_grid,
@@ -114,6 +115,6 @@ def _shape(kernel: Kernel, steps: int) -> Array:
     return np.array([(kernel.coef0, kernel.degree, steps)], _SHAPE)
 
 
-@functools.lru_cache(maxsize=32)
+@cached_by_device(32)
 def _on_device(transform: InputTransform) -> tuple[DeviceArray, DeviceArray]:
     return upload(transform.offset, np.float64), upload(transform.factor, np.float64)

@@ -1,6 +1,5 @@
 """Kernel sums on the GPU."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ class Terms(NamedTuple):
     groups: int
 
 
-@functools.lru_cache(maxsize=1024)
+@launch.cached_by_device(1024)
 def _splits(query_tiles: int, groups: int, vectors: int) -> int:
     """Into how many parts to cut each group: enough for several waves of blocks, the last of them nearly full."""
     blocks, most = query_tiles * groups, max(1, min(vectors // (groups * 256), 256))
@@ -101,6 +100,7 @@ class StoredKernel:
 
 class CudaExpansion:
     def __init__(self, rows: CudaRows, groups: Groups) -> None:
+        self._gpu = launch.current_device()
         self._vectors, self._sets = rows.take(groups.indices), len(groups.coefficients)
         self._terms = Terms(upload(groups.coefficients, rows.norms.dtype), upload(groups.starts, np.int32), len(groups))
 
@@ -109,6 +109,9 @@ class CudaExpansion:
         return self._vectors.nbytes + int(self._terms.coefficients.nbytes)
 
     def evaluate(self, queries: CudaRows) -> Floats:
+        if launch.current_device() != self._gpu:
+            with cupy.cuda.Device(self._gpu):
+                return self.evaluate(queries)
         shape = (self._terms.groups, self._sets, len(queries))
         if not len(queries) or not len(self._vectors):
             return np.zeros(shape)

@@ -67,7 +67,7 @@ class Training(Work):
 
     def run(self, attempt: Attempt) -> None:
         record, resources = self._record, self._resources
-        runner = ClusterRunner(attempt.client, resources.settings.device)
+        runner = ClusterRunner(attempt.client, resources.settings.device, own_device=resources.settings.own_device)
         model = train(self._dataset, self._plan, runner, in_order(attempt.monitor, self._plan))
         # Named after the job, so that a second attempt overwrites the file that a crash left without a record.
         model_id = record.id.replace("job", "model")
