@@ -152,7 +152,7 @@ class ClusterRunner(Runner):
 
         problem = tasks[0][0].problem
         rows = drawn_rows(dataset, sum(len(share.members) for share in tasks[0]), sum(problem.counts))
-        return self._attempt(run, monitor, rows_bytes(dataset, rows))
+        return self._attempt(run, monitor, rows_bytes(dataset, rows + (len(validation.rows) if validation else 0)))
 
     def map(
         self,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.runtime.memory import SURELY_FITS, WORKER_SHARE, check_room
-from kmdr_service.training.footprint import largest_task
+from kmdr_service.runtime.memory import SURELY_FITS, WORKER_SHARE, available_bytes, check_room
+from kmdr_service.training.footprint import VALIDATION_ROWS, largest_task, rows_bytes
 from kmdr_service.training.params import Plan
 
 _IDLE_BYTES = 250 << 20  # of a worker with its libraries and kernels loaded
@@ -23,7 +23,14 @@ def describe_memory(worker: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_fits_a_worker(dataset: Dataset, plan: Plan, workers: Callable[[], Sequence[Mapping[str, Any]]]) -> None:
-    """Raise LimitExceeded if no worker could hold the largest task, even with nothing else to do."""
+    """Raise LimitExceeded if no worker could hold the largest task, even with nothing else to do.
+
+    Or if this process could not send the mean rule's validation rows, which Dask copies several times on the way.
+    """
+    rows = min(dataset.n_rows, VALIDATION_ROWS)
+    if not plan.params.refine and (n_bytes := 2 * rows_bytes(dataset, rows)) > SURELY_FITS:
+        what = f"sending {rows:,} rows of {dataset.n_features:,} features to the workers"
+        check_room(n_bytes, available_bytes(), what, ": use fewer features")
     n_bytes, what, remedy = largest_task(dataset, plan)
     if n_bytes <= SURELY_FITS or not (found := workers()) or not all(worker["memory_limit"] for worker in found):
         return

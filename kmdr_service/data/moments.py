@@ -10,6 +10,7 @@ from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.threads import spread
 
 _PIECE_VALUES = 1 << 18  # fixed, so that the result does not depend on the number of threads
+_JOINED_COLUMNS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,10 @@ class Moments:
 
     @classmethod
     def join(cls, parts: Sequence["Moments"]) -> "Moments":
-        return cls._pool(np.array([part.count for part in parts]), np.stack([part.table for part in parts]))
+        counts, tables = np.array([part.count for part in parts]), [part.table for part in parts]
+        # Some columns at a time: the tables of very wide rows would take gigabytes at once.
+        blocks = zip(*(np.array_split(it, it.shape[1] // _JOINED_COLUMNS + 1, axis=1) for it in tables), strict=True)
+        return cls(int(counts.sum()), *np.hstack([cls._pool(counts, np.stack(block)).table for block in blocks]))
 
     @classmethod
     def _pool(cls, counts: Array, tables: Floats) -> "Moments":

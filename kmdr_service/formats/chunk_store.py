@@ -1,6 +1,7 @@
 """A data set on disk: a folder of .npy chunks, with their summaries in `dataset.json`.
 
 Chunk n is `n.X.npy`, and where they apply `n.y.npy`, `n.weights.npy` and `n.order.npy` (its usable rows by label).
+Where rows are very wide, the statistics of a chunk's columns are in `n.moments.npy` and not in the manifest.
 X is the coded matrix that `Columns` describes. Version 2 added its blanks, codes and dates, `n.groups.npy`,
 `n.times.npy` (the column `order`), and the identifier columns: `n.ids.npy` is their cells as UTF-8, row by row, and
 `n.id_spans.npy` says where each starts and ends. It also added checksums: those of `ArrayFile`, and the manifest's
@@ -12,13 +13,14 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.array_file import ArrayFile, write_array, write_durably
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
@@ -31,7 +33,26 @@ FORMAT_VERSION = 2
 CHUNK_BYTES = 64 << 20
 _MANIFEST = "dataset.json"
 _CHECKSUM_KEY = b', "crc32": '
+_LISTED_FEATURES = 4096  # as JSON, the statistics of more would take gigabytes, and hold the GIL for seconds
 _TEXT_BYTES = 64  # what a Python string takes beside its characters
+
+
+class _StoredMoments(Moments):
+    """Read at each use, so that they are neither held nor sent to workers."""
+
+    _path: Path
+
+    def __init__(self, count: int, path: Path) -> None:
+        vars(self).update(count=count, _path=path)
+
+    @property
+    def table(self) -> Floats:
+        return ArrayFile(self._path)[:]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (names := ("mean", "variance", "low", "high")):
+            raise AttributeError(name)
+        return self.table[names.index(name)]
 
 
 class StoredDataset(Dataset):
@@ -41,7 +62,8 @@ class StoredDataset(Dataset):
         self.folder = Path(folder).resolve()
         try:
             manifest = _read_manifest(self.folder / _MANIFEST)
-            summaries, columns = list(map(_decode, manifest["chunks"])), Columns.model_validate(manifest["columns"])
+            summaries = [_decode(it, self.folder / f"{n}.moments.npy") for n, it in enumerate(manifest["chunks"])]
+            columns = Columns.model_validate(manifest["columns"])
         except InvalidInput:
             raise
         except FileNotFoundError:
@@ -57,6 +79,10 @@ class StoredDataset(Dataset):
     def _file(self, index: int, part: str) -> ArrayFile:
         # Mapped afresh for each use, so that a process holds the pages of one chunk at a time.
         return ArrayFile(self.folder / f"{index}.{part}.npy", self.has_checksums)
+
+    @cached_property
+    def itemsize(self) -> int:
+        return max(self._file(index, "X").unverified.itemsize for index in range(self.n_chunks))
 
     def _rows(self, index: int, rows: slice | Array) -> Chunk:
         arrays = {}
@@ -99,7 +125,7 @@ class StoredDataset(Dataset):
         """Read every file."""
         for index, summary in enumerate(self.summaries):
             others = ["order"] * (summary.labels is not None) + ["ids", "id_spans"] * bool(self._id_names)
-            for part in self._parts + others:
+            for part in self._parts + others + ["moments"] * isinstance(summary.features, _StoredMoments):
                 self._file(index, part).verify(slice(None))
 
 
@@ -131,6 +157,8 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
                 parts["order"] = chunk.label_order(summary.labels).astype(np.int32)
             if chunk.ids:
                 parts["ids"], parts["id_spans"] = _packed(chunk.ids)
+            if chunk.X.shape[1] > _LISTED_FEATURES:
+                parts["moments"] = summary.features.table
             for name, part in parts.items():
                 if part is not None:
                     write_array(draft / f"{index}.{name}.npy", part)
@@ -197,7 +225,7 @@ def _encode(summary: Summary) -> dict[str, Any]:
         "usable": summary.features.count,
         "total_weight": summary.total_weight,
         "has_labels": summary.has_labels,
-        "features": summary.features.table.tolist(),
+        "features": summary.features.table.tolist() if len(summary.features.mean) <= _LISTED_FEATURES else None,
         "target": summary.target and summary.target.table.tolist(),
     }
     if summary.blanks is not None:
@@ -208,8 +236,9 @@ def _encode(summary: Summary) -> dict[str, Any]:
     return entry
 
 
-def _decode(entry: dict[str, Any]) -> Summary:
-    features = Moments(entry["usable"], *np.array(entry["features"]))
+def _decode(entry: dict[str, Any], moments: Path) -> Summary:
+    count, table = entry["usable"], entry["features"]
+    features = _StoredMoments(count, moments) if table is None else Moments(count, *np.array(table))
     target = entry["target"] and Moments(entry["usable"], *np.array(entry["target"]))
     labels = map(np.array, entry.get("labels", ()), (entry.get("label_type"), np.int64, np.float64))
     summary = Summary(entry["rows"], features, entry["total_weight"], entry["has_labels"], target, *labels)

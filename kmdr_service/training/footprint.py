@@ -6,6 +6,7 @@ from kmdr_service.runtime.memory import SURELY_FITS
 from kmdr_service.training.params import Plan
 
 TASK_ROW_BYTES = 512 << 20  # of the rows that a task of the mean rule draws, as float64
+VALIDATION_ROWS = 2000  # that every task of the mean rule scores
 _ROW_BYTES = 100  # a row's label, multiplier, gradient, bounds and ranks
 
 
@@ -33,5 +34,6 @@ def largest_task(dataset: Dataset, plan: Plan) -> tuple[int, str, str]:
             rows = drawn_rows(dataset, len(sizes) ** 2, sum(sizes[-2:]))
     else:
         rows = drawn_rows(dataset, params.subsamples_per_task or params.n_subsamples, params.subsample_size)
-        what, remedy = "a task on", "lower `subsamples_per_task` or `subsample_size`"
+        rows += min(dataset.n_rows, VALIDATION_ROWS)
+        what, remedy = "a task on", "lower `subsamples_per_task` or `subsample_size`, or use fewer features"
     return rows_bytes(dataset, rows), f"{what} {rows:,} {shape}", remedy

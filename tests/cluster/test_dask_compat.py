@@ -171,3 +171,51 @@ def test_a_local_cluster_grows_by_its_specs_and_closes(scheduler_dies):
         dask_compat.close_cluster(cluster, 20)  # less than Dask would wait for a dead scheduler
         assert not dask_compat.is_running(cluster)
         assert all(map(dask_compat.is_closing, workers))
+
+
+def test_a_waiting_task_can_be_started_beside_a_running_one(client):
+    dask_worker = next(iter(client.cluster.workers.values()))
+    here = {"workers": [dask_worker.address]}
+    assert dask_compat.thread_slots(dask_worker) == 1
+    assert (
+        dask_compat.memory_limit(dask_worker) == client.scheduler_info()["workers"][dask_worker.address]["memory_limit"]
+    )
+
+    def keys(dask_worker):
+        started, waiting = dask_compat.task_keys(dask_worker)
+        return started, list(waiting)
+
+    def has(started, waiting):
+        return lambda: tuple(map(list, client.run(keys, **here)[dask_worker.address])) == (started, waiting)
+
+    gate = distributed.Event("gate", client=client)
+    held = client.submit(gate.wait, key="held", **here)
+    wait_until(has(["held"], []))
+    first, second = client.submit(abs, 1, key="first", priority=1, **here), client.submit(abs, 2, key="second", **here)
+    wait_until(has(["held"], ["first", "second"]))
+    dask_compat.call_later(dask_worker, 0.01, lambda: dask_compat.start_now(dask_worker, "second"))
+    assert second.result(SECONDS) == 2 and has(["held"], ["first"])()
+    gate.set()
+    assert held.result(SECONDS) and first.result(SECONDS) == 1
+
+
+def test_tasks_that_prefer_no_worker_are_not_held_back(client):
+    gate = distributed.Event("second gate", client=client)
+    futures = client.map(lambda _: gate.wait(), range(12), **dask_compat.STRAIGHT_TO_A_WORKER)
+    wait_until(lambda: sum(map(len, client.processing().values())) == 12)
+    gate.set()
+    assert all(client.gather(futures))
+
+
+def test_a_heartbeat_follows_a_value(client):
+    worker, values = next(iter(client.cluster.workers.values())), []
+    dask_compat.follow_in_heartbeat(worker, "values", lambda: len(values))
+    values.append(1)
+    wait_until(lambda: client.scheduler_info()["workers"][worker.address]["metrics"].get("values") == 1)
+
+
+def test_a_worker_can_have_variables_of_its_own():
+    with distributed.LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1") as cluster:
+        dask_compat.add_worker_spec(cluster, 0, {"A": "b"})  # test_other_gpus.py starts such workers
+        assert dask_compat.worker_specs(cluster).pop(0)["options"]["env"] == {"A": "b"}
+        assert "env" not in cluster.new_spec["options"]

@@ -140,3 +140,12 @@ def test_a_task_counts_its_workers_limit(one):
 
     [free] = ClusterRunner(one, "cpu").map("ask", available, DATA, [None], Monitor(), lambda _: None)
     assert 0 < free < 1.9e9
+
+
+def test_a_task_that_would_not_fit_beside_the_others_is_not_let_in(monkeypatch):
+    monkeypatch.setattr(turns, "available_bytes", lambda: 10**9)
+    line = turns.Turns.__new__(turns.Turns)
+    line.device_bytes = None
+    assert line._has_room(4 * 10**8) and not line._has_room(6 * 10**8)
+    line.device_bytes = lambda: 10**8
+    assert not line._has_room(4 * 10**8)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from kmdr_service.solver.certificate import Certificate, StopReason
 from kmdr_service.training.diagnostics.validation_rows import ValidationRows
 from kmdr_service.training.fit import Fit, Run, assemble
+from kmdr_service.training.footprint import VALIDATION_ROWS
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.out_of_bag import OutOfBagScores
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
@@ -18,7 +19,6 @@ from kmdr_service.training.report import Progress
 from kmdr_service.training.tasks import SolverSetup, divide
 
 PILOT_LEVELS = 4  # 2^3 pilot fits are compared with the first 2^3 members
-_VALIDATION_ROWS = 2000
 _MOST_SCORED_OUTPUTS = 1225  # 50 classes; out-of-bag sums are kept for every output and validation row
 _CURVE_SECONDS = 0.5
 
@@ -28,7 +28,7 @@ def fit_mean_rule(run: Run, problems: list[Problem], kernel: FittedKernel, deadl
     params, validation, pilots = problems[0].params, None, []
     # A pair that is solved exactly has seen all its rows, and a score without them would be that of the other classes.
     if len(problems) <= _MOST_SCORED_OUTPUTS and not any(problem.is_exact for problem in problems):
-        size = max(_VALIDATION_ROWS, 200 * len(run.statistics.subset.sizes) * params.probability)
+        size = max(VALIDATION_ROWS, 200 * len(run.statistics.subset.sizes) * params.probability)
         validation = run.validation_rows(params, size).prepared(kernel.preparation)
         pilots = _pilot_problems(run, params)
     setup = SolverSetup.of(problems, kernel, deadline)
