@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,9 +16,6 @@ from distributed.utils import format_dashboard_link
 from distributed.worker_state_machine import UnpauseEvent
 
 Handler = Callable[[Comm], Awaitable[None]]
-
-# Options of `submit`. The scheduler holds tasks back while workers are busy, unless they prefer a worker: here, none.
-STRAIGHT_TO_A_WORKER = {"workers": ["tcp://127.0.0.1:0"], "allow_other_workers": True}
 
 
 def is_connected(client: Any) -> bool:
@@ -45,6 +43,14 @@ def register_plugin(client: Any, plugin: Any, seconds: float) -> None:
 
 def dashboard_link(address: str, info: Mapping[str, Any]) -> str:
     return str(format_dashboard_link(get_address_host(address), info["services"]["dashboard"]))
+
+
+def never_held_back(name: str) -> str:
+    """A first part for a task's key. The scheduler holds tasks back from busy workers only if their group is large.
+
+    A loose restriction to some worker has that effect too, but such a task is not given to a worker that joins later.
+    """
+    return f"{name}-{uuid.uuid4().hex}"
 
 
 def clear_key_cache() -> None:

@@ -31,6 +31,13 @@ class Link:
     wants_progress: bool
     ticket: Ticket
 
+    def key(self, name: str, number: int, workers: int) -> tuple[Any, ...]:
+        """For this graph's task `number`. `name` is shown on the dashboard, and the scheduler keeps it for good."""
+        # Only a task that is on a worker can take a turn. But a job alone on several gains by the scheduler's queue.
+        if len(_listeners) > 1 or (workers == 1 and number > 2):
+            name = dask_compat.never_held_back(name)
+        return self.ticket.key(name, number)
+
     @contextlib.contextmanager
     def task(self) -> Iterator[Monitor]:
         """Runs this thread's task in its turn. It is cancelled once nobody wants its result."""
@@ -70,11 +77,6 @@ def linked(client: Any, monitor: Monitor, n_bytes: int = 0) -> Iterator[Link]:
         yield link
     finally:
         del _listeners[ticket.graph]
-
-
-def placement(workers: int) -> dict[str, Any]:
-    """Options of `submit`. Only a task on a worker can take a turn, but a job alone gains by the scheduler's queue."""
-    return dask_compat.STRAIGHT_TO_A_WORKER if workers == 1 or len(_listeners) > 1 else {}
 
 
 def wait_for(future: Any, monitor: Monitor) -> None:

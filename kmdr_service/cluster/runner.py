@@ -14,7 +14,7 @@ from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
 from kmdr_service.cluster.dask_compat import is_connected, scheduler_info
 from kmdr_service.cluster.dask_data import DaskDataset
-from kmdr_service.cluster.link import Link, linked, placement, wait_for
+from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
 from kmdr_service.cluster.turns import turns_on
@@ -65,8 +65,8 @@ class _Graph:
         self._futures: list[Any] = []
 
     def submit(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        key, options = self.link.ticket.key(name, len(self._futures)), placement(self._workers)
-        self._futures.append(self.client.submit(function, *arguments, key=key, **options))
+        key = self.link.key(name, len(self._futures), self._workers)
+        self._futures.append(self.client.submit(function, *arguments, key=key))
         return self._futures[-1]
 
     def place(self, value: Any) -> Any:

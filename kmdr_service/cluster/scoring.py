@@ -1,5 +1,6 @@
 """Scores a stored data set on the workers: one `predict` task for each run of rows."""
 
+import itertools
 from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device
-from kmdr_service.cluster.link import Link, linked, placement, wait_for
+from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.formats.chunk_store import StoredDataset
 from kmdr_service.formats.models.files import read_model
 from kmdr_service.formats.prediction_table import Part, table_part
@@ -47,7 +48,7 @@ class Scored:
 
 def score(client: Any, scoring: Scoring, n_classes: int, monitor: Monitor) -> Generator[Scored]:
     """The results in the order of the rows. Only two tasks a worker run ahead of the caller, which bounds memory."""
-    running: deque[Any] = deque()
+    running, numbers = deque[Any](), itertools.count()
 
     def oldest() -> Scored:
         wait_for(running[0], monitor)
@@ -66,8 +67,8 @@ def score(client: Any, scoring: Scoring, n_classes: int, monitor: Monitor) -> Ge
                     if len(running) >= 2 * workers:
                         yield oldest()
                     monitor.check()
-                    options = placement(workers) | {"key": link.ticket.key("predict", index, start)}
-                    running.append(client.submit(_predict, scoring, link, index, start, start + rows, **options))
+                    key = link.key("predict", next(numbers), workers)
+                    running.append(client.submit(_predict, scoring, link, index, start, start + rows, key=key))
             while running:
                 yield oldest()
         finally:

@@ -33,9 +33,9 @@ class Ticket(NamedTuple):
     worked: float  # the job's clock when the graph was submitted
     n_bytes: int  # that one task may take
 
-    def key(self, name: str, *numbers: int) -> tuple[Any, ...]:
-        """The first part names the task on the dashboard. The scheduler keeps a record of each such name for good."""
-        return name, self.graph, *numbers, self.n_bytes
+    def key(self, name: str, number: int) -> tuple[Any, ...]:
+        """All that a worker can see of a task that has not started."""
+        return name, self.graph, number, self.n_bytes
 
 
 @dataclass(eq=False)

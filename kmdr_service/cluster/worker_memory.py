@@ -8,7 +8,7 @@ from kmdr_service.runtime.memory import SURELY_FITS, WORKER_SHARE, available_byt
 from kmdr_service.training.footprint import VALIDATION_ROWS, largest_task, rows_bytes
 from kmdr_service.training.params import Plan
 
-_IDLE_BYTES = 250 << 20  # of a worker with its libraries and kernels loaded
+_IDLE_BYTES = 350 << 20  # of a worker's libraries and kernels, a mapped chunk, and what earlier tasks have left
 
 
 def describe_memory(worker: Mapping[str, Any]) -> dict[str, Any]:

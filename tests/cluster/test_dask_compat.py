@@ -199,9 +199,10 @@ def test_a_waiting_task_can_be_started_beside_a_running_one(client):
     assert held.result(SECONDS) and first.result(SECONDS) == 1
 
 
-def test_tasks_that_prefer_no_worker_are_not_held_back(client):
+def test_tasks_in_groups_of_their_own_are_not_held_back(client):
     gate = distributed.Event("second gate", client=client)
-    futures = client.map(lambda _: gate.wait(), range(12), **dask_compat.STRAIGHT_TO_A_WORKER)
+    futures = [client.submit(gate.wait, key=(dask_compat.never_held_back("wait"), i)) for i in range(12)]
+    assert {key_split(future.key) for future in futures} == {"wait"}
     wait_until(lambda: sum(map(len, client.processing().values())) == 12)
     gate.set()
     assert all(client.gather(futures))

@@ -130,7 +130,7 @@ def test_a_job_without_a_model_at_its_deadline_fails(device):
 def test_a_job_too_large_for_the_worker_is_refused_before_any_task(one, monkeypatch):
     monkeypatch.setattr(DATA, "n_features", 20_000)
     monkeypatch.setattr(one, "submit", None)
-    with pytest.raises(LimitExceeded, match=r"refining 9,000 rows .* 1\.6 GB can be used on the largest worker"):
+    with pytest.raises(LimitExceeded, match=r"refining 9,000 rows .* 1\.5 GB can be used on the largest worker"):
         train(DATA, Plan(params=Params(refine=True)), ClusterRunner(one, "cpu"))
 
 

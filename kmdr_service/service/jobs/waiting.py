@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dask.utils import key_split
 from distributed import KilledWorker
 
 
@@ -35,7 +36,7 @@ def in_queue(ahead: int, most_running: int) -> str:
 
 
 def deaths(error: KilledWorker) -> str:
-    task, limit = error.task[0] if isinstance(error.task, tuple) else error.task, error.last_worker.memory_limit
+    task, limit = key_split(error.task), error.last_worker.memory_limit
     return (
         f"a worker died each of the {error.allowed_failures + 1} times that the job's task {task!r} was started. "
         f"Most likely it ran out of memory{f' (its limit is {limit / 1e9:,.1f} GB)' if limit else ''}: use fewer rows, "
