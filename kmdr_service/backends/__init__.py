@@ -72,8 +72,8 @@ def _why_no_cuda() -> str | None:
 
         if driver and driver.gpus and (needed := nvrtc.getVersion()[0]) > driver.cuda[0]:
             return (
-                f"CuPy is for CUDA {needed} and the driver runs only CUDA {driver.cuda[0]} "
-                f"(uninstall cupy-cuda{needed}x, and install the '{extra}' extra)"
+                f"the installed packages are for CUDA {needed} and the driver runs only CUDA {driver.cuda[0]} "
+                f"(install the '{extra}' extra in a new environment)"
             )
         return None if cupy.cuda.runtime.getDeviceCount() else "there is no GPU"
     except (ImportError, OSError, RuntimeError) as error:

@@ -27,7 +27,7 @@ X, Y = oracle.noisy_classes(300, 2)
     [
         (V100, {"cuda": 12, "cupy": 12}, "compute capability 7.0 and the kernels need 7.5"),
         (P100, {"cuda": 12, "cupy": 0}, "compute capability 6.0"),
-        (H100, {"cuda": 12}, "uninstall cupy-cuda13x, and install the 'gpu-cu12' extra"),
+        (H100, {"cuda": 12}, "install the 'gpu-cu12' extra in a new environment"),
         (H100, {"cuda": 12, "cupy": 0}, "comes with the 'gpu-cu12' extra"),
         (H100, {"cupy": 0}, "comes with the 'gpu' extra"),
         (H100, {"cuda": 11}, "update it to 525"),
