@@ -1,7 +1,9 @@
 """Every use of Dask's private or undocumented parts. test_dask_compat.py tries each on a real cluster."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import math
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from dask.utils import key_split
@@ -11,6 +13,7 @@ from distributed.protocol.pickle import dumps
 from distributed.spans import SpansSchedulerExtension
 from distributed.system import MEMORY_LIMIT as MEMORY_LIMIT  # the host's memory, or its cgroup's
 from distributed.utils import format_dashboard_link
+from distributed.worker_state_machine import UnpauseEvent
 
 Handler = Callable[[Comm], Awaitable[None]]
 
@@ -42,6 +45,14 @@ def dashboard_link(address: str, info: Mapping[str, Any]) -> str:
     return str(format_dashboard_link(get_address_host(address), info["services"]["dashboard"]))
 
 
+def never_held_back(name: str) -> str:
+    """A first part for a task's key. The scheduler holds tasks back from busy workers only if their group is large.
+
+    A loose restriction to some worker has that effect too, but such a task is not given to a worker that joins later.
+    """
+    return f"{name}-{uuid.uuid4().hex}"
+
+
 def clear_key_cache() -> None:
     """Dask caches the prefixes of 100,000 task keys."""
     key_split.cache_clear()
@@ -66,6 +77,11 @@ def worker_specs(cluster: Any) -> dict[Any, Any]:
     return specs
 
 
+def add_worker_spec(cluster: Any, name: int, environment: Mapping[str, str]) -> None:
+    """The cluster's usual worker, with these variables."""
+    cluster.worker_spec[name] = cluster.new_spec | {"options": cluster.new_spec["options"] | {"env": environment}}
+
+
 def is_running(cluster: Any) -> bool:
     """Whether a local cluster has its scheduler and at least one worker."""
     workers = list(cluster.workers.values())
@@ -88,9 +104,51 @@ def cancellation_check(worker: Any) -> Callable[[], bool]:
     return lambda: task.state not in ("executing", "long-running") or is_closing(worker)
 
 
+def thread_slots(worker: Any) -> int:
+    return int(worker.state.nthreads)
+
+
+def memory_limit(worker: Any) -> int | None:
+    return int(worker.memory_manager.memory_limit or 0) or None
+
+
+def call_later(worker: Any, seconds: float, callback: Callable[[], object]) -> None:
+    """On the worker's event loop, from any thread."""
+    worker.loop.add_callback(worker.loop.call_later, seconds, callback)
+
+
+def task_keys(worker: Any) -> tuple[list[Any], Iterator[Any]]:
+    """On the event loop: the tasks that have started, and in their order those that lack only a thread."""
+    return [task.key for task in worker.state.executing], (task.key for task in worker.state.ready.sorted())
+
+
+def start_now(worker: Any, key: Any) -> None:
+    """On the event loop: start this waiting task on a further thread, unless the worker is paused for its memory.
+
+    `secede` would start the first in line instead, and have the scheduler take the worker for idle.
+    """
+    state, task = worker.state, worker.state.tasks[key]
+    if not state.running:
+        return
+    state.ready.remove(task)
+    task.priority = (-math.inf, *task.priority)
+    state.ready.add(task)
+    threads, state.nthreads = state.nthreads, len(state.executing) + 1
+    worker.executor._max_workers = max(worker.executor._max_workers, state.nthreads)
+    try:
+        worker.handle_stimulus(UnpauseEvent(stimulus_id="kmdr-turn"))  # which fills the free threads
+    finally:
+        state.nthreads = threads
+
+
+def follow_in_heartbeat(worker: Any, name: str, read: Callable[[], object]) -> None:
+    """From any thread. The dictionary is replaced, because a heartbeat may be going through it."""
+    worker.loop.add_callback(lambda: setattr(worker, "metrics", worker.metrics | {name: lambda _: read()}))
+
+
 async def add_to_heartbeat(worker: Any, facts: Mapping[str, object]) -> None:
     """From now on they are among the worker's "metrics" in `scheduler_info`."""
-    worker.metrics.update({name: lambda _, value=value: value for name, value in facts.items()})
+    worker.metrics = worker.metrics | {name: lambda _, value=value: value for name, value in facts.items()}
     if not is_closing(worker):
         await worker.heartbeat()
 

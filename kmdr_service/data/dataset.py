@@ -13,7 +13,7 @@ from kmdr_service.data.chunks import MAX_CLASSES, Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
-from kmdr_service.runtime.memory import check_fits_memory
+from kmdr_service.runtime.memory import SURELY_FITS, check_fits_memory
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
@@ -37,6 +37,14 @@ class Dataset(ABC):
         """Call `work` on each chunk that has a job, wherever the chunk is. It must return no view of the chunk."""
         return [work(self.chunk(index), job) for index, job in jobs.items()]
 
+    def at_places(self, places: Mapping[int, Array]) -> list[Chunk]:
+        """For each chunk, the rows at these places."""
+        return self.visit(Chunk.__getitem__, places)
+
+    def at_usable_places(self, places: Mapping[int, Array]) -> list[Array]:
+        """For each chunk, the rows at these places among its usable ones."""
+        return self.visit(_at_usable_places, places)
+
     def at_label_places(self, places: Mapping[int, Array]) -> list[Array]:
         """For each chunk, the rows at these places of its `label_order`."""
         jobs = {index: (self.classes, wanted) for index, wanted in places.items()}
@@ -45,6 +53,11 @@ class Dataset(ABC):
     @cached_property
     def moments(self) -> Moments:
         return Moments.join([summary.features for summary in self.summaries])
+
+    @cached_property
+    def itemsize(self) -> int:
+        """The bytes of a value once chunks are joined: one chunk of float64 widens them all."""
+        return max(self.visit(_itemsize, dict.fromkeys(range(self.n_chunks))))
 
     @cached_property
     def blanks(self) -> Array | None:
@@ -80,7 +93,7 @@ class Dataset(ABC):
             return ranks
         local, order = _by_chunk(ranks, np.cumsum([0, *sizes]))
         if label is None:
-            found = self.visit(_at_usable_places, local)
+            found = self.at_usable_places(local)
         else:
             found = self.at_label_places({i: at + self.chunk_class_counts[i, :label].sum() for i, at in local.items()})
         if self.n_chunks == 1:
@@ -92,9 +105,10 @@ class Dataset(ABC):
 
     def take(self, rows: Array) -> Chunk:
         """The rows with these numbers, in this order."""
-        check_fits_memory(len(rows) * self.n_features * 4, f"{len(rows):,} rows of {self.n_features:,} features")
+        if 8 * (values := len(rows) * self.n_features) > SURELY_FITS:
+            check_fits_memory(values * self.itemsize, f"{len(rows):,} rows of {self.n_features:,} features")
         local, order = _by_chunk(rows, self.row_starts)
-        found = Chunk.join(self.visit(Chunk.__getitem__, local or {0: rows}))
+        found = Chunk.join(self.at_places(local or {0: rows}))
         return found if (np.diff(rows) >= 0).all() else found[np.argsort(np.arange(len(rows))[order])]
 
     def load(self) -> Chunk:
@@ -154,6 +168,10 @@ def _by_chunk(numbers: Array, starts: Array) -> tuple[dict[int, Array], Array | 
     order = np.argsort(chunks.astype(np.min_scalar_type(len(starts))), kind="stable")
     shares = np.split(numbers[order], np.cumsum(np.bincount(chunks))[:-1])
     return {index: share - starts[index] for index, share in enumerate(shares) if len(share)}, order
+
+
+def _itemsize(chunk: Chunk, _: object) -> int:
+    return chunk.X.itemsize
 
 
 def _copy_of(chunk: Chunk, part: str) -> Array | None:

@@ -1,6 +1,7 @@
 """The process's one pool of CPU threads. Its work is compiled code that has released the GIL."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
@@ -32,7 +33,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), thread_name_prefix="kmdr")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none of the threads
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child has none of the threads
 
 
 def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> None:
@@ -49,7 +51,9 @@ def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> 
         for piece in waiting:
             work(items * piece // pieces, items * (piece + 1) // pieces)
 
-    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    helpers = [
+        _pool().submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)
+    ]  # with the job's clock
     try:
         drain()
     finally:

@@ -15,6 +15,8 @@ from kmdr_service.data.splits import Splitter
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Model
+from kmdr_service.runtime.clock import on_clock, worked
+from kmdr_service.solver.certificate import StopReason
 from kmdr_service.training.auto.judge import Judged, choose_and_judge
 from kmdr_service.training.diagnostics.advice import advise
 from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
@@ -42,13 +44,14 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
     Raises InvalidInput before any work if the plan does not suit the data.
     """
     times: dict[str, float] = {}
-    with _timed(times, "total"):
+    with _timed(times, "total"), on_clock():
         check(dataset, plan)
+        runner.check_memory(dataset, plan)
         monitor.progress(Progress(stage="prepare", fraction=0.0))
         params = _resolved(plan.params, dataset)
         subset, test_rows = _set_aside(dataset, plan, params)
         run = Run(plan.task, SubsetStatistics(dataset, subset), runner, monitor)
-        began, budget = time.time(), params.max_time or math.inf
+        began, budget = worked(), params.max_time or math.inf
 
         table, judged, notes = None, None, list[Advice]()
         if params.auto:
@@ -65,6 +68,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
 
         full = fit_fully(run, params, began + budget)
         fit, model = full.fit, full.model
+        if fit.certificate.stop is StopReason.TIME and not len(model.support):
+            raise InvalidInput(f"`max_time` of {budget:g} s ran out before there was a model: raise it")
         times |= dict(sorted(fit.usage.longest().items()))
         times |= {} if full.calibration_seconds is None else {"calibrate": full.calibration_seconds}
         text = "The fits that calibrate the probabilities have not converged."
@@ -82,7 +87,7 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         if run.task != "one_class":
             report["baseline"] = baseline(run, model, unseen)
         with _timed(times, "diagnose"):
-            has_time = began + budget - time.time() > _ADVICE_SECONDS
+            has_time = began + budget - worked() > _ADVICE_SECONDS
             if judged:
                 report["auto"] = _auto_report(judged, params, plan, model, unseen)
                 report["importances"] = importances(
@@ -92,6 +97,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
             else:
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
+        if report["device"] == "cpu" and (unused := runner.unused_gpu()):
+            notes.append(Advice("gpu_unused", unused))
         report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]
     return dataclasses.replace(model, report=dict(report))
 

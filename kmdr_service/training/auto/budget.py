@@ -1,12 +1,12 @@
 """How `auto` shares out `max_time`, and how many rows an exact fit can have."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.fit import Run
 from kmdr_service.training.methods import fit_model
 from kmdr_service.training.params import MAX_SUBSAMPLE_SIZE, Params
@@ -22,7 +22,7 @@ _MEMBER_SHARE = 0.8  # of the rows; a member runs on to `tol`, where the exact S
 
 
 def share_of(deadline: float, share: float) -> float:
-    return time.time() + share * (deadline - time.time())
+    return worked() + share * (deadline - worked())
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Pace:
         """From real fits on doubling samples. A small fit is mostly overhead, and makes large ones seem dear."""
         pace, rows, until = self, int(run.statistics.subset.sizes.sum()), share_of(deadline, TIMING_SHARE)
         exact = params.model_copy(update={"refine": True, "class_weight": None})
-        while pace.rows < rows and pace.rows_in((deadline - time.time()) / 8) < rows:
-            size, began = min(2 * pace.rows, rows), time.time()
+        while pace.rows < rows and pace.rows_in((deadline - worked()) / 8) < rows:
+            size, began = min(2 * pace.rows, rows), worked()
             if pace.rows_in(until - began) < size / 2:
                 break
             fit_model(sample_run(run, params, size), exact, math.inf)
-            seconds = max(time.time() - began, 1e-3)
+            seconds = max(worked() - began, 1e-3)
             power = np.clip(math.log(seconds / pace.seconds) / math.log(size / pace.rows), 1.6, 2)
             pace = Pace(size, seconds, self.power if pace is self else float(power))
         return pace

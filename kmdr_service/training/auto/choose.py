@@ -1,12 +1,12 @@
 """From the caller's parameters to ordinary ones, with nothing left to choose."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.budget import Pace, most_exact_rows, way_to_train
 from kmdr_service.training.auto.one_class import one_class_gamma
 from kmdr_service.training.auto.race import race
@@ -32,7 +32,7 @@ class Choice:
 
     def to_train(self, run: Run, deadline: float, calibrates: bool = True) -> Params:
         """Ordinary parameters for a fit of the run's rows that is to end by `deadline`."""
-        sizes, values, seconds = run.statistics.subset.sizes, dict[str, Any](), deadline - time.time()
+        sizes, values, seconds = run.statistics.subset.sizes, dict[str, Any](), deadline - worked()
         if run.task == "classification":
             can_calibrate = sizes.min() >= MIN_CLASS_ROWS and run.splitter(self.params).has_folds
             values["probability"] = bool(calibrates and can_calibrate)

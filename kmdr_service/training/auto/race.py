@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.data.splits import Split, Splitter
 from kmdr_service.data.subset import RowSubset
+from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.bench import FoldRows, Goal
 from kmdr_service.training.auto.branch import Branch
 from kmdr_service.training.auto.budget import share_of
@@ -69,7 +69,7 @@ def race(run: Run, given: Params, scoring: str | None, deadline: float, stretch:
         tried += [trial for branch in ranked for trial in branch.trials(heat.rows)]
         ranked.sort(key=lambda branch: branch.loss)
         following = _next_heat(heat, ranked, most)
-        if not following or time.time() + _seconds_for(following, ranked[0], heat.rows) > deadline:
+        if not following or worked() + _seconds_for(following, ranked[0], heat.rows) > deadline:
             return Winner(ranked[0], heat.rows, tried)
         heat, done = following, span[1]
 
@@ -98,11 +98,9 @@ def _run_heat(
     deadline: float,
     span: tuple[float, float],
 ) -> list[Branch]:
-    marks, in_turn = (
-        np.linspace(*span, len(heat.branches) + 1).tolist(),
-        math.ceil(len(heat.branches) / run.runner.workers()),
-    )
-    seconds, is_alone = (deadline - time.time()) / in_turn, in_turn == len(heat.branches)
+    marks = np.linspace(*span, len(heat.branches) + 1).tolist()
+    in_turn = math.ceil(len(heat.branches) / run.runner.workers())
+    seconds, is_alone = (deadline - worked()) / in_turn, in_turn == len(heat.branches)
     tasks = [
         ClimbTask(branch, folds, heat.steps, heat.number == 1, goal, seconds, own if is_alone else None)
         for branch, own in zip(heat.branches, itertools.pairwise(marks), strict=True)
