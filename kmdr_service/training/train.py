@@ -90,9 +90,8 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
             has_time = began + budget - worked() > _ADVICE_SECONDS
             if judged:
                 report["auto"] = _auto_report(judged, params, plan, model, unseen)
-                report["importances"] = importances(
-                    run.predictor(model), run.validation_rows(params, MOST_ROWS if has_time else MOST_ROWS // 10).rows.X
-                )
+                some = run.validation_rows(params, MOST_ROWS if has_time else MOST_ROWS // 10)
+                report["importances"] = importances(run.predictor(model), some.rows.X)
                 advice = advise_after_auto(run, plan.params, fit, unseen)
             else:
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)
