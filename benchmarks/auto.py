@@ -44,7 +44,7 @@ def for_peers(frame: pd.DataFrame) -> pd.DataFrame:
         elif cells.dropna().str.match(r"\d{4}-\d\d-\d\d").all():
             days = pd.to_datetime(cells)
             columns[name] = (days - pd.Timestamp(0)).dt.days
-            columns |= {f"{name} weekday": days.dt.weekday, f"{name} day": days.dt.dayofyear}
+            columns |= {f"{name} weekday": days.dt.day_of_week, f"{name} day": days.dt.day_of_year}
         elif cells.nunique() <= len(cells) / 2:
             columns[name] = cells.where(cells.isin(cells.value_counts().index[:200])).astype("category")
     return pd.DataFrame(columns).set_axis([f"c{place}" for place in range(len(columns))], axis=1)

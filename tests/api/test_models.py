@@ -6,7 +6,6 @@ from unittest.mock import Mock
 import httpx
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from kmdr_service.api.app import create_app
@@ -90,7 +89,7 @@ def test_a_body_that_curl_mangled_or_mislabelled_gets_a_hint(server, pet_model):
 def test_the_client_sends_polars_frames_and_refuses_a_repeated_column(server, pet_model):
     with pytest.raises(ValueError, match="two columns are named 'x1'"):
         server.client.predict(pet_model, pd.DataFrame([[2, 0, -2]], columns=["x1", "x2", "x1"]))
-    frame = pl.DataFrame({"x2": [0.25, 0.5], "x1": [2, -2]})
+    frame = pytest.importorskip("polars").DataFrame({"x2": [0.25, 0.5], "x1": [2, -2]})
     assert server.client.predict(pet_model, frame)["predictions"] == ["cat", "dog"]
 
 

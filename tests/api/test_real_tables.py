@@ -34,7 +34,7 @@ def disturbed(path, categories):
 
 
 def predictions_by_every_way(server, path, task, scaling, folder):
-    """Each way trains its own model. The service draws the seed, and the others are given that."""
+    """Each way trains its own model on the CPU. The service draws the seed, and the others are given that."""
     client, new = server.client, folder / "new.csv"
     dataset = client.upload(path)
     job = client.wait(client.submit(dataset["id"], task, {"scaling": scaling} if scaling else {})["id"])
@@ -46,9 +46,22 @@ def predictions_by_every_way(server, path, task, scaling, folder):
     scoring = client.wait(client.submit_prediction(model, client.upload(new, no_label=True)["id"], ["row_id"])["id"])
     assert scoring["state"] == "succeeded", scoring["error"]
     client.download_result(scoring["id"], folder / "job.csv")
-    options = [f"--task={task}", f"--seed={seed}", *([f"--scaling={scaling}"] if scaling else [])]
+    options = ["--device=cpu", f"--task={task}", f"--seed={seed}", *([f"--scaling={scaling}"] if scaling else [])]
     assert main(["train", str(path), *options, "-o", str(folder / "m.kmdr")]) == 0
-    assert main(["predict", str(folder / "m.kmdr"), str(new), "--output=table", "-o", str(folder / "cli.csv")]) == 0
+    assert (
+        main(
+            [
+                "predict",
+                str(folder / "m.kmdr"),
+                str(new),
+                "--device=cpu",
+                "--output=table",
+                "-o",
+                str(folder / "cli.csv"),
+            ]
+        )
+        == 0
+    )
     tables = {way: pd.read_csv(folder / f"{way}.csv", dtype={"row_id": str}) for way in ("job", "cli")}
     assert all(table.row_id.tolist() == rows.row_id.tolist() for table in tables.values())
 
@@ -59,7 +72,9 @@ def predictions_by_every_way(server, path, task, scaling, folder):
     assert all(answer["warnings"] == [warning] for answer in answers.values())
 
     training = pd.read_csv(path)
-    estimator = (KMDRRegressor if task == "regression" else KMDRClassifier)(random_state=seed, scaling=scaling)
+    estimator = (KMDRRegressor if task == "regression" else KMDRClassifier)(
+        random_state=seed, scaling=scaling, device="cpu"
+    )
     estimator.fit(training.iloc[:, :-1], training.iloc[:, -1])
     with pytest.warns(UserWarning, match="blank cells were filled"):
         found = {"python": estimator.predict(frame).tolist()}

@@ -51,8 +51,10 @@ def client():
         yield connected
 
 
+# On the CPU: a GPU's float32 rounding depends on a row's place in its batch, by more than one check allows.
 @parametrize_with_checks(
-    [KMDRClassifier(probability=True), KMDRRegressor(), KMDROneClass()], expected_failed_checks=known_failures
+    [KMDRClassifier(probability=True, device="cpu"), KMDRRegressor(device="cpu"), KMDROneClass(device="cpu")],
+    expected_failed_checks=known_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

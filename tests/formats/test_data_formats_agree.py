@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -31,7 +30,11 @@ WRITERS = {
     "xlsx": lambda frame, path: frame.to_excel(path, index=False),
     "arff": to_arff,
 }
-FRAMES = {"pandas": pd.DataFrame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
+FRAMES = {
+    "pandas": pd.DataFrame,
+    "polars": lambda frame: pytest.importorskip("polars").from_pandas(frame),
+    "arrow": pa.Table.from_pandas,
+}
 
 
 @pytest.mark.parametrize("way", [*WRITERS, *FRAMES])

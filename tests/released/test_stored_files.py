@@ -28,7 +28,9 @@ def assert_answers_as_released(estimator, name, tolerance=ROUNDING, corrected=()
             np.testing.assert_allclose(values, released[method], rtol=tolerance, atol=tolerance)
         else:
             assert values.dtype == released[method].dtype
-            assert (values == released[method]).mean() >= (1 if tolerance == ROUNDING else 0.99)
+            scores = released["decision_function"]  # one class has training rows right on its boundary
+            is_sure = abs(scores) > ROUNDING if scores.ndim == 1 else slice(None)
+            assert (values == released[method])[is_sure].mean() >= (1 if tolerance == ROUNDING else 0.99)
 
 
 def assert_includes(found, released):

@@ -7,7 +7,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from kmdr_service import AdviceWarning, KMDRClassifier, KMDROneClass, KMDRRegressor, read_dataset
-from kmdr_service.backends import get_backend
+from kmdr_service.solver.certificate import Certificate, StopReason
 from kmdr_service.training import train
 from tests.support import oracle
 
@@ -101,13 +101,11 @@ def test_a_tiny_target_is_solved_before_it_is_called_converged(device, refine):
     assert model.report_["converged"] and model.report_["duality_gap"] < 0.1 and model.score(x, 1e-6 * x[:, 0]) > 0.99
 
 
-def test_the_stop_reason_agrees_with_the_worst_gap_of_many_pairs(monkeypatch):
-    monkeypatch.setattr(type(get_backend("cpu")), "block_limit", 1000)
-    labels = np.where(np.arange(1500) < 100, 2, Y[:1500])
-    rows = X[:1500] + 8 * (labels == 2)[:, None]
-    report = KMDRClassifier(C=100, refine=True, tol=0.003, gap=0.05, device="cpu").fit(rows, labels).report_
-    assert report["converged"] and report["duality_gap"] > 0.05
-    assert report["stop_reason"] == "each pair of classes met one of the two stopping rules"
+def test_the_stop_reason_agrees_with_the_worst_gap_of_many_pairs():
+    by_gap, by_tol = Certificate(StopReason.GAP, 0.1, 9e-4, 50.0), Certificate(StopReason.TOL, 9e-4, 0.02, 1.0)
+    assert by_gap.join(by_gap).reason(1e-3) == "the duality gap is under gap"
+    assert by_tol.join(by_tol).reason(1e-3) == "the violation is under tol"
+    assert by_gap.join(by_tol).reason(1e-3) == "each pair of classes met one of the two stopping rules"
 
 
 def test_on_public_data_it_warns_of_raw_rows_and_not_of_a_tuned_model(public_data):
