@@ -39,16 +39,12 @@ class Findings:
 def check_directory(root: Path) -> Findings:
     """Read every record and file, and change none."""
     root, found = _data_directory(root), Findings()
-    try:
-        records = _records(root, found.faults)
-    except Damaged as error:
-        records = None
-        found.faults.append(str(error))
+    recorded = _recorded_files(root, found.faults)
     on_disk = {*root.glob("datasets/data-*"), *root.glob("models/*.kmdr"), *root.glob("results/*.parquet")}
-    needed = {path: record for record in records or () if (path := _file_of(root, record))}
+    needed, faults = recorded or {}, {}
     for path in sorted({*on_disk, *needed, *root.glob("checkpoints/*/*.npy")}):
         name = path.relative_to(root).as_posix()
-        if records is not None and path in on_disk and path not in needed:
+        if recorded is not None and path in on_disk and path not in needed:
             found.notes.append(f"{name} has no sound record, and is not served")
         if path.suffix == ".parquet" and path not in needed:
             continue  # its checksum was in the record
@@ -57,9 +53,12 @@ def check_directory(root: Path) -> Findings:
                 found.notes.append(f"{name} has no checksum, so damage to its values would go unseen")
             found.sound += 1
         except InvalidInput as error:
-            found.faults.append(str(error))
+            faults[path] = str(error)
         except OSError as error:
-            found.faults.append(f"the file {name} cannot be read: {error.strerror}")
+            faults[path] = f"the file {name} cannot be read: {error.strerror}"
+    # A running server may have deleted an item meanwhile, or ended a job and dropped its checkpoints.
+    still_needed = (faults and _recorded_files(root, [])) or {}
+    found.faults += [fault for path, fault in faults.items() if path in still_needed or path.exists()]
     return found
 
 
@@ -68,6 +67,9 @@ def repair_records(root: Path) -> list[str]:
     root, done = _data_directory(root), []
     draft = root / f"{RECORDS}.partial"
     with claim(root):
+        # A newer release's records would be taken for damaged ones, and dropped.
+        with suppress(sqlite3.DatabaseError, UnicodeDecodeError), closing(database.connect_to_read(root)) as stored:
+            database.known_version(stored, root)
         draft.unlink(missing_ok=True)
         with closing(database.connect(draft)) as new:
             database.upgrade(new, 0)
@@ -103,6 +105,17 @@ def _data_directory(root: Path) -> Path:
     if not ((root / RECORDS).exists() or database.holds_files(root)):
         raise InvalidInput(f"{root} is not a data directory: it has no {RECORDS}, and no data sets or models")
     return root.resolve()
+
+
+def _recorded_files(root: Path, faults: list[str]) -> dict[Path, Record] | None:
+    """None if the records cannot be read at all."""
+    try:
+        return {path: record for record in _records(root, faults) if (path := _file_of(root, record))}
+    except Damaged as error:
+        faults.append(str(error))
+    except sqlite3.OperationalError as error:
+        faults.append(f"the file {RECORDS} cannot be read: {error}")
+    return None
 
 
 def _records(root: Path, faults: list[str]) -> list[Record]:

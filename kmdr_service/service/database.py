@@ -65,19 +65,26 @@ def holds_files(root: Path) -> bool:
 def verified_version(database: sqlite3.Connection, root: Path) -> int:
     """The schema's version, once the file's structure is known to be sound."""
     with naming_damage(sqlite3.SQLITE_ERROR):
-        [(version,)] = database.execute("PRAGMA user_version")
-        if version > SCHEMA_VERSION:
-            raise InvalidInput(
-                f"{root / RECORDS} was written by a newer release (schema version {version}; this one reads "
-                f"{SCHEMA_VERSION}): upgrade kmdr-service"
-            )
+        version = known_version(database, root)
         with closing(sqlite3.connect(":memory:")) as expected:
             expected.executescript("".join(_STEPS[: max(version, 0)]))
-            if version < 0 or _schema(database) != _schema(expected) or (not version and holds_files(root)):
+            # Further tables do no harm: ANALYZE and tools for replication add their own.
+            found = _schema(database)
+            if version < 0 or not _schema(expected) <= found or (not version and (found or holds_files(root))):
                 raise damaged("its tables are missing or changed")
         [(verdict,)] = database.execute("PRAGMA integrity_check(1)")
     if verdict != "ok":
         raise damaged(verdict.splitlines()[-1])
+    return version
+
+
+def known_version(database: sqlite3.Connection, root: Path) -> int:
+    [(version,)] = database.execute("PRAGMA user_version")
+    if version > SCHEMA_VERSION:
+        raise InvalidInput(
+            f"{root / RECORDS} was written by a newer release (schema version {version}; this one reads "
+            f"{SCHEMA_VERSION}): upgrade kmdr-service"
+        )
     return int(version)
 
 
@@ -100,5 +107,5 @@ def naming_damage(*further_codes: int) -> Iterator[None]:
         raise
 
 
-def _schema(database: sqlite3.Connection) -> list[tuple[str, str, str]]:
-    return database.execute("SELECT type, name, sql FROM sqlite_master ORDER BY name").fetchall()
+def _schema(database: sqlite3.Connection) -> set[tuple[str, str, str]]:
+    return set(database.execute("SELECT type, name, sql FROM sqlite_master"))

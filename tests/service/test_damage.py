@@ -12,6 +12,7 @@ from kmdr_service.data.array_file import ArrayFile, write_array
 from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset
 from kmdr_service.formats.models.files import read_model, save_model
+from kmdr_service.service import check as check_module
 from kmdr_service.service import store as store_module
 from kmdr_service.service.check import check_directory, repair_records
 from kmdr_service.service.store import Store
@@ -142,6 +143,55 @@ def test_a_job_whose_data_set_is_damaged_does_not_stop_the_start(original, folde
     with damaged(folder / "datasets" / data / "dataset.json", "cut", np.random.default_rng(0)):  # noqa: SIM117
         with served(folder, cluster) as http:
             assert f"{data}/dataset.json is damaged" in ended(http, job)["error"]
+
+
+def test_nor_does_one_whose_data_set_cannot_be_read(original, folder, cluster):
+    data = original[1][0][0]
+    with cluster_of(0) as idle, served(folder, idle) as http:
+        job = ok(http.post("/v1/jobs", json={"dataset_id": data}), 202)
+    (folder / "datasets" / data / "dataset.json").unlink()
+    (folder / "datasets" / data / "dataset.json").mkdir()  # an OSError, as from a bad sector
+    with served(folder, cluster) as http:
+        assert f"{data}/dataset.json" in ended(http, job)["error"]
+
+
+def test_what_a_server_removes_during_a_check_is_not_damaged(original, folder, cluster, monkeypatch):
+    verify, data = check_module._verify, original[1][0][0]
+
+    def verify_after_deletions(path, record):
+        http.delete(f"/v1/datasets/{data}")
+        shutil.rmtree(folder / "checkpoints/job-1", ignore_errors=True)
+        return verify(path, record)
+
+    monkeypatch.setattr(check_module, "_verify", verify_after_deletions)
+    with served(folder, cluster) as http:
+        (folder / "checkpoints/job-1").mkdir()
+        write_array(folder / "checkpoints/job-1/beta-0.v2.npy", np.arange(3.0))
+        found = check_directory(folder)
+    assert (found.faults, found.sound) == ([], 5)
+
+
+def test_tables_that_other_tools_add_are_no_damage(original, folder):
+    with closing(sqlite3.connect(folder / "records.sqlite")) as database:
+        database.executescript("ANALYZE; CREATE TABLE replication (position INTEGER)")
+    assert not check_directory(folder).faults
+    with closing(Store(folder)) as store:
+        assert store.datasets.get(original[1][0][0]).rows == 200
+
+
+def test_a_newer_releases_records_are_not_repaired(folder):
+    with closing(sqlite3.connect(folder / "records.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    before = (folder / "records.sqlite").read_bytes()
+    with pytest.raises(InvalidInput, match="newer release"):
+        repair_records(folder)
+    assert (folder / "records.sqlite").read_bytes() == before
+
+
+def test_check_names_records_that_cannot_be_opened(folder):
+    (folder / "records.sqlite-wal").mkdir()
+    [fault] = check_directory(folder).faults
+    assert "records.sqlite cannot be read" in fault
 
 
 def test_damaged_records_are_right_or_named_and_can_be_repaired(original, folder):

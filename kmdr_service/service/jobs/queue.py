@@ -46,7 +46,7 @@ class Jobs:
                 held = self._held[record.id] = ExitStack()
                 try:
                     self._queue[record.id] = KINDS[record.kind](record, self._resources, held)
-                except (NotFound, Conflict, InvalidInput) as error:
+                except (NotFound, Conflict, InvalidInput, OSError) as error:
                     self.finish(job, "failed", str(error))
                     continue
                 log("job resumed", job_id=record.id, attempts=record.attempts)
