@@ -94,7 +94,9 @@ def show_outcome(request: Request, outcome: Outcome, arguments: argparse.Namespa
     else:
         again = f"\n\n{describe_again(arguments, report)}" if "auto" in report and arguments.data else ""
         print(printable(describe_report(report, outcome.classes, outcome.threshold) + again), flush=True)
-    for warning in report["warnings"]:
-        say(f"Warning: {warning}")
+    for number, warning in enumerate(report["warnings"]):
+        # A fit in this process has logged an unused GPU before its start.
+        if outcome.model_id or report["warning_codes"][number] != "gpu_unused":
+            say(f"Warning: {warning}")
     if request.model_file:
         say(f"Wrote {request.model_file}")

@@ -9,7 +9,7 @@ from typing import Any
 import dask.config
 from distributed import Client, LocalCluster
 
-from kmdr_service.backends import get_backend
+from kmdr_service.backends import get_backend, unused_gpu
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
 from kmdr_service.cluster.local import start_local_cluster
@@ -56,6 +56,7 @@ class ClusterHandle:
         self._client: Client | None = None
         self._scheduler_id: str | None = None  # of the scheduler that has our plugin
         self._failure: str | None = None
+        self._unused_gpu: str | None = None  # which local workers cannot tell, since they are given "cpu"
 
     def start(self) -> None:
         """Start a local cluster and wait until it is warm (or raise DeviceUnavailable).
@@ -89,7 +90,8 @@ class ClusterHandle:
             return answer | {"state": "down" if is_down else "starting", "error": self._failure}
         try:
             identity = dask_compat.scheduler_info(client, DESCRIBE_SECONDS)
-            workers = [_describe_worker(address, worker) for address, worker in sorted(identity["workers"].items())]
+            found = sorted(identity["workers"].items())
+            workers = [_describe_worker(address, worker, self._unused_gpu) for address, worker in found]
             address = self._address or identity["address"]
             return {
                 "scheduler": address,
@@ -145,6 +147,8 @@ class ClusterHandle:
         return client
 
     def _start_cluster(self) -> str:
+        if self._device == "auto":
+            self._unused_gpu = unused_gpu()
         # Resolve "auto" here, so that a worker with a faulty GPU is refused instead of falling back to its CPU.
         self._device = "cuda" if get_backend(self._device).device == "cuda" else "cpu"
         self._cluster = start_local_cluster(self._device, self._workers, self._dashboard_port)
@@ -189,14 +193,14 @@ def _device_failure(client: Client, seconds: float = DESCRIBE_SECONDS) -> str | 
     return str(events[-1]) if events else None
 
 
-def _describe_worker(address: str, worker: Mapping[str, Any]) -> dict[str, Any]:
+def _describe_worker(address: str, worker: Mapping[str, Any], warning: str | None) -> dict[str, Any]:
     heartbeat = worker["metrics"]
     return {
         "name": str(worker["name"]),
         "address": address,
         "ready": "device" in heartbeat,
         "device_name": heartbeat.get("device_name"),
-        "warning": heartbeat.get("gpu_unused"),
+        "warning": heartbeat.get("gpu_unused") or warning,
         "threads": heartbeat.get("device_threads"),
         **describe_memory(worker),
         "paused": worker["status"] == "paused",

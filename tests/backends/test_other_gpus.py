@@ -1,6 +1,7 @@
 """Hardware that we lack, mocked at the driver's edge."""
 
 import os
+from contextlib import closing
 
 import dask.config
 import numpy as np
@@ -13,6 +14,7 @@ from kmdr_service.backends.driver import find_driver
 from kmdr_service.cli import main
 from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.cluster.mig import mig_instances
+from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.errors import DeviceUnavailable
 from kmdr_service.service.settings import Settings
 from tests.support import oracle
@@ -45,6 +47,21 @@ def test_an_unusable_gpu_gives_the_cpu_and_the_cause(machine, capsys, caplog, ca
     assert main(["doctor"]) == 1
     printed = capsys.readouterr()
     assert card[0] in printed.out and cause in printed.err
+
+
+def test_the_command_line_warns_once(machine, tmp_path, capsys, caplog):
+    machine(V100, cuda=12, cupy=12)
+    np.savez(tmp_path / "rows.npz", X=X, y=Y)
+    assert main(["train", str(tmp_path / "rows.npz"), "-o", str(tmp_path / "model.kmdr")]) == 0
+    assert (caplog.text + capsys.readouterr().err).count("not the Tesla V100") == 1
+
+
+def test_a_local_clusters_workers_carry_the_warning(machine):
+    machine(V100, cuda=12, cupy=12)
+    with closing(ClusterHandle(workers=1, dashboard_port=0)) as cluster:
+        cluster.start()
+        [worker] = cluster.describe()["workers"]
+    assert worker["device"] == "cpu" and "not the Tesla V100" in worker["warning"]
 
 
 def test_without_a_gpu_there_is_nothing_to_warn_of(machine, capsys):
