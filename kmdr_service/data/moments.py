@@ -31,9 +31,9 @@ class Moments:
 
     @classmethod
     def join(cls, parts: Sequence["Moments"]) -> "Moments":
-        counts, tables = np.array([part.count for part in parts]), [part.table for part in parts]
+        counts, starts = np.array([part.count for part in parts]), range(0, len(parts[0].mean), _JOINED_COLUMNS)
         # Some columns at a time: the tables of very wide rows would take gigabytes at once.
-        blocks = zip(*(np.array_split(it, it.shape[1] // _JOINED_COLUMNS + 1, axis=1) for it in tables), strict=True)
+        blocks = ([part.table_of(slice(at, at + _JOINED_COLUMNS)) for part in parts] for at in starts)
         return cls(int(counts.sum()), *np.hstack([cls._pool(counts, np.stack(block)).table for block in blocks]))
 
     @classmethod
@@ -50,7 +50,10 @@ class Moments:
 
     @property
     def table(self) -> Floats:
-        return np.stack([self.mean, self.variance, self.low, self.high])
+        return self.table_of(slice(None))
+
+    def table_of(self, columns: slice) -> Floats:
+        return np.stack([it[columns] for it in (self.mean, self.variance, self.low, self.high)])
 
 
 @compiled

@@ -1,7 +1,8 @@
 """A data set on disk: a folder of .npy chunks, with their summaries in `dataset.json`.
 
 Chunk n is `n.X.npy`, and where they apply `n.y.npy`, `n.weights.npy` and `n.order.npy` (its usable rows by label).
-Where rows are very wide, the statistics of a chunk's columns are in `n.moments.npy` and not in the manifest.
+Where rows are very wide, the statistics of a chunk's columns are not in the manifest but in `n.moments.npy`, which
+has a row for each column: its mean, variance, minimum and maximum.
 X is the coded matrix that `Columns` describes. Version 2 added its blanks, codes and dates, `n.groups.npy`,
 `n.times.npy` (the column `order`), and the identifier columns: `n.ids.npy` is their cells as UTF-8, row by row, and
 `n.id_spans.npy` says where each starts and ends. It also added checksums: those of `ArrayFile`, and the manifest's
@@ -45,9 +46,8 @@ class _StoredMoments(Moments):
     def __init__(self, count: int, path: Path) -> None:
         vars(self).update(count=count, _path=path)
 
-    @property
-    def table(self) -> Floats:
-        return ArrayFile(self._path)[:]
+    def table_of(self, columns: slice) -> Floats:
+        return ArrayFile(self._path)[columns].T
 
     def __getattr__(self, name: str) -> Any:
         if name not in (names := ("mean", "variance", "low", "high")):
@@ -158,7 +158,7 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
             if chunk.ids:
                 parts["ids"], parts["id_spans"] = _packed(chunk.ids)
             if chunk.X.shape[1] > _LISTED_FEATURES:
-                parts["moments"] = summary.features.table
+                parts["moments"] = summary.features.table.T
             for name, part in parts.items():
                 if part is not None:
                     write_array(draft / f"{index}.{name}.npy", part)

@@ -58,3 +58,18 @@ def test_ids_stay_with_their_rows_across_chunks(tmp_path, monkeypatch):
     for index in range(dataset.n_chunks):
         rows = dataset.rows_with_ids(index, 1, 6)
         assert rows.ids["id"].tolist() == [f"r{it:.0f}" for it in rows.X[:, 0]]
+
+
+@pytest.mark.parametrize("width", [4096, 4097])
+def test_the_layout_of_the_statistics_of_wide_rows(tmp_path, width):
+    """Too large for a fixture. A change here needs a new version of the format."""
+    X = np.arange(width) + np.array([[-2.0], [2.0]])
+    expected = np.column_stack([X.mean(axis=0), X.var(axis=0), X[0], X[1]])
+    folder = write_dataset(tmp_path / "set", [Chunk(X)], Columns()).folder
+    [entry] = json.loads((folder / "dataset.json").read_text())["chunks"]
+    if width > 4096:
+        assert entry["features"] is None
+        np.testing.assert_array_equal(np.load(folder / "0.moments.npy"), expected, strict=True)
+    else:
+        assert entry["features"] == expected.T.tolist() and not (folder / "0.moments.npy").exists()
+    np.testing.assert_array_equal(StoredDataset(folder).moments.table, expected.T)

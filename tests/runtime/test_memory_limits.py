@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+from kmdr_service.cluster.worker_memory import check_fits_a_worker
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.moments import Moments
@@ -53,6 +54,13 @@ def test_float64_counts_double_and_is_refused_before_training(container, tmp_pat
         dataset.load()
     with pytest.raises(LimitExceeded, match=r"refining 5,000 rows of 800 features would need 96 MB.*without `refine`"):
         train(dataset, Plan(params=Params(refine=True)), Runner("cpu"))
+
+
+def test_the_copies_of_the_validation_rows_count_where_they_are_sent_from(container, tmp_path):
+    dataset = stored(tmp_path / "rows", np.zeros((2500, 1500), np.float32))
+    with pytest.raises(LimitExceeded, match=r"sending 2,000 rows of 1,500 features .* need 72 MB .* 60 MB can be"):
+        check_fits_a_worker(dataset, Plan(), list)
+    check_fits_a_worker(dataset, Plan(params=Params(refine=True)), list)  # which sends none
 
 
 def test_the_statistics_of_very_wide_rows_stay_on_disk(tmp_path, monkeypatch):
