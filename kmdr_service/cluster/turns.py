@@ -21,6 +21,7 @@ SHORT_SECONDS = 5.0  # a job that has worked for less goes first
 TURN_SECONDS = 1.0  # of each longer one
 _UNDISTURBED_SECONDS = 0.25  # quicker graphs just follow one another
 _LOOK_SECONDS = 0.05
+_QUICK_LOOK_SECONDS = 0.003  # just after a task has ended, since its job may have many more as short
 _MOST_GUESTS = 3  # tasks that are started beyond a worker's threads
 _KEPT_CLOCKS = 256
 
@@ -55,7 +56,7 @@ class Turns:
         self._changed = threading.Condition()
         self._shares: dict[str, _Share] = {}
         self._line: list[_Share] = []  # those with started tasks; the first ones work
-        self._turn_began, self._is_looking = 0.0, False
+        self._turn_began, self._last_left, self._is_looking = 0.0, 0.0, False
         self.device_bytes: Callable[[], int] | None = None  # how much is free, once a task has used a GPU
         dask_compat.follow_in_heartbeat(worker, "jobs", self._jobs)
 
@@ -79,12 +80,16 @@ class Turns:
     def _jobs(self) -> list[str]:
         return [share.ticket.job for share in list(self._line) if share.ticket.job]
 
+    def _remember(self, share: _Share) -> None:
+        self._shares.pop(share.ticket.graph, None)
+        self._shares[share.ticket.graph] = share
+        if len(self._shares) > _KEPT_CLOCKS:
+            del self._shares[next(iter(self._shares))]
+
     def _enter(self, ticket: Ticket) -> _Share:
         with self._changed:
-            share = self._shares.pop(ticket.graph, None) or _Share(ticket, WorkClock(ticket.job, ticket.worked))
-            self._shares[ticket.graph] = share
-            if len(self._shares) > _KEPT_CLOCKS:
-                del self._shares[next(iter(self._shares))]
+            share = self._shares.get(ticket.graph) or _Share(ticket, WorkClock(ticket.job, ticket.worked))
+            self._remember(share)
             if not share.tasks:
                 _set_paused(share, False)
                 if not self._line or share.clock.read() < SHORT_SECONDS:
@@ -101,6 +106,9 @@ class Turns:
     def _leave(self, share: _Share) -> None:
         with self._changed:
             share.tasks -= 1
+            self._remember(share)  # or the graphs that passed during a long task would push its clock out
+            if len(self._line) > self._threads:
+                self._last_left = time.monotonic()
             if not share.tasks:
                 _set_paused(share, True)
                 if self._line[0] is share:
@@ -127,7 +135,8 @@ class Turns:
             self._is_looking = bool(line)
         if not line:
             return
-        dask_compat.call_later(self._worker, _LOOK_SECONDS, self._look)
+        is_brisk = time.monotonic() - self._last_left < 4 * _LOOK_SECONDS
+        dask_compat.call_later(self._worker, _QUICK_LOOK_SECONDS if is_brisk else _LOOK_SECONDS, self._look)
         started, waiting = dask_compat.task_keys(self._worker)
         is_busy = any(share.clock.read() - share.ticket.worked > _UNDISTURBED_SECONDS for share in line)
         if not is_busy or not self._threads <= len(started) < self._threads + _MOST_GUESTS:

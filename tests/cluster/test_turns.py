@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled, InvalidInput, LimitExceeded
-from kmdr_service.runtime.clock import WorkClock, on_clock, worked
+from kmdr_service.runtime.clock import WorkClock, current_clock, on_clock, worked
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan, Search
 from kmdr_service.training.runner import Runner
@@ -149,3 +150,37 @@ def test_a_task_that_would_not_fit_beside_the_others_is_not_let_in(monkeypatch):
     assert line._has_room(4 * 10**8) and not line._has_room(6 * 10**8)
     line.device_bytes = lambda: 10**8
     assert not line._has_room(4 * 10**8)
+
+
+@pytest.fixture
+def line(monkeypatch):
+    """The turns of a stand-in worker with one thread, while time stands still."""
+    monkeypatch.setattr(turns, "dask_compat", Mock(thread_slots=lambda _: 1, task_keys=lambda _: ([], [])))
+    monkeypatch.setattr(turns, "time", Mock(monotonic=lambda: 100.0))
+    return turns.Turns(turns.dask_compat)
+
+
+def task_of(line, graph):
+    return line.task(turns.Ticket(graph, graph, 0.0, 0), lambda: False)
+
+
+def test_a_guests_next_task_is_looked_for_at_once(line):
+    def next_look():
+        line._look()
+        return turns.dask_compat.call_later.call_args.args[1]
+
+    with task_of(line, "long"):
+        assert next_look() == turns._LOOK_SECONDS
+        with task_of(line, "short"):
+            pass
+        assert next_look() == turns._QUICK_LOOK_SECONDS
+
+
+def test_a_clock_outlasts_the_graphs_that_pass_during_one_task(line):
+    with task_of(line, "long"):
+        current_clock().set(600)
+        for number in range(turns._KEPT_CLOCKS + 1):
+            with task_of(line, str(number)):
+                pass
+    with task_of(line, "long"):
+        assert worked() >= 600
