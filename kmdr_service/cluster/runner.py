@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -218,6 +219,10 @@ def _borrowed(device: Device) -> Iterator[Backend]:
         turns_on(get_worker()).device_bytes = backend.free_bytes
     try:
         yield backend
+    except Exception as error:
+        # Dask keeps the error in a cycle. Its frames would hold the rows, and keep a worker near its limit paused.
+        traceback.clear_frames(error.__traceback__)
+        raise
     finally:
         backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
 

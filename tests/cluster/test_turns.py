@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import Mock
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from distributed import Event
 
-from kmdr_service.cluster import turns
+from kmdr_service.cluster import runner, turns
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
@@ -150,6 +151,18 @@ def test_a_task_that_would_not_fit_beside_the_others_is_not_let_in(monkeypatch):
     assert line._has_room(4 * 10**8) and not line._has_room(6 * 10**8)
     line.device_bytes = lambda: 10**8
     assert not line._has_room(4 * 10**8)
+
+
+def test_a_cancelled_task_gives_up_its_rows_while_its_error_is_still_held():
+    def work():
+        rows = np.zeros(3)
+        held.append(weakref.ref(rows))
+        raise Cancelled
+
+    held = []
+    with pytest.raises(Cancelled) as caught, runner._borrowed("cpu"):
+        work()
+    assert caught.tb and held[0]() is None
 
 
 @pytest.fixture
