@@ -38,7 +38,7 @@ def load(name: str, folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
 def for_peers(frame: pd.DataFrame) -> pd.DataFrame:
     """They take no text. Dates become numbers, identifiers go, and the rest are categories of at most 200 values."""
     columns = {}
-    for name, cells in frame.items():
+    for name, cells in frame.dropna(axis=1, how="all").items():
         if cells.dtype.kind in "biuf":
             columns[name] = cells.astype(float)
         elif cells.dropna().str.match(r"\d{4}-\d\d-\d\d").all():

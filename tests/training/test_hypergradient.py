@@ -11,10 +11,16 @@ from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.training.auto import bench, hypergradient
 from kmdr_service.training.auto.branch import Branch, Point
+from kmdr_service.training.auto.loss import smooth_loss
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
 
 STEP = 1e-3
+
+
+def test_a_loss_that_comes_from_three_rows_counts_three():
+    outputs = np.repeat([[0.0], [2.0]], [97, 3], axis=0)
+    assert smooth_loss(outputs, np.zeros(100), np.ones(100), has_classes=False).telling_rows == pytest.approx(3)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "exponential"])

@@ -19,7 +19,8 @@ _MOST_MOVES = 4
 _SLOPE_TURNS = 3
 _LEAST_WEIGHT = 1e-3  # of the largest; a feature that falls to 0 could never come back
 _EPSILONS = (0.2, 0.6)  # times the RMSE
-_ROWS_A_WEIGHT = 10  # scored rows; with fewer, descent would fit the weights to those very rows
+# With fewer scored rows for each weight, or fewer that tell, descent would fit the weights to those very rows.
+_ROWS_A_WEIGHT, _TELLING_ROWS_A_WEIGHT = 10, 2.5
 _LONGEST_STEP, _SHORTEST_STEP = 0.7, 0.1  # in the natural logarithm of a weight
 _SATURATION = 0.2  # of the largest derivative; any beyond it moves about a full step
 _MOMENTUM = 0.5
@@ -119,7 +120,8 @@ def _choose_epsilon(bench: Bench, best: Scored) -> Scored:
 def _descend(bench: Bench, branch: Branch, best: Scored, steps: int, tell: Callable[[float], None]) -> Scored:
     """`gradient` and `move` are vectors of the logarithms of C, of gamma, and then of a factor for each column."""
     names, columns = np.unique(branch.sources, return_inverse=True)
-    moves_weights = branch.learns_weights and _ROWS_A_WEIGHT * len(names) <= bench.scored_rows
+    most = min(bench.scored_rows / _ROWS_A_WEIGHT, best.smooth.telling_rows / _TELLING_ROWS_A_WEIGHT)
+    moves_weights = branch.learns_weights and len(names) <= most
     is_free = np.array([branch.is_free("C"), branch.is_free("gamma")] + [moves_weights] * len(names))
     start = best
     length, last, gradient = _LONGEST_STEP, np.zeros(len(is_free)), None

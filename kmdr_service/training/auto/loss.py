@@ -14,6 +14,7 @@ class Loss(NamedTuple):
     value: float
     pairs: Array  # for each row, the one output that its loss depends on
     slopes: Floats  # and the derivative by that, signed as the pair's QP is
+    telling_rows: float  # how many rows the loss effectively comes from: few, if most are predicted almost perfectly
 
 
 def smooth_loss(outputs: Floats, y: Array, weights: Floats, has_classes: bool) -> Loss:
@@ -21,20 +22,25 @@ def smooth_loss(outputs: Floats, y: Array, weights: Floats, has_classes: bool) -
     shares, pairs = weights / weights.sum(), np.zeros(len(y), np.intp)
     if not has_classes:
         errors = outputs[:, 0] - y
-        return Loss(float(shares @ errors**2), pairs, 2 * shares * errors)
+        return _summed(shares * errors**2, pairs, 2 * shares * errors)
     pairs, signs = closest_pairs(outputs, y)
     leads = outputs[np.arange(len(y)), pairs] * later_class_sign(outputs.shape[1]) * signs
     sides = np.arange(len(y)) % 2 == 0  # half of the rows are mirrored, so that the sigmoid is centred on the boundary
     slope, _ = fit_sigmoid(np.where(sides, leads, -leads), sides, weights)
-    value, slopes = _brier(sigmoid(slope * leads), 1, slope, shares)
+    parts, slopes = _brier(sigmoid(slope * leads), 1, slope, shares)
     if outputs.shape[1] > 1:
-        return Loss(value, pairs, slopes * signs)
+        return _summed(parts, pairs, slopes * signs)
     # A rare class may lie wholly on the wrong side of the boundary, and its ranking should still count.
     slope, offset = fit_sigmoid(outputs[:, 0], y == 1, weights)
     ranking, ranking_slopes = _brier(sigmoid(slope * outputs[:, 0] + offset), y, slope, shares)
-    return Loss((value + ranking) / 2, pairs, (slopes * signs + ranking_slopes) / 2)
+    return _summed((parts + ranking) / 2, pairs, (slopes * signs + ranking_slopes) / 2)
 
 
-def _brier(chances: Floats, truth: Array | int, slope: float, shares: Floats) -> tuple[float, Floats]:
+def _summed(parts: Floats, pairs: Array, slopes: Floats) -> Loss:
+    total = float(parts.sum())
+    return Loss(total, pairs, slopes, total**2 / (float((parts**2).sum()) or 1.0))
+
+
+def _brier(chances: Floats, truth: Array | int, slope: float, shares: Floats) -> tuple[Floats, Floats]:
     errors = chances - truth
-    return float(shares @ errors**2), -2 * slope * shares * errors * chances * (1 - chances)
+    return shares * errors**2, -2 * slope * shares * errors * chances * (1 - chances)
