@@ -62,6 +62,15 @@ def open_for_model(
     return file
 
 
+def column_names(
+    path: Path, options: ColumnOptions, *, filename: str | None = None, max_bytes: int = DEFAULT_MAX_BYTES
+) -> list[str]:
+    """The names of a table's columns, whatever their cells hold. Other files have none."""
+    request = readers.Request(Source(path, filename or path.name, max_bytes, options.encoding), options, None)
+    opened = _reader_of(request).read(request)
+    return [] if isinstance(opened, DataFile) else [opened.name(column) for column in range(opened.width)]
+
+
 def _open(
     path: Path,
     name: str | None,
