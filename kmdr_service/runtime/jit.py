@@ -5,7 +5,7 @@ import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,12 +18,13 @@ from kmdr_service.arrays import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROOT = Path(__file__).parents[2]
+_njit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 _IMPORT = re.compile(r"^from (kmdr_service[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def compiled(function: Function, **options: bool) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk if a folder can be written."""
-    dispatcher, name = numba.njit(nogil=True, error_model="numpy", **options)(function), function.__qualname__
+    dispatcher, name = _njit(nogil=True, **options)(function), function.__qualname__
     # Numba notices only a new date or size of the function's own file, and fails on a cache that names a class which
     # has moved. It names the cache after the function, so each version of the source gets its own.
     function.__qualname__ = f"{name}.{_source_digest(function.__module__)}"
@@ -78,7 +79,12 @@ def borrowing(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For helpers of `compiled` functions."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    return cast(Function, _njit(forceinline=True)(function))
+
+
+def routine(function: Function) -> Function:
+    """`borrowing`, for callers in compiled code only. An entry from Python would double the time to compile it."""
+    return cast(Function, _njit(no_cpython_wrapper=True, _nrt=False)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,57 +1,162 @@
-"""SMO's kernel cache. A kernel row is computed when first needed, since most variables never move."""
+"""SMO's kernel cache. A kernel row is computed when first needed, since most variables never move.
+
+One long dense row at a time would wait for memory, so such rows come with those that are likely to be needed next.
+"""
 
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from kmdr_service.arrays import Array
-from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, KernelCode, Panels, aligned
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.cpu.kernel_table import KernelTable, TileSpace, add_rows, fill_columns, padded
+from kmdr_service.backends.cpu.products import strip_lanes
+from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, Panels, aligned, pack
 from kmdr_service.backends.cpu.simd import WIDTH, prefetch, store
-from kmdr_service.backends.cpu.sums import fill_tile, kernel_diagonal, kernel_lanes, prepare_tiles
-from kmdr_service.runtime.jit import borrowing
+from kmdr_service.backends.cpu.sums import fill_diagonal, kernel_lanes
+from kmdr_service.runtime.jit import borrowing, routine
 from kmdr_service.runtime.threads import spread
 
-_THREADS_TO_FILL = 3  # so many make all the rows sooner than one thread makes those that it needs
+_BATCH = 32  # dense rows made at a time
 
 
 class KernelCache(NamedTuple):
-    values: Array  # (variables, padded to WIDTH), filled from the top so that the rows in use lie together
-    slot_of: Array  # for each variable, where its row is, or -1; and last, the number of rows made
-    diagonal: Array
-    spare: Array  # three more rows, for the solver
-    panels: Panels
-    sparse: CsrRows
-    function: KernelCode
+    """What SMO sees of one QP."""
+
+    values: Array  # as in `KernelTable`
+    slot_of: Array
+    diagonal: Array  # this and the solver's three are padded to WIDTH
+    g: Array
+    rise: Array  # 0 for a variable that may rise, else far below
+    fall: Array
 
 
-def kernel_cache_for(block: CpuRows, scratch: threading.local, threads: int) -> KernelCache:
-    """It lives in the calling thread's part of `scratch`, since fresh pages would cost more than the values."""
-    count, width = len(block), -(-len(block) // WIDTH) * WIDTH
-    size = (count + 4) * width * block.X.itemsize
+class Workspace(NamedTuple):
+    """What one thread needs for any number of QPs, one after the other."""
+
+    table: KernelTable
+    spare: Array  # four more rows, for the solver
+    panels: Panels  # of a batch of dense rows, or else of all the QP's rows
+    entries: CsrRows  # of the one row that is being made, if rows are not dense
+    tiles: TileSpace
+    batch: Array  # (3, rows made at a time) int64: variables, their rows and their slots
+
+
+def workspace(rows: CpuRows, width: int, is_dense: bool, scratch: threading.local) -> Workspace:
+    """Its table lives in the calling thread's part of `scratch`, since fresh pages would cost more than the values."""
+    dtype, features = rows.X.dtype, rows.X.shape[1]
+    size = (width + 4) * padded(width) * dtype.itemsize
     if len(getattr(scratch, "bytes", ())) < size:
         scratch.bytes = aligned((size,), np.uint8)
-    table = scratch.bytes[:size].view(block.X.dtype).reshape(-1, width)
-    values, diagonal, spare = table[4:], table[3], table[:3]
-    diagonal[:] = kernel_diagonal(block)
-    slot_of, source = np.append(np.full(count, -1), 0), block
-    if block.suits_blas or threads >= _THREADS_TO_FILL:
-        prepare_tiles(block, block)
-        row_cost = width * (block.entries_a_row + 12) / 16 if threads > 1 else 0
-        spread(lambda first, stop: fill_tile(values[first:stop], block, first, block, 0), count, row_cost)
-        slot_of, source = np.arange(count + 1), block.take(np.arange(1))  # the cache is full, so no features are read
-    return KernelCache(values, slot_of, diagonal, spare, source.panels, source.sparse, source.function)
+    values = scratch.bytes[:size].view(dtype).reshape(width + 4, -1)
+    slot_of, numbers = np.append(np.full(width, -1), 0), np.empty(width, np.int64)
+    table = KernelTable(values[4:], slot_of, numbers, rows.dense, rows.function)
+    panels = rows.empty_panels(1 if is_dense else -(-width // WIDTH))
+    places, entries = np.empty(features + 1, np.uint32), np.empty(features + 1, dtype)
+    row = CsrRows(np.zeros(2, np.uint64), places, entries, np.empty(1, dtype))
+    batch = np.empty((3, _BATCH if is_dense else 1), np.int64)
+    return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch)
+
+
+def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
+    """Make the kernel rows of a QP on the rows `which` that are still missing, each in its own slot, on all threads."""
+    table = space.table
+    table.rows[:] = which
+    if space.batch.shape[1] > 1:
+        missing = np.flatnonzero(table.slot_of[:-1] < 0)
+        add_rows(table, rows, missing, missing)
+        return
+    pack(space.panels, table.source, table.rows, WIDTH)
+
+    def work(first: int, stop: int) -> None:
+        entries = CsrRows(*(part.copy() for part in space.entries))
+        _fill_sparse_rows(table, len(which), space.panels, entries, first, stop, first)
+
+    spread(work, len(which), len(which) * (rows.entries_a_row + 12) / 16)
+
+
+@routine
+def open_cache(table: KernelTable, spare: Array, which: Array, is_full: bool) -> KernelCache:
+    """Start on a QP on the rows `which`. If `is_full`, its kernel matrix is in the table already."""
+    count, width = len(which), -(-len(which) // WIDTH) * WIDTH
+    for t in range(count):
+        table.rows[t], table.slot_of[t] = which[t], t if is_full else -1
+        if is_full:
+            for column in range(count, width):
+                table.values[t, column] = 0
+    table.slot_of[-1] = count if is_full else 0
+    diagonal, g, rise, fall = spare[0, :width], spare[1, :width], spare[2, :width], spare[3, :width]
+    fill_diagonal(diagonal, table.source.norms, table.rows[:count], table.function)
+    return KernelCache(table.values, table.slot_of[:count], diagonal, g, rise, fall)
+
+
+@routine
+def choose_in_use(cache: KernelCache, beta: Floats, first: int, chosen: Array) -> int:
+    """Write to `chosen` the variables from `first` on that are not 0 and have no row. Returns their number."""
+    count = 0
+    while first < len(beta) and count < len(chosen):
+        chosen[count] = first
+        count += beta[first] != 0 and cache.slot_of[first] < 0
+        first += 1
+    return count
+
+
+@routine
+def choose_with(cache: KernelCache, variable: int, chosen: Array) -> int:
+    """The same for the variable, and those without a row that most want to move."""
+    chosen[0], count, least = variable, 1, -np.inf
+    for t in range(len(cache.slot_of) if len(chosen) > 1 else 0):
+        urge = _urge(cache, t)
+        if urge > least and cache.slot_of[t] < 0 and t != variable:
+            count = min(count + 1, len(chosen))
+            place = count - 1
+            while place > 1 and urge > _urge(cache, chosen[place - 1]):
+                chosen[place] = chosen[place - 1]
+                place -= 1
+            chosen[place] = t
+            least = _urge(cache, chosen[-1]) if count == len(chosen) else least
+    return count
+
+
+@routine
+def _urge(cache: KernelCache, t: int) -> float:
+    return max(cache.rise[t] + cache.g[t], cache.fall[t] - cache.g[t])  # type: ignore[no-any-return]
+
+
+@routine
+def make_rows(space: Workspace, variables: int, count: int) -> None:
+    """Make the kernel rows of the first `count` in `space.batch[0]`, for a QP of so many variables."""
+    table, used = space.table, space.table.slot_of[-1]
+    new, which, slots = space.batch[0, :count], space.batch[1, :count], space.batch[2, :count]
+    for i in range(count):
+        which[i], slots[i] = table.rows[new[i]], used + i
+    is_dense = space.batch.shape[1] > 1
+    if is_dense or used == 0:
+        packed, multiple = (which, strip_lanes(table.values)) if is_dense else (table.rows[:variables], WIDTH)
+        pack(space.panels, table.source, packed, multiple)
+    if is_dense:
+        fill_columns(table, new, slots, space.panels, 0, variables, space.tiles)
+        for slot in slots:
+            for column in range(variables, -(-variables // WIDTH) * WIDTH):
+                table.values[slot, column] = 0
+    else:
+        _fill_sparse_rows(table, variables, space.panels, space.entries, new[0], new[0] + 1, used)
+    for i in range(count):
+        table.slot_of[new[i]] = slots[i]
+    table.slot_of[-1] += count
 
 
 @borrowing
-def slot_for(cache: KernelCache, variable: int) -> int:
-    """Where the variable's row is in `values`, once it has been made."""
-    slot_of, width = cache.slot_of, cache.values.shape[1]
-    if slot_of[variable] < 0:
-        slot_of[variable] = slot_of[-1]
-        slot_of[-1] += 1
-        row = cache.values[slot_of[variable]]
-        for block in range(width // WIDTH):
-            prefetch(row, width + block * WIDTH)  # where the next row will go
-            store(row, block * WIDTH, kernel_lanes(cache.panels, block, cache.sparse, variable, cache.function))
-    return int(slot_of[variable])
+def _fill_sparse_rows(
+    table: KernelTable, variables: int, panels: Panels, entries: CsrRows, first: int, stop: int, first_slot: int
+) -> None:
+    for variable in range(first, stop):
+        x, end = table.source.X[table.rows[variable]], 0
+        for feature in range(len(x)):
+            entries.places[end], entries.values[end] = feature * WIDTH, x[feature]
+            end += table.function.by_differences or x[feature] != 0
+        entries.starts[1], entries.norms[0] = end, table.source.norms[table.rows[variable]]
+        row = table.values[first_slot + variable - first]
+        for block in range(-(-variables // WIDTH)):
+            prefetch(row, len(row) + block * WIDTH)  # where the next row will go
+            store(row, block * WIDTH, kernel_lanes(panels, block, entries, 0, table.function))

@@ -11,11 +11,14 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.simd import WIDTH
 from kmdr_service.backends.kernels import InputTransform, Kernel
-from kmdr_service.runtime.jit import compiled, read_only
+from kmdr_service.runtime.jit import borrowing, compiled, read_only
 from kmdr_service.runtime.threads import spread
 
 _CACHE_LINE = 64
+_PACKED_FEATURES = 64  # at a time, so that the lines being written stay in the first-level cache
 _FAR = 1e15  # a query this far out is near no vector; clipping it keeps its products finite in float32
+_LARGEST_FOR_PRODUCTS = 1024  # |x|²; up to here, float64 products give a radial kernel to about 1e-13
+_LEAST_DENSE = 32  # entries a row; in shorter ones the kernel's formula costs more than the product
 
 
 class KernelCode(NamedTuple):
@@ -47,6 +50,11 @@ class CsrRows(NamedTuple):
     norms: Array
 
 
+class DenseRows(NamedTuple):
+    X: Array
+    norms: Array
+
+
 @dataclass(frozen=True, eq=False)
 class CpuRows:
     kernel: Kernel
@@ -74,13 +82,12 @@ class CpuRows:
     def precise(self) -> bool:
         return bool(self.X.dtype == np.float64)
 
-    @property
+    @cached_property
     def function(self) -> KernelCode:
         kernel, radial = self.kernel, self.kernel.is_radial
         takes_root = (True,) * (kernel.name == "exponential")
-        return KernelCode(
-            kernel.code, int(kernel.degree), float(kernel.coef0), radial, radial and self.precise, takes_root
-        )
+        by_differences = radial and self.precise and not self.largest_square <= _LARGEST_FOR_PRODUCTS
+        return KernelCode(kernel.code, int(kernel.degree), float(kernel.coef0), radial, by_differences, takes_root)
 
     def __len__(self) -> int:
         return len(self.X)
@@ -93,15 +100,18 @@ class CpuRows:
         return CpuRows(self.kernel, X, norms, max(rows.largest_square for rows in (self, *others)))
 
     @cached_property
-    def padded_norms(self) -> Array:
-        return np.concatenate([self.norms, np.zeros(-len(self) % WIDTH, self.norms.dtype)])
-
-    @cached_property
     def panels(self) -> Panels:
-        blocks, features = -(-len(self) // WIDTH), self.X.shape[1]
-        values = aligned((blocks, features, WIDTH), self.X.dtype)
-        spread(lambda start, stop: _transpose(self.X, values, start, stop), blocks, features * WIDTH)
-        return Panels(values, self.padded_norms)
+        panels, rows = self.empty_panels(-(-len(self) // WIDTH)), np.arange(len(self))
+
+        def work(first: int, stop: int) -> None:
+            part = Panels(panels.values[first:stop], panels.norms[first * WIDTH :])
+            pack(part, self.dense, rows[first * WIDTH : stop * WIDTH], WIDTH)
+
+        spread(work, len(panels.values), self.X.shape[1] * WIDTH)
+        return panels
+
+    def empty_panels(self, blocks: int) -> Panels:
+        return Panels(aligned((blocks, self.X.shape[1], WIDTH), self.X.dtype), np.zeros(blocks * WIDTH, self.X.dtype))
 
     @cached_property
     def sparse(self) -> CsrRows:
@@ -115,9 +125,14 @@ class CpuRows:
         )
 
     @property
-    def suits_blas(self) -> bool:
-        """Long dense rows outgrow the first-level cache, and BLAS blocks them better."""
-        return not self.function.by_differences and self.entries_a_row > max(96, self.X.shape[1] / 4)
+    def is_dense(self) -> bool:
+        """Whether a matrix product, which uses each load six times, is quicker than skipping the zeros."""
+        least = _LEAST_DENSE / (4 if self.precise else 1)  # float64 sums of WIDTH lanes do not fit the registers
+        return not self.function.by_differences and self.entries_a_row >= max(least, self.X.shape[1] / 3)
+
+    @property
+    def dense(self) -> DenseRows:
+        return DenseRows(self.X, self.norms)
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -140,15 +155,24 @@ def _transform(X: Array, offset: Floats, factor: Floats, limit: float, out: Arra
         squares[row] = square
 
 
-@compiled
-def _transpose(X: Array, panels: Array, first: int, stop: int) -> None:
-    for block in range(first, stop):
-        lanes = min(WIDTH, len(X) - block * WIDTH)
-        for feature in range(X.shape[1]):
+@borrowing
+def pack(panels: Panels, rows: DenseRows, which: Array, multiple: int) -> None:
+    """Put the rows `which` in the first lanes, and zeros after them up to a `multiple` of lanes."""
+    features, end = rows.X.shape[1], -(-len(which) // multiple) * multiple
+    for first in range(0, end, WIDTH):
+        panel, lanes = panels.values[first // WIDTH], min(WIDTH, len(which) - first)
+        for low in range(0, features, _PACKED_FEATURES):
+            some = range(np.uint64(low), np.uint64(min(low + _PACKED_FEATURES, features)))
+            if lanes < WIDTH:
+                for feature in some:
+                    for lane in range(np.uint64(min(WIDTH, end - first))):
+                        panel[feature, lane] = 0
             for lane in range(lanes):
-                panels[block, feature, lane] = X[block * WIDTH + lane, feature]
-            for lane in range(lanes, WIDTH):
-                panels[block, feature, lane] = 0
+                row = rows.X[which[first + lane]]
+                for feature in some:
+                    panel[feature, lane] = row[feature]
+    for lane in range(end):
+        panels.norms[lane] = rows.norms[which[lane]] if lane < len(which) else 0
 
 
 @compiled

@@ -13,30 +13,34 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from kmdr_service.runtime.jit import intrinsic
 
 WIDTH = 64
 INDEX_BITS = 12
+# A strip is the part of a SIMD vector that a matrix product works on at a time: two registers, or four of 128 bits.
+STRIP_BYTES = 128 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
 _INT32 = ir.IntType(32)
 
 
 class Simd(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Simd({dtype})")
+    def __init__(self, dtype: Any, lanes: int = WIDTH) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Simd({dtype}, {lanes})")
 
 
 @register_model(Simd)
 class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, simd: Simd) -> None:
-        super().__init__(manager, simd, ir.VectorType(manager.lookup(simd.dtype).get_value_type(), WIDTH))
+        super().__init__(manager, simd, ir.VectorType(manager.lookup(simd.dtype).get_value_type(), simd.lanes))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any, lanes: int = WIDTH) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [start]), context.get_value_type(Simd(array_type.dtype)).as_pointer())
+    vector = context.get_value_type(Simd(array_type.dtype, lanes))
+    return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
 
 
 def _widen(context: Any, builder: Any, value: Any, value_type: Any, simd: Simd) -> Any:
@@ -45,12 +49,12 @@ def _widen(context: Any, builder: Any, value: Any, value_type: Any, simd: Simd) 
         return value
     undefined = ir.Constant(context.get_value_type(simd), None)
     first = builder.insert_element(undefined, context.cast(builder, value, value_type, simd.dtype), _INT32(0))
-    return builder.shuffle_vector(first, undefined, ir.Constant(ir.VectorType(_INT32, WIDTH), None))
+    return builder.shuffle_vector(first, undefined, ir.Constant(ir.VectorType(_INT32, simd.lanes), None))
 
 
 def _fma(builder: Any, *operands: Any) -> Any:
     vector = operands[0].type
-    name = f"llvm.fmuladd.v{WIDTH}{vector.element.intrinsic_name}"
+    name = f"llvm.fmuladd.v{vector.count}{vector.element.intrinsic_name}"
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
     return builder.call(function, operands)
 
@@ -97,6 +101,26 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def load_strip(_: Any, array: Any, start: Any) -> Any:
+    strip = Simd(array.dtype, 8 * STRIP_BYTES // array.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, arguments[0], arguments[1], strip.lanes), align=4)
+
+    return strip(array, types.intp), generate
+
+
+@intrinsic
+def element(_: Any, array: Any, place: Any) -> Any:
+    """The number at a flat position, without Numba's test for a negative index."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(builder.gep(context.make_array(array)(context, builder, arguments[0]).data, arguments[1:]))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, start: Any) -> Any:
     """Start to bring a SIMD vector into the second-level cache."""
 
@@ -113,9 +137,9 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, start: Any, simd: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
+        builder.store(arguments[2], _address(context, builder, array, arguments[0], arguments[1], simd.lanes), align=4)
 
-    return types.none(array, types.intp, Simd(array.dtype)), generate
+    return types.none(array, types.intp, Simd(array.dtype, simd.lanes)), generate
 
 
 @intrinsic
@@ -134,7 +158,7 @@ def accumulate(_: Any, array: Any, start: Any, simd: Any) -> Any:
 @intrinsic
 def filled(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the precision of the array or SIMD vector `like`."""
-    simd = Simd(like.dtype)
+    simd = like if isinstance(like, Simd) else Simd(like.dtype)
     return simd(like, value), lambda context, builder, _, args: _widen(context, builder, args[1], value, simd)
 
 

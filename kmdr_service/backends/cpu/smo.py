@@ -4,33 +4,60 @@ beta is float64, so the sum holds to rounding and bounds are met exactly. The wo
 the kernel values and is kept centred on the threshold, where its precision is needed.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import simd
-from kmdr_service.backends.cpu.kernel_cache import KernelCache, slot_for
+from kmdr_service.backends.cpu.kernel_cache import (
+    KernelCache,
+    Workspace,
+    choose_in_use,
+    choose_with,
+    make_rows,
+    open_cache,
+)
 from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH, load, store
 from kmdr_service.backends.qp import ADAPTIVE, FIRST_ORDER_COST, SECOND_ORDER, SMALLEST_GAP, TRIAL_PERIOD, TRIAL_STEPS
-from kmdr_service.runtime.jit import borrowing, compiled, inlined
+from kmdr_service.runtime.jit import borrowing, routine
 
 _INDEX_MASK = (1 << INDEX_BITS) - 1
 _BARRED = -1e38  # added to the key of a variable that cannot move that way
 
 
-@compiled
-def _recompute(cache: KernelCache, p: Floats, beta: Floats, g: Floats) -> None:
+class _Descent(NamedTuple):
+    """How far a descent has come. It pauses for a missing kernel row, which keeps that code out of its loop."""
+
+    steps: int
+    gain: float
+    first_order_lead: float
+    i: int  # the variables that most want to rise and to fall
+    j: int
+    floor: float  # of a pair's curvature
+    missing: int  # the variable whose row it waits for; -1 once it has ended
+
+
+@routine
+def _recompute(cache: KernelCache, p: Floats, lo: Floats, hi: Floats, beta: Floats, g: Floats) -> float:
+    """Work out g from beta, and the working gradient from that. Returns the violation."""
     for t in range(len(p)):
         g[t] = p[t]
     for j in range(len(p)):
         if beta[j] != 0:
-            row, multiplier = cache.values[slot_for(cache, j)], beta[j]
+            row, multiplier = cache.values[cache.slot_of[j]], beta[j]
             for t in range(len(p)):
                 g[t] -= multiplier * row[t]
+    top, bottom = -np.inf, np.inf
+    for t in range(len(p)):
+        top = max(top, g[t]) if beta[t] < hi[t] else top
+        bottom = min(bottom, g[t]) if beta[t] > lo[t] else bottom
+    for t in range(len(p)):
+        cache.g[t] = g[t] - (top + bottom) / 2
+    return top - bottom
 
 
-@borrowing
+@routine
 def _step_and_rank(g: Array, row_i: Array, row_j: Array, step: Any, shift: Any, rise: Array, fall: Array) -> Any:
     """Apply a step to g, and return the variables that most want to rise and to fall."""
     top = bottom = simd.keys(simd.filled(g, -np.inf), 0)
@@ -42,7 +69,7 @@ def _step_and_rank(g: Array, row_i: Array, row_j: Array, step: Any, shift: Any, 
     return simd.largest_key(top) & _INDEX_MASK, simd.largest_key(bottom) & _INDEX_MASK
 
 
-@borrowing
+@routine
 def _best_partner(g: Array, row: Array, diagonal: Array, fall: Array, i: int, least_gap: Any, floor: Any) -> int:
     """The variable whose pair with i gains most, or nearly; -1 if there is none."""
     best, top, own = simd.keys(simd.filled(g, 0), 0), g[i], diagonal[i]
@@ -55,42 +82,50 @@ def _best_partner(g: Array, row: Array, diagonal: Array, fall: Array, i: int, le
     return int(key & _INDEX_MASK) if key > _INDEX_MASK else -1
 
 
-@inlined
+@routine
 def _mark(t: int, beta: Floats, lo: Floats, hi: Floats, rise: Array, fall: Array) -> None:
     rise[t] = 0 if beta[t] < hi[t] else _BARRED
     fall[t] = 0 if beta[t] > lo[t] else _BARRED
 
 
-@borrowing
-def _descend(
-    cache: KernelCache, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int
-) -> tuple[int, float]:
-    """Take steps until the gradient in `cache.spare[0]` meets `tol`. Returns their number and their gain."""
-    diagonal, g, rise, fall = cache.diagonal, cache.spare[0], cache.spare[1], cache.spare[2]
-    real = g.dtype.type
-    largest = 1e-20
+@routine
+def _begin(cache: KernelCache, lo: Floats, hi: Floats, beta: Floats) -> _Descent:
+    diagonal, g, rise, fall = cache.diagonal, cache.g, cache.rise, cache.fall
+    largest, zero = 1e-20, g.dtype.type(0)
     for t in range(len(g)):
         if t < len(beta):
             largest = max(largest, abs(diagonal[t]))
             _mark(t, beta, lo, hi, rise, fall)
         else:
             g[t], rise[t], fall[t] = 0, _BARRED, _BARRED
-    floor = real(8 * np.finfo(g.dtype).eps * largest)
-    i, j = _step_and_rank(g, diagonal, diagonal, real(0), real(0), rise, fall)
-    gain = first_order_lead = 0.0
-    for steps in range(max_steps):
+    i, j = _step_and_rank(g, diagonal, diagonal, zero, zero, rise, fall)
+    return _Descent(0, 0.0, 0.0, i, j, 8 * np.finfo(g.dtype).eps * largest, -1)
+
+
+@routine
+def _descend(
+    cache: KernelCache, lo: Floats, hi: Floats, beta: Floats, tol: float, max_steps: int, selection: int, at: _Descent
+) -> _Descent:
+    """Go on taking steps until `cache.g` meets `tol`."""
+    values, slot_of, diagonal, g, rise, fall = cache
+    steps, gain, first_order_lead, i, j, floor, _ = at
+    real = g.dtype.type
+    while True:
         violation, middle = g[i] - g[j], (g[i] + g[j]) / 2
-        if rise[i] or fall[j] or not violation >= tol:
-            return steps, gain
+        if steps >= max_steps or rise[i] or fall[j] or not violation >= tol:
+            return _Descent(steps, gain, first_order_lead, i, j, floor, -1)
         phase = steps % TRIAL_PERIOD
         second_order = selection == SECOND_ORDER
         if selection == ADAPTIVE:
             second_order = phase % 2 == 0 if phase < 2 * TRIAL_STEPS else first_order_lead <= 0
-        row_i = cache.values[slot_for(cache, i)]
-        if second_order:
-            partner = _best_partner(g, row_i, diagonal, fall, i, real(violation * SMALLEST_GAP), floor)
-            j = j if partner < 0 else partner
-        row_j = cache.values[slot_for(cache, j)]
+        partner = -1
+        if second_order and slot_of[i] >= 0:
+            least_gap = real(violation * SMALLEST_GAP)
+            partner = _best_partner(g, values[slot_of[i]], diagonal, fall, i, least_gap, real(floor))
+        partner = j if partner < 0 else partner
+        if slot_of[i] < 0 or slot_of[partner] < 0:
+            return _Descent(steps, gain, first_order_lead, i, j, floor, i if slot_of[i] < 0 else partner)
+        j, row_i, row_j = partner, values[slot_of[i]], values[slot_of[partner]]
         gap = np.float64(g[i] - g[j])
         curvature = np.float64((row_i[i] - row_j[i]) + (row_j[j] - row_i[j]))
         room_i, room_j = hi[i] - beta[i], beta[j] - lo[j]
@@ -104,37 +139,44 @@ def _descend(
         if phase < 2 * TRIAL_STEPS:
             first_order_lead = (first_order_lead if phase else 0) + gained * (-FIRST_ORDER_COST if second_order else 1)
         i, j = _step_and_rank(g, row_i, row_j, real(step), real(middle), rise, fall)
-    return max_steps, gain
+        steps += 1
 
 
-@compiled
-def solve_qp(
-    cache: KernelCache,
-    p: Floats,
-    lo: Floats,
-    hi: Floats,
-    beta: Floats,
-    g: Floats,
-    tol: float,
-    reduction: float,
-    max_steps: int,
-    selection: int,
-) -> tuple[int, float]:
-    """Solve for beta and g in place, as `BlockStop` describes; all five are (variables,). Returns steps and gain."""
-    steps, gain = 0, 0.0
-    while True:
-        _recompute(cache, p, beta, g)
-        top, bottom = -np.inf, np.inf
-        for t in range(len(p)):
-            top = max(top, g[t]) if beta[t] < hi[t] else top
-            bottom = min(bottom, g[t]) if beta[t] > lo[t] else bottom
-        if not top - bottom >= tol or steps >= max_steps:
-            return steps, gain
-        for t in range(len(p)):
-            cache.spare[0, t] = g[t] - (top + bottom) / 2
-        # A little under tol, so that the recomputed gradient usually agrees at the first try.
-        target = max(0.98 * tol, reduction * (top - bottom))
-        taken, gained = _descend(cache, lo, hi, beta, target, max_steps - steps, selection)
-        steps, gain = steps + max(taken, 1), gain + gained
-        if reduction:
-            return steps, gain
+@borrowing
+def solve_qps(
+    space: Workspace, batch: tuple[Array, ...], solution: tuple[Array, ...], stop: tuple[Any, ...], is_full: bool
+) -> None:
+    """Solve QPs one after the other. The tuples are the fields of `QPBatch` (less beta), `BlockSolution`, `BlockStop`.
+
+    The solution's beta is the start, and its steps and gains are 0. If `is_full`, there is one QP, and its kernel
+    matrix is in `space.table` already, each row in its variable's slot.
+    """
+    tol, max_steps, selection, reduction = stop
+    rows, all_p, all_lo, all_hi, lengths = batch
+    all_beta, all_g, steps, gains = solution
+    chosen = space.batch[0]
+    for qp in range(len(steps)):
+        n = lengths[qp]
+        p, lo, hi, beta, g = all_p[qp, :n], all_lo[qp, :n], all_hi[qp, :n], all_beta[qp, :n], all_g[qp, :n]
+        cache, first = open_cache(space.table, space.spare, rows[qp, :n], is_full), 0
+        while True:
+            count = choose_in_use(cache, beta, first, chosen)
+            if not count:
+                break
+            make_rows(space, n, count)
+            first = chosen[count - 1]
+        while True:
+            violation = _recompute(cache, p, lo, hi, beta, g)
+            if not violation >= tol or steps[qp] >= max_steps:
+                break
+            # A little under tol, so that the recomputed gradient usually agrees at the first try.
+            target, at = max(0.98 * tol, reduction * violation), _begin(cache, lo, hi, beta)
+            while True:
+                at = _descend(cache, lo, hi, beta, target, max_steps - steps[qp], selection, at)
+                if at.missing < 0:
+                    break
+                make_rows(space, n, choose_with(cache, at.missing, chosen))
+            steps[qp] += max(at.steps, 1)
+            gains[qp] += at.gain
+            if reduction:
+                break

@@ -1,5 +1,7 @@
 """A QP in rounds with beta and g on the host. The sums that update g are an `Engine`'s, here or on workers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import ranking
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
-from kmdr_service.backends.qp import QPBatch
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
 from kmdr_service.runtime.jit import compiled
 
@@ -32,8 +34,18 @@ class Engine(Protocol):
 
 
 class HostState:
-    def __init__(self, backend: Backend, rows: DeviceRows, engine: Engine, qp: QPBatch) -> None:
+    """`solve` stands in for the backend's, for an engine that has the blocks' kernel values already."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        rows: DeviceRows,
+        engine: Engine,
+        qp: QPBatch,
+        solve: Callable[[QPBatch, BlockStop], BlockSolution] | None = None,
+    ) -> None:
         self._backend, self._all_rows, self._engine = backend, rows, engine
+        self._solve = solve or partial(backend.solve, rows)
         self._whole = qp
         self._whole_beta: Floats = qp.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
@@ -104,7 +116,7 @@ class HostState:
         slopes = self._g[blocks] - self._threshold
         lengths = np.full(plan.blocks, plan.size, np.int32)
         batch = QPBatch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths)
-        solution = self._backend.solve(self._all_rows, batch, plan.stop)
+        solution = self._solve(batch, plan.stop)
         weights, gain = np.ones(1), float(solution.gains[0])
         if plan.blocks > 1:
             weights, gain = self._join(rows, slopes, solution.beta)

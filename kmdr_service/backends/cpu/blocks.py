@@ -1,0 +1,46 @@
+"""Sharing a batch of QPs between threads, or the kernel matrix of a single one."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from kmdr_service.backends.cpu.kernel_cache import fill_workspace, workspace
+from kmdr_service.backends.cpu.kernel_table import KernelTable
+from kmdr_service.backends.cpu.rows import CpuRows
+from kmdr_service.backends.cpu.smo import solve_qps
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
+from kmdr_service.runtime.jit import read_only
+from kmdr_service.runtime.threads import spread, thread_count
+
+_THREADS_TO_FILL = 3  # so many make all the rows sooner than one thread makes those that it needs
+
+
+class BlockSolver:
+    """Holds each thread's memory for kernel rows from one solve to the next."""
+
+    def __init__(self) -> None:
+        self._scratch = threading.local()
+
+    def solve(
+        self, rows: CpuRows, batch: QPBatch, stop: BlockStop, known: Callable[[KernelTable], None] | None = None
+    ) -> BlockSolution:
+        """`known` writes the kernel rows that it has of a single QP into its table, each in its variable's slot."""
+        numbers, lengths = batch.rows.astype(np.int32, copy=False), batch.lengths.astype(np.int64)
+        given = tuple(read_only(part) for part in (numbers, batch.p, batch.lo, batch.hi, lengths))
+        found = (batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
+        settings = (float(stop.tol), int(stop.max_steps), stop.selection_code, float(stop.reduction))
+        is_dense, is_shared = rows.is_dense or bool(known), thread_count() >= _THREADS_TO_FILL * len(batch)
+
+        def work(first: int, last: int) -> None:
+            width = int(batch.lengths[first:last].max(initial=0))
+            space = workspace(rows, width, is_dense, self._scratch)
+            if known:
+                known(space.table)
+            if is_full := bool(known) or (last - first == 1 and is_shared):
+                fill_workspace(space, rows, batch.rows[first, :width])
+            own, out = (tuple(part[first:last] for part in parts) for parts in (given, found))
+            solve_qps(space, own, out, settings, is_full)
+
+        spread(work, len(batch), batch.p.shape[1] ** 2 * (1 + rows.entries_a_row / 32) + 2000)
+        return BlockSolution(*found)

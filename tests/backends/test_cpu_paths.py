@@ -1,0 +1,102 @@
+"""The CPU backend's paths for long dense rows, many groups and many small QPs, against the float64 oracle."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from kmdr_service.backends.cpu import blocks, engine, kept_rows
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.qp import BlockStop, QPBatch
+from kmdr_service.backends.rounds import Round
+from tests.backends.test_backends import cuts_for, loaded, qp
+from tests.support import oracle
+
+
+@pytest.mark.parametrize(
+    ("name", "precise", "features", "sets"),
+    [("rbf", False, 3, 101), ("rbf", False, 263, 101), ("rbf", True, 40, 7), ("linear", False, 40, 1)],
+)
+def test_many_groups_of_a_few_vectors(name, precise, features, sets):
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(400, features))
+    backend, rows, load, kernel = loaded("cpu", X, name, precise)
+    starts = np.cumsum([0, 0, *generator.integers(5, size=120), 200, 0])
+    indices, coefficients = generator.integers(400, size=starts[-1]), generator.normal(size=(sets, starts[-1]))
+    expansion = backend.expansion(rows, Groups(starts, indices, coefficients))
+    for count in (0, 1, 273):
+        K = kernel(X[indices], X[:count])
+        expected = [coefficients[:, a:b] @ K[a:b] for a, b in itertools.pairwise(starts)]
+        limit = (1e-10 if precise else 2e-5) * abs(K).max(initial=1)
+        np.testing.assert_allclose(expansion.evaluate(load(X[:count])), expected, rtol=0, atol=limit)
+
+
+def test_float64_is_exact_between_near_rows_that_are_far_from_the_centre():
+    X = np.random.default_rng(0).normal(size=(80, 40)) * 0.5 + np.repeat([[-1e5], [1e5]], 40, axis=0)
+    backend, rows, _, kernel = loaded("cpu", X, precise=True)
+    sums = backend.expansion(rows, Groups.single(np.arange(80), np.ones(80))).evaluate(rows)
+    np.testing.assert_allclose(sums[0, 0], kernel(X, X).sum(axis=1), rtol=1e-9)
+
+
+def small_qps(y, lengths):
+    batch, generator = QPBatch.zeros(len(lengths), max(lengths)), np.random.default_rng(0)
+    for i, length in enumerate(lengths):
+        own = np.concatenate([[y.argmin(), y.argmax()], generator.integers(len(y), size=length - 2)])
+        batch.lengths[i], batch.rows[i, :length] = length, own
+        batch.p[i, :length], batch.lo[i, :length], batch.hi[i, :length] = oracle.two_class_qp(y[own], 3.0)
+    return batch
+
+
+@pytest.mark.parametrize(
+    ("name", "precise", "features"),
+    [("rbf", False, 4), ("rbf", False, 300), ("poly", False, 50), ("exponential", False, 50), ("rbf", True, 50)],
+)
+def test_small_qps_of_mixed_sizes_from_a_warm_start(name, precise, features):
+    X, y = oracle.noisy_classes(300, features)
+    backend, rows, _, kernel = loaded("cpu", X, name, precise)
+    batch, K, tol = small_qps(y, [200, 2, 6, 64, 3, 65, 33, 17]), kernel(X, X), 1e-8 if precise else 1e-3
+    batch.beta[:] = backend.solve(rows, batch, BlockStop(tol, 25)).beta
+    solution = backend.solve(rows, batch, BlockStop(tol, 100_000))
+    for i, length in enumerate(batch.lengths):
+        parts = (batch.rows, batch.p, batch.lo, batch.hi, solution.beta, solution.g)
+        own, p, lo, hi, beta, g = (part[i, :length] for part in parts)
+        oracle.assert_feasible(lo, hi, beta)
+        assert oracle.violation(K[np.ix_(own, own)], p, lo, hi, beta) < 1.1 * tol
+        np.testing.assert_allclose(g, p - K[np.ix_(own, own)] @ beta, atol=tol / 5)
+
+
+@pytest.mark.parametrize(("name", "features"), [("rbf", 4), ("rbf", 300), ("exponential", 50)])
+def test_rows_made_in_advance_give_the_same_solution_as_rows_made_when_needed(monkeypatch, name, features):
+    X, y = oracle.noisy_classes(300, features)
+    backend, rows, _, _ = loaded("cpu", X, name)
+    solutions = []
+    for threads in (1, 4):
+        monkeypatch.setattr(blocks, "thread_count", lambda threads=threads: threads)
+        solutions.append(backend.solve(rows, small_qps(y, [290]), BlockStop(1e-3, 100_000)).beta)
+    np.testing.assert_array_equal(*solutions)
+
+
+@pytest.mark.parametrize("each_row_twice", [False, True])
+def test_rounds_end_alike_with_all_some_or_none_of_the_kernel_rows_kept(monkeypatch, each_row_twice):
+    X, y = oracle.noisy_classes(700, 70)
+    backend, rows, _, kernel = loaded("cpu", X)
+    batch = qp(y[:600])
+    batch.rows[0] = 50 + (np.arange(600) % 300 if each_row_twice else np.arange(600))
+    K, ends, engines = kernel(X[batch.rows[0]], X[batch.rows[0]]), [], []
+    for room in (1 << 30, 100_000, 0):
+        monkeypatch.setattr(kept_rows, "MOST_BYTES", room)
+        state = backend.start(rows, batch)
+        for number in range(6):
+            if number == 3:
+                state.shrink(cuts_for(state.status(), [100, 101]), 201)
+            cuts = cuts_for(state.status(), [70, 67])
+            state.advance(Round(cuts, 1, 137, False, 11, 5, 1.0, BlockStop(1e-4, 200, reduction=0.1)))
+        state.unshrink()
+        ends.append(state.multipliers())
+        assert state.status().dual == pytest.approx(oracle.objective(K, batch.p[0], ends[-1]), rel=1e-6)
+        violation = oracle.violation(K, batch.p[0], batch.lo[0], batch.hi[0], ends[-1])
+        assert state.status().violation == pytest.approx(violation, abs=1e-4)
+        engines.append(type(state._engine))
+        del state  # its kept rows count against the next one's room
+    assert engines == [engine.KeepingEngine, engine.KeepingEngine, engine.LocalEngine]
+    np.testing.assert_allclose(ends[1:], [ends[0]] * 2, atol=1e-6)
