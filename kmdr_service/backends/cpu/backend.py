@@ -1,5 +1,6 @@
 """The CPU backend."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.runtime.memory import available_bytes
-from kmdr_service.runtime.threads import thread_count
+from kmdr_service.runtime.threads import spread, thread_count
 
 # A single block that holds the free variables saves more rounds than its longer kernel rows cost.
 _LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
@@ -47,6 +48,9 @@ class CpuBackend:
     def start(self, rows: CpuRows, qp: QPBatch) -> HostState:
         engine = engine_for(rows, qp.rows[0], self._blocks)
         return HostState(self, rows, engine, qp, engine.solve)
+
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: CpuRows, variables: int) -> None:
+        spread(lambda first, stop: list(map(work, range(first, stop))), count, 1e9)
 
     def costs(self, rows: CpuRows) -> Costs:
         seconds = (rows.entries_a_row + 14) * 1.6e-11 * (2.5 if rows.precise else 1)
