@@ -1,6 +1,6 @@
 """What a backend supplies: rows on its device, batched SMO, kernel sums and the state of a QP in rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -34,6 +34,12 @@ class Groups:
         used = np.flatnonzero(coefficients != 0)
         starts = used.searchsorted(np.arange(len(indices) + 1) * indices.shape[1])
         return cls(starts, indices.take(used), coefficients.take(used)[None])
+
+    def take(self, which: Array) -> "Groups":
+        counts = np.diff(self.starts)[which]
+        starts = np.cumsum([0, *counts])
+        places = np.repeat(self.starts[which] - starts[:-1], counts) + np.arange(starts[-1])
+        return Groups(starts, self.indices[places], self.coefficients[:, places])
 
     def in_order(self) -> "Groups":
         """The same groups, over rows that have been taken at `indices`."""
@@ -77,7 +83,6 @@ class Backend(Protocol):
 
     device: str
     block_limit: int  # a QP of more variables is solved in rounds
-    solves_on_one_thread: bool  # so that QPs in rounds gain by running side by side
 
     @property
     def description(self) -> str: ...
@@ -91,6 +96,9 @@ class Backend(Protocol):
 
     def start(self, rows: Any, qp: QPBatch) -> State:
         """The state of one QP of any size, to be solved in rounds."""
+
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: Any, variables: int) -> None:
+        """Call `work(i)` for each i below `count`, several at once. Each solves up to so many variables in rounds."""
 
     def costs(self, rows: Any) -> Costs: ...
     def free_bytes(self) -> int: ...

@@ -87,7 +87,7 @@ class ShardedBackend:
 
     def __init__(self, local: Backend, peers: Peers) -> None:
         self.local, self.peers = local, peers
-        self.device, self.block_limit, self.solves_on_one_thread = local.device, local.block_limit, False
+        self.device, self.block_limit = local.device, local.block_limit
         self.batch_limit, self.free_bytes = local.batch_limit, local.free_bytes
         self.release_memory, self.warm_up = local.release_memory, local.warm_up
 
@@ -109,6 +109,10 @@ class ShardedBackend:
 
     def start(self, rows: HostRows, qp: QPBatch) -> HostState:
         return HostState(self, rows, _ShardedEngine(self, rows, qp.rows[0]), qp)
+
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: HostRows, variables: int) -> None:
+        for number in range(count):  # the peers hold one QP at a time
+            work(number)
 
     def costs(self, rows: HostRows) -> Costs:
         """One worker's costs, undivided. Shrinking pays at least as well here, as unshrinking is mostly done ahead."""

@@ -7,19 +7,31 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import get_backend
-from kmdr_service.backends.protocol import Device, Groups
+from kmdr_service.backends.protocol import Device, DeviceRows, Expansion, Groups
+from kmdr_service.backends.voting import PairOutputs, VotingExpansion, pair_outputs
 from kmdr_service.data.chunks import MAX_MAGNITUDE, as_matrix, check_values
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.inputs import Inputs, with_width
 from kmdr_service.model.model import Model
-from kmdr_service.model.one_vs_one import decide, join_class_sums
-from kmdr_service.model.probabilities import class_probabilities
+from kmdr_service.model.one_vs_one import decide, pair_groups, winners
+from kmdr_service.model.probabilities import class_probabilities, led_by
 from kmdr_service.preprocessing.scaling import input_transform
 from kmdr_service.solver.kernel_matrix import FAST_MAGNITUDE, KernelMatrix
 
 _ALLOWED_ERROR = 5e-3  # of an output's unit; a model whose fast scores are worse is served in float64
 TILE_BYTES = 256 << 20  # the working memory of a prediction, however many rows it is given
+_DEVICE_SHARE = 12  # times as many pairs' outputs go in a tile if they stay on a device
+_LEAST_TILE_ROWS = 64
+
+
+def tile_rows(expansion: Expansion, features: int, outputs: int) -> int:
+    """How many rows to predict at a time."""
+    row_bytes = 24 * features + 40 * outputs / (
+        _DEVICE_SHARE if isinstance(expansion, VotingExpansion) and outputs > 1 else 1
+    )
+    rows = max(1, int(TILE_BYTES // row_bytes))
+    return rows if outputs == 1 else max(rows // _LEAST_TILE_ROWS, 1) * _LEAST_TILE_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +50,7 @@ class Predictor:
         model = with_width(model, model.n_features + 1) if self.inputs.is_open else model
         self.model, self._backend = model, get_backend(device)
         self.device = self._backend.device
-        if model.kernel.name == "linear":
+        if model.kernel.name == "linear" and len(model.intercept) <= max(len(model.support), 3):
             # One weight vector stands for each output's vectors. It is already scaled, unlike the queries.
             vectors, scaling = model.linear_weights, model.scaling
             self._transform = input_transform(model.kernel, scaling, Moments.of(vectors))
@@ -52,12 +64,14 @@ class Predictor:
             groups = Groups(model.class_starts, everything, model.dual_coef)
             if len(model.dual_coef) == 1:
                 groups = Groups.single(everything, model.dual_coef[0])
+            else:
+                groups = pair_groups(groups, vectors.shape[1])
             matrix = KernelMatrix(self._backend, vectors, self._transform, FAST_MAGNITUDE)
             if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, vectors, matrix, groups), groups):
                 matrix.use_float64()
             rows = matrix.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
-        self._row_bytes = 24 * vectors.shape[1] + 40 * len(groups) * len(groups.coefficients)
+        self._tile_rows = tile_rows(self._expansion, vectors.shape[1], len(model.intercept))
         self.nbytes = self._expansion.nbytes
 
     def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
@@ -67,32 +81,51 @@ class Predictor:
             raise InvalidInput("this model has no probabilities: train a classifier with probability=true")
         if (width := self.inputs.width_for(X.shape[1])) != X.shape[1]:
             raise InvalidInput(f"the rows have {X.shape[1]} features, but the model was trained on {width}")
-        step = max(1, TILE_BYTES // self._row_bytes)
-        tiles = [
-            self._tile(X[first : first + step], first, probabilities, pairs) for first in range(0, len(X) or 1, step)
-        ]
+        step, tile = self._tile_rows, self._tile if len(model.intercept) == 1 else self._voted_tile
+        tiles = [tile(X[first : first + step], first, probabilities, pairs) for first in range(0, len(X) or 1, step)]
         if len(tiles) == 1:
             return tiles[0]
         parts: Any = zip(*(vars(tile).values() for tile in tiles), strict=True)
         joined: Any = (None if part[0] is None else np.concatenate(part) for part in parts)
         return Prediction(*joined)
 
+    def votes(self, X: Array, truth: Array) -> tuple[Floats, Floats]:
+        """For three or more classes: `PairOutputs.scores` and `PairOutputs.own`, of rows of the classes `truth`."""
+        parts = []
+        for first in range(0, len(X), self._tile_rows):
+            outputs, scores = self._pair_outputs(X[first : first + self._tile_rows], first)
+            parts.append((scores, outputs.own(truth[first : first + self._tile_rows])))
+        scores, own = map(np.concatenate, zip(*parts, strict=True))
+        return scores, own
+
     def _tile(self, X: Any, first_row: int, probabilities: bool, pairs: bool) -> Prediction:
-        model, outputs = self.model, self._outputs(X, first_row)
-        n_classes = 0 if model.classes is None else len(model.classes)
-        chosen, scores = decide(model.task, n_classes, outputs, model.tie_order)
+        model = self.model
+        outputs = self._expansion.evaluate(self._load(X, first_row))[0].T + model.intercept
+        self._check_finite(outputs, first_row)
+        chosen, scores = decide(model.task, outputs)
         if model.classes is None:
             return Prediction(chosen, scores, outputs)
         likelihoods = None
         if model.sigmoids is not None and (probabilities or model.threshold is not None):
-            leading = chosen if model.predicts_likeliest else None
-            likelihoods = class_probabilities(outputs, model.sigmoids, n_classes, leading)
+            likelihoods = class_probabilities(outputs, model.sigmoids, 2, chosen if model.predicts_likeliest else None)
             if model.threshold is not None:
                 chosen = np.where(likelihoods[:, model.positive] >= model.threshold, model.positive, 1 - model.positive)
-        kept = outputs if pairs or n_classes == 2 else np.empty((len(X), 0))
-        return Prediction(model.classes[chosen], scores, kept, likelihoods if probabilities else None)
+        return Prediction(model.classes[chosen], scores, outputs, likelihoods if probabilities else None)
 
-    def _outputs(self, X: Any, first_row: int) -> Floats:
+    def _voted_tile(self, X: Any, first_row: int, probabilities: bool, pairs: bool) -> Prediction:
+        model, (outputs, scores) = self.model, self._pair_outputs(X, first_row)
+        chosen, likelihoods = winners(scores, model.tie_order), None
+        if probabilities and model.sigmoids is not None:
+            likelihoods = led_by(chosen if model.predicts_likeliest else None, outputs.probabilities(model.sigmoids))
+        kept = outputs.all() if pairs else np.empty((len(X), 0))
+        return Prediction(np.asarray(model.classes)[chosen], scores, kept, likelihoods)
+
+    def _pair_outputs(self, X: Any, first_row: int) -> tuple[PairOutputs, Floats]:
+        outputs = pair_outputs(self._expansion, self._load(X, first_row), self.model.intercept)
+        self._check_finite(scores := outputs.scores(), first_row)
+        return outputs, scores
+
+    def _load(self, X: Any, first_row: int) -> DeviceRows:
         X = self.inputs.folded(X) if self.inputs.is_open else X
         if self.model.preparation.steps:
             X = X if isinstance(X, np.ndarray) else X.get()
@@ -101,12 +134,12 @@ class Predictor:
         queries = self._backend.load(X, self._transform, self._precise)
         if not queries.largest_square < MAX_MAGNITUDE**0.25:
             check_values(X, "X", first_row)
-        sums = self._expansion.evaluate(queries)
-        outputs: Floats = (sums[:, 0] if sums.shape[1] == 1 else join_class_sums(sums)).T + self.model.intercept
-        if not np.isfinite(outputs).all():
-            row = first_row + np.argmax(~np.isfinite(outputs).all(axis=1))
+        return queries
+
+    def _check_finite(self, values: Floats, first_row: int) -> None:
+        if not np.isfinite(values).all():
+            row = first_row + np.argmax(~np.isfinite(values).all(axis=1))
             raise InvalidInput(f"the {self.model.kernel.name} kernel overflows on row {row}, counting from 0")
-        return outputs
 
 
 def _output_unit(model: Model, vectors: Array, matrix: KernelMatrix, groups: Groups) -> float:

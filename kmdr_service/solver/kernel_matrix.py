@@ -5,20 +5,23 @@ beforehand choose the precision; where the multipliers leave a doubt, the error 
 """
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Floats
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
+from kmdr_service.backends.qp import QPBatch
 from kmdr_service.data.chunks import take_rows
 from kmdr_service.errors import InvalidInput
 
 FAST_MAGNITUDE = 512.0
 _MAX_MAGNITUDE = 1e30  # SMO compares pairs in float32
 _ROUNDING = 1e-7
-_CHECKED_ROWS = 64
+_CHECKED_ROWS, _CHECKED_GROUPS = 64, 8
+_PIECE_VALUES = 1 << 25
 
 
 def fast_limit_for(tol: float, largest_cost: float) -> float:
@@ -30,12 +33,13 @@ def fast_limit_for(tol: float, largest_cost: float) -> float:
 
 
 class KernelMatrix:
-    """X is (rows, features), on the host. Past a magnitude of `fast_limit`, all arithmetic is float64."""
+    """X is (rows, features), on the host. Past a magnitude of `fast_limit`, fast values alone cannot meet `tol`."""
 
     def __init__(self, backend: Backend, X: Any, transform: InputTransform, fast_limit: float) -> None:
         self.backend, self.X, self.transform = backend, X, transform
-        self.rows: DeviceRows = backend.load(X, transform, precise=fast_limit <= 0)
-        if not self._magnitude <= fast_limit:
+        self.rows: DeviceRows = backend.load(X, transform, precise=fast_limit == -math.inf)
+        self.is_rough = not self._magnitude <= fast_limit  # so blocks need float64, and rounds need corrections
+        if self.rows.precise or not self._magnitude <= FAST_MAGNITUDE:
             self.use_float64()
 
     @property
@@ -46,10 +50,19 @@ class KernelMatrix:
         """The same rows, for a solve that may move them to float64 while others use this one."""
         return copy.copy(self)
 
+    def for_scores(self) -> "KernelMatrix":
+        """Itself, or a twin in float64 if its values are too rough for the sums of a solution."""
+        if not self.is_rough:
+            return self
+        twin = self.twin()
+        twin.use_float64()
+        return twin
+
     def fits_a_block(self, variables: int) -> bool:
         return variables <= self.backend.block_limit
 
     def use_float64(self) -> None:
+        self.is_rough = False
         if not self.rows.precise:
             del self.rows  # both copies may not fit
             self.rows = self.backend.load(self.X, self.transform, precise=True)
@@ -60,23 +73,35 @@ class KernelMatrix:
             remedy = {"linear": "", "poly": ", or lower gamma or degree"}.get(name, ", or lower gamma")
             raise InvalidInput(f"the {name} kernel would overflow, reaching {size:.3g}: set scaling{remedy}")
 
+    def suits(self, batch: QPBatch, beta: Floats, tol: float) -> bool:
+        """Whether the gradients at these multipliers are good to `tol`, judged by the QPs with the largest."""
+        largest = np.argsort(np.einsum("ij,ij->i", beta, beta))[-_CHECKED_GROUPS:]
+        return self.error_is_under(tol / 2, Groups.nonzero(batch.rows[largest], beta[largest]))
+
     def error_is_under(self, allowed: float, groups: Groups) -> bool:
         """Whether the groups' kernel sums are that accurate, judged at a few of their own rows."""
         if self.rows.precise or not len(groups.indices):
             return True
-        squares = np.concatenate([[0], np.cumsum((groups.coefficients**2).max(axis=0))])
-        largest_norm = float(np.sqrt(np.diff(squares[groups.starts]).max()))
+        sizes = np.maximum(groups.coefficients.max(axis=0), -groups.coefficients.min(axis=0))
+        norms = np.sqrt(np.diff(np.concatenate([[0], np.cumsum(sizes**2)])[groups.starts]))
         # Several sets of coefficients come by class, so their signs do not alternate and their partial sums are larger.
-        if _ROUNDING * (self._magnitude + (1 if len(groups.coefficients) == 1 else 30)) * largest_norm < allowed:
+        if _ROUNDING * (self._magnitude + (1 if len(groups.coefficients) == 1 else 30)) * norms.max() < allowed:
             return True
-        queries = take_rows(self.X, groups.indices[:: len(groups.indices) // _CHECKED_ROWS + 1])
-        vectors = self.backend.load(take_rows(self.X, groups.indices), self.transform, precise=True)
-        exact = self._sums(vectors, groups.in_order(), queries)
-        return bool(abs(self._sums(self.rows, groups, queries) - exact).max() < allowed)
+        groups = groups.take(np.argsort(norms)[-_CHECKED_GROUPS:])
+        some = groups.indices[:: len(groups.indices) // _CHECKED_ROWS + 1]
+        return bool(abs(self.sums(groups, take_rows(self.X, some)) - self.precise_sums(groups, some)).max() < allowed)
 
-    def _sums(self, rows: DeviceRows, groups: Groups, X: Any) -> Floats:
-        return self.backend.expansion(rows, groups).evaluate(self.backend.load(X, self.transform, rows.precise))
+    def precise_sums(self, groups: Groups, rows: Array) -> Floats:
+        """`sums` in float64, at some of its own rows. Only a piece of those is on the device at a time."""
+
+        def loaded(rows: Array) -> DeviceRows:
+            return self.backend.load(take_rows(self.X, rows), self.transform, precise=True)
+
+        expansion = self.backend.expansion(loaded(groups.indices), groups.in_order())
+        pieces = np.array_split(rows, len(rows) * self.X.shape[1] // _PIECE_VALUES + 1)
+        return np.concatenate([expansion.evaluate(loaded(piece)) for piece in pieces if len(piece)], axis=2)
 
     def sums(self, groups: Groups, X: Any) -> Floats:
         """(groups, sets, len(X)): the groups' kernel sums at other rows."""
-        return self._sums(self.rows, groups, X)
+        queries = self.backend.load(X, self.transform, self.rows.precise)
+        return self.backend.expansion(self.rows, groups).evaluate(queries)

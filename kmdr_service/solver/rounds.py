@@ -10,7 +10,7 @@ import numpy as np
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.rounds import Costs, State, Status
 from kmdr_service.runtime.clock import worked
-from kmdr_service.solver.certificate import Certificate, GapPoint, Solution, StopReason, gap_scale
+from kmdr_service.solver.certificate import GapPoint, Solution, StopReason, gap_scale
 from kmdr_service.solver.schedule import Schedule
 from kmdr_service.solver.stopping import Observer, Stopping
 
@@ -38,7 +38,7 @@ def solve_in_rounds(
     shrunk: _Shrunk | None = None
     ending: StopReason | None = None
     while True:
-        gap = min(status.gap / float(gap_scale(dual, status.gap, whole.mass, whole.spread)), 1e300)
+        gap = min(status.gap / gap_scale(dual, status.gap, whole.mass, whole.spread), 1e300)
         point = GapPoint(seconds=time.perf_counter() - began, round=rounds, gap=gap, violation=status.violation)
         observer.after_round(point, state.multipliers)
         aim = 1.0 if fresh else _AIM
@@ -56,8 +56,8 @@ def solve_in_rounds(
                 ending = StopReason.STEP_LIMIT
         stop = reached or ending
         if stop and fresh:
-            certificate = Certificate(stop, status.violation, min(gap, 1.0), status.dual, rounds)
-            return Solution(state.multipliers()[None], np.array([status.threshold]), [certificate])
+            b, violations, gaps, duals = np.array([[status.threshold, status.violation, min(gap, 1.0), status.dual]]).T
+            return Solution(state.multipliers()[None], b, np.array([stop.place]), violations, gaps, duals, rounds)
 
         if shrunk and not ending and (reached or shrunk.is_spent(status, whole, costs)):
             state.unshrink()

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.runtime.clock import worked
-from kmdr_service.solver.certificate import Certificate, Solution, StopReason, gaps_and_duals, violations_and_thresholds
+from kmdr_service.solver.certificate import Solution, StopReason, measure
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Stopping
 
@@ -16,12 +15,20 @@ from kmdr_service.solver.stopping import Stopping
 _FIRST_SLICE_STEPS, _SLICE_STEPS = 10_000, 100_000
 
 
+def qps_between_checks(kernel: KernelMatrix, width: int) -> int:
+    """So many QPs of this width take well under a second, unless they are unusually hard."""
+    return kernel.backend.batch_limit(width, kernel.rows.precise, _FIRST_SLICE_STEPS)
+
+
 def solve_batch(
     kernel: KernelMatrix, batch: QPBatch, stopping: Stopping, certify: bool, check: Callable[[], None]
 ) -> Solution:
     """Take each QP to `tol`, changing `batch.beta` in place."""
+    if kernel.is_rough:
+        kernel.use_float64()
     width, pending = batch.p.shape[1], np.arange(len(batch))
-    beta, g, (violations, thresholds) = batch.beta, np.empty_like(batch.beta), np.empty((2, len(batch)))
+    beta, measures = batch.beta, np.empty((4, len(batch)))
+    thresholds, violations, gaps, duals = measures
     slices = [_FIRST_SLICE_STEPS] + [_SLICE_STEPS] * (10 + width // 50)
     if (most := stopping.steps_a_variable * width) < math.inf:
         slices = [max(_FIRST_SLICE_STEPS, int(most))]
@@ -34,20 +41,14 @@ def solve_batch(
             which = slice(first, first + limit) if len(pending) == len(batch) else pending[first : first + limit]
             part = batch[which]
             solution = kernel.backend.solve(kernel.rows, part, BlockStop(stopping.tol, steps, stopping.selection))
-            violations[which], thresholds[which] = violations_and_thresholds(
-                part.lo, part.hi, solution.beta, solution.g
-            )
-            beta[which] = solution.beta
-            if certify:
-                g[which] = solution.g
+            measures[:, which], beta[which] = measure(part, solution.beta, solution.g), solution.beta
         pending = np.flatnonzero(violations >= stopping.tol)
-    if certify and not len(pending) and not kernel.error_is_under(stopping.tol / 2, Groups.nonzero(batch.rows, beta)):
+    if certify and not len(pending) and not kernel.suits(batch, beta, stopping.tol):
         kernel.use_float64()
         return solve_batch(kernel, batch, stopping, certify, check)
 
     if not np.isfinite(thresholds).all():
         raise FloatingPointError("the solver produced a value that is not finite")
     short = StopReason.TIME if worked() > stopping.deadline else StopReason.STEP_LIMIT
-    stops = [StopReason.TOL if violation < stopping.tol else short for violation in violations]
-    gaps, duals = gaps_and_duals(batch, beta, g, thresholds) if certify else np.zeros((2, len(batch)))
-    return Solution(beta, thresholds, list(map(Certificate, stops, violations.tolist(), gaps.tolist(), duals.tolist())))
+    stops = np.where(violations < stopping.tol, StopReason.TOL.place, short.place)
+    return Solution(beta, thresholds, stops, violations, gaps, duals)

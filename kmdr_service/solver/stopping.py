@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.qp import PairSelection
+from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import GapPoint
 
 
@@ -18,6 +19,10 @@ class Stopping:
     seed: int
     steps_a_variable: float = math.inf  # for a fit that is only worth having if it is cheap
     has_one_thread: bool = False  # as beside other solves; the result then does not depend on the number of threads
+
+    def with_share_of_time(self, share: float) -> "Stopping":
+        now = worked()
+        return replace(self, deadline=min(now + (self.deadline - now) * share, self.deadline))
 
 
 @dataclass

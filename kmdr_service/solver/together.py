@@ -9,7 +9,6 @@ import numpy as np
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.protocol import Groups, JoinableRows
 from kmdr_service.backends.qp import QPBatch
-from kmdr_service.runtime.threads import spread
 from kmdr_service.solver.certificate import Solution
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.solve import solve
@@ -23,7 +22,7 @@ class _Stack(KernelMatrix):
 
     def __init__(self, parts: Sequence[KernelMatrix]) -> None:
         first, *others = (cast(JoinableRows, part.rows) for part in parts)
-        self.backend, self.rows = parts[0].backend, first.join(others) if others else first
+        self.backend, self.rows, self.is_rough = parts[0].backend, first.join(others) if others else first, False
 
     def error_is_under(self, allowed: float, groups: Groups) -> bool:
         return True  # each part is asked afterwards, so that none changes the precision of another
@@ -38,22 +37,23 @@ def solve_together(
     large = [i for i, (kernel, qp) in enumerate(jobs) if not kernel.fits_a_block(qp.p.shape[1])]
     for i, (kernel, qp) in enumerate(jobs):
         if kernel.fits_a_block(width := qp.p.shape[1]):
+            if kernel.is_rough:
+                kernel.use_float64()
             function = dataclasses.replace(kernel.transform.kernel, gamma=1.0)
             key = (function, len(kernel.transform.factor), kernel.rows.precise, np.searchsorted(WIDTH_CLASSES, width))
             launches.setdefault(key, []).append(i)
     for members in launches.values():
         solutions |= zip(members, _launch([jobs[i] for i in members], stopping, observer), strict=True)
 
-    def solve_large(first: int, stop: int) -> None:
-        for i in large[first:stop]:
-            solutions[i] = solve(
-                jobs[i][0].twin(), jobs[i][1], dataclasses.replace(stopping, has_one_thread=True), None, observer
-            )
+    def solve_large(number: int) -> None:
+        kernel, qp = jobs[large[number]]
+        solutions[large[number]] = solve(
+            kernel.twin(), qp, dataclasses.replace(stopping, has_one_thread=True), None, observer
+        )
 
-    if large and jobs[0][0].backend.solves_on_one_thread:
-        spread(solve_large, len(large), 1e9)
-    else:
-        solve_large(0, len(large))
+    if large:
+        kernel, qp = max((jobs[i] for i in large), key=lambda job: job[1].p.shape[1])
+        kernel.backend.side_by_side(solve_large, len(large), kernel.rows, qp.p.shape[1])
     return [solutions[i] for i in range(len(jobs))]
 
 
@@ -65,7 +65,7 @@ def _launch(jobs: Sequence[tuple[KernelMatrix, QPBatch]], stopping: Stopping, ob
     for kernel, qp in jobs:
         own, first = joint[first : first + len(qp)], first + len(qp)
         own = dataclasses.replace(own, beta=own.beta[:, : qp.p.shape[1]].copy())
-        if not kernel.error_is_under(stopping.tol / 2, Groups.nonzero(qp.rows, own.beta)):
+        if not kernel.suits(qp, own.beta, stopping.tol):
             own = solve(kernel.twin(), qp, stopping, own.beta, observer)
         solutions.append(own)
     return solutions
@@ -77,7 +77,7 @@ def warm_start(qp: QPBatch, earlier: Solution, growth: float) -> Floats:
     Multipliers on their bounds should grow with them, and free ones stay. Take the factor that is best for all.
     """
     linear = (qp.p * earlier.beta).sum(axis=1)
-    quadratic = 2 * (linear - [certificate.dual for certificate in earlier.certificates])
+    quadratic = 2 * (linear - earlier.duals)
     factor = np.clip(linear / np.maximum(quadratic, 1e-300), min(growth, 1), growth)
     start: Floats = np.clip(earlier.beta * factor[:, None], qp.lo, qp.hi)
     return start

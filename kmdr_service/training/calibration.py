@@ -14,10 +14,13 @@ from kmdr_service.training.sigmoids import fit_sigmoids
 
 FOLDS = 5
 MIN_CLASS_ROWS = 2  # one to learn from and one to be scored
+# A sigmoid has two numbers to fit, and gains next to nothing from more rows than these.
+_ENOUGH_ROWS, _ENOUGH_CLASS_ROWS = 20_000, 200
+_LEAST_CLASS_ROWS = 50  # unless a class has fewer
 
 
 class _Unseen(NamedTuple):
-    outputs: Floats  # (rows, pairs); NaN where a row has none
+    outputs: Floats  # as in `PairOutputs.own`; NaN where a row has none
     strata: Array
     weights: Floats  # without class weights, which would inflate the probability of the classes that they favour
     converged: bool = True
@@ -40,9 +43,13 @@ def _out_of_bag(run: Run, fit: Fit) -> _Unseen | None:
     """Only if every class has such scores. They know nothing of groups or time."""
     if not fit.out_of_bag or not run.splitter(fit.params).is_random:
         return None
-    unseen, outputs = fit.out_of_bag.rows, fit.out_of_bag.outputs()
+    unseen, outputs = fit.out_of_bag.rows, fit.out_of_bag.own_outputs()
     known = np.isfinite(outputs).all(axis=1)
     if known.mean() <= 0.9 or np.bincount(unseen.strata, known).min() < MIN_CLASS_ROWS:
+        return None
+    if (
+        np.bincount(unseen.strata, minlength=unseen.n_strata) < np.minimum(unseen.subset.sizes, _LEAST_CLASS_ROWS)
+    ).any():
         return None
     return _Unseen(
         outputs, unseen.strata, unseen.weights * (1.0 if unseen.rows.weights is None else unseen.rows.weights)
@@ -50,9 +57,10 @@ def _out_of_bag(run: Run, fit: Fit) -> _Unseen | None:
 
 
 def _out_of_fold(run: Run, fit: Fit, deadline: float) -> _Unseen:
-    splits = run.splitter(fit.params).folds(min(FOLDS, int(run.statistics.subset.sizes.sum())))
-    if wanted := fit.params.calibration_rows:
-        splits = splits[: np.searchsorted(np.cumsum([len(split.rows) for split in splits]), wanted) + 1]
+    sizes = run.statistics.subset.sizes
+    splits = run.splitter(fit.params).folds(min(FOLDS, int(sizes.sum())))
+    wanted = fit.params.calibration_rows or max(_ENOUGH_ROWS, _ENOUGH_CLASS_ROWS * sizes.sum() / sizes.min())
+    splits = splits[: np.searchsorted(np.cumsum([len(split.rows) for split in splits]), wanted) + 1]
     folds = cross_validate(run, [fit.params], splits, None, deadline, "calibrate")
     rows = run.dataset.take(np.concatenate([fold.trial.rows for fold in folds]))
     return _Unseen(

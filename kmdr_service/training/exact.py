@@ -1,86 +1,94 @@
 """Fitting the exact SVM: each problem goes to the solver once, with all its rows."""
 
-import functools
-from typing import NamedTuple
+import dataclasses
+import math
 
 import numpy as np
 
 from kmdr_service.backends.protocol import Backend
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.solver.certificate import Certificate, GapPoint
-from kmdr_service.solver.kernel_matrix import KernelMatrix
-from kmdr_service.solver.solve import solve
-from kmdr_service.solver.stopping import Stopping
 from kmdr_service.training.fit import Fit, Run, assemble
+from kmdr_service.training.footprint import TASK_ROW_BYTES
 from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.problems import Problem, Rule, add_by_row, pose
-from kmdr_service.training.progress import RefinementProgress
+from kmdr_service.training.posing import Strata
+from kmdr_service.training.problems import Problems
+from kmdr_service.training.progress import SolvingProgress
 from kmdr_service.training.report import Progress
+from kmdr_service.training.rules import SolvedProblems
 from kmdr_service.training.runner import Shardable
-from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, Usage, divide, draw_rows
+from kmdr_service.training.tasks import SolverSetup, Usage, rows_at
+from kmdr_service.training.whole import solve_whole
 
 
-class Solved(NamedTuple):
-    rule: Rule
-    certificate: Certificate
-    history: list[GapPoint]
-
-
-def fit_exact(run: Run, problems: list[Problem], kernel: FittedKernel, deadline: float) -> Fit:
+def fit_exact(run: Run, problems: Problems, kernel: FittedKernel, deadline: float) -> Fit:
     """The optimum of each problem, with its certificate. At the deadline, the best point so far."""
-    dataset, params = run.dataset, problems[0].params
+    solved, usage = solve_exactly(run, problems, kernel, deadline)
+    model = assemble(run, kernel, solved.rules)
+    return Fit(model, "exact", problems.params, kernel, solved.certificate, usage, solved.history)
+
+
+def solve_exactly(run: Run, problems: Problems, kernel: FittedKernel, deadline: float) -> tuple[SolvedProblems, Usage]:
+    dataset, params, workers = run.dataset, problems.params, run.runner.workers()
     stage = Progress(stage="refine" if params.refine else "solve", fraction=0.0)
-    setup = SolverSetup.of(problems, kernel, deadline)
-    tasks = [(shares, setup, len(problems)) for shares in divide(problems, dataset.n_rows, setup, run.runner.workers())]
+    setup, parts = SolverSetup.of(problems, kernel, deadline), _deal(problems, len(kernel.transform.factor), workers)
+    before = np.cumsum([0, *map(len, parts)]).tolist()
+    # A task leaves time for those that its worker has still to run.
+    turns = [math.ceil((len(parts) - number) / workers) for number in range(len(parts))]
+    tasks = [_Task(part, setup, turns[number], before[number], len(problems)) for number, part in enumerate(parts)]
     shardable = None
-    if params.refine and len(tasks) == 1 and run.runner.workers() > 1:
+    if params.refine and len(tasks) == 1 and workers > 1:
         some_rows = dataset.take(np.arange(0, dataset.n_rows, dataset.n_rows // 255 + 1)).X
-        variables = max(problem.variables for problem in problems)
-        shardable = Shardable(kernel.preparation.apply(some_rows), kernel.transform, variables)
+        shardable = Shardable(kernel.preparation.apply(some_rows), kernel.transform, int(problems.variables.max()))
 
     def on_done(count: int) -> None:
-        run.monitor.progress(stage | {"fraction": count / len(tasks)})
+        run.monitor.progress(stage | {"fraction": before[count] / len(problems)})
 
     on_done(0)
     results = run.runner.map(stage["stage"], _solve_task, dataset, tasks, run.monitor, on_done, shardable)
-    rules, certificates, histories = zip(*(solved for task, _ in results for solved in task), strict=True)
-    certificate, usage = functools.reduce(Certificate.join, certificates), Usage.join([usage for _, usage in results])
-    return Fit(assemble(run, kernel, rules), "exact", params, kernel, certificate, usage, max(histories, key=len))
+    return SolvedProblems.join([solved for solved, _ in results]), Usage.join([usage for _, usage in results])
 
 
-def _solve_task(
-    backend: Backend, dataset: Dataset, task: tuple[list[Share], SolverSetup, int], monitor: Monitor
-) -> tuple[list[Solved], Usage]:
-    shares, setup, outputs = task
+def _deal(problems: Problems, features: int, workers: int) -> list[Problems]:
+    """A task for each worker. If the rows are too many for that, each has the pairs between two runs of classes."""
+    if len(problems) == 1:
+        return [problems]
+    if each := problems.params.subsamples_per_task:
+        return [problems.take(slice(first, first + each)) for first in range(0, len(problems), each)]
+    sizes, room = problems.subset.sizes, TASK_ROW_BYTES // (8 * features)
+    runs, filled = np.zeros(len(sizes), np.int64), 0
+    for label, size in enumerate(sizes.tolist() if sizes.sum() > room else []):
+        if filled and filled + size > room / 2:
+            runs[label:], filled = runs[label] + 1, 0
+        filled += size
+    tiles = runs[problems.strata] @ (len(sizes), 1)
+    order = np.argsort(tiles, kind="stable")
+    work = problems.variables[order]
+    worker = (np.cumsum(work) - work / 2) * workers // work.sum()
+    cuts = np.flatnonzero(np.diff(tiles[order]) + np.diff(worker)) + 1
+    return [problems.take(part) for part in np.split(order, cuts)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Task:
+    problems: Problems
+    setup: SolverSetup
+    turns: int  # this task, and those after it on its worker
+    before: int  # the problems in earlier tasks
+    total: int
+
+
+def _solve_task(backend: Backend, dataset: Dataset, task: _Task, monitor: Monitor) -> tuple[SolvedProblems, Usage]:
     monitor.check()
-    drawn = draw_rows(dataset, shares)
-    kernel = setup.load(backend, drawn.rows, drawn.usage)
-    with drawn.usage.timing("refine" if shares[0].problem.params.refine else "solve"):
-        solved = solve_problems(kernel, drawn, setup.stopping, monitor, outputs)
-    drawn.usage.devices.add((backend.device, backend.description, kernel.rows.precise))
-    return solved, drawn.usage
-
-
-def solve_problems(
-    kernel: KernelMatrix, drawn: TaskRows, stopping: Stopping, monitor: Monitor, outputs: int | None = None
-) -> list[Solved]:
-    """For each of `drawn.shares`. With the number of the final model's `outputs`, report progress and checkpoint."""
-    problems = [share.problem for share in drawn.shares]
-    small = [i for i, problem in enumerate(problems) if kernel.fits_a_block(problem.variables)]
-    large = [[i] for i, problem in enumerate(problems) if not kernel.fits_a_block(problem.variables)]
-    solved = {}
-    for group in filter(None, [small, *large]):
-        qp, _ = pose([(problems[i], drawn.places[i]) for i in group], drawn.rows)
-        progress = RefinementProgress(monitor, stopping, problems[group[0]].output, None if group is small else outputs)
-        solution = solve(kernel, qp, stopping, progress.checkpoint_for(qp), progress)
-        for i, rows, beta, b, certificate in zip(
-            group, qp.rows, solution.beta, solution.thresholds, solution.certificates, strict=True
-        ):
-            places, coefficients = add_by_row(rows[beta != 0], beta[beta != 0])
-            unit, offset = problems[i].target_unit, problems[i].target_offset
-            if problems[i].task == "one_class" and problems[i].tol < problems[i].params.tol:
-                b = b + stopping.tol  # nu is less than one row, so the rows on the boundary belong inside it
-            rule = Rule(drawn.numbers[places], coefficients * unit, float(b) * unit + offset)
-            solved[i] = Solved(rule, certificate, progress.history)
-    return [solved[i] for i in range(len(problems))]
+    usage, problems, stopping = Usage(), task.problems, task.setup.stopping.with_share_of_time(1 / task.turns)
+    with usage.timing("sample"):
+        strata = Strata.of(problems, dataset)
+        numbers, places, rows = rows_at(dataset, strata.places)
+    kernel, stage = task.setup.load(backend, rows, usage), "refine" if problems.params.refine else "solve"
+    progress = SolvingProgress(monitor, stage, task.before, task.total)
+    with usage.timing(stage):
+        solved = solve_whole(kernel, problems, Strata(places, strata.starts), rows, stopping, progress)
+    usage.devices.add((backend.device, backend.description, kernel.rows.precise))
+    if len(numbers) < dataset.n_rows:
+        solved = solved._replace(rules=dataclasses.replace(solved.rules, rows=numbers[solved.rules.rows]))
+    return solved, usage

@@ -1,7 +1,6 @@
 """What a way to train is given, what it returns, and how its rules become a model."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +17,7 @@ from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.out_of_bag import OutOfBagScores
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
-from kmdr_service.training.problems import Rule, Rules
+from kmdr_service.training.rules import Rules
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.tasks import Usage
 
@@ -68,19 +67,19 @@ class Fit:
     pilots: OutOfBagScores | None = None  # of a few members on a quarter of the rows, to see whether m matters
 
 
-def assemble(run: Run, kernel: FittedKernel, rules: Sequence[Rule]) -> Model:
+def assemble(run: Run, kernel: FittedKernel, rules: Rules) -> Model:
     """The model with one rule for each output. It stores each support vector once."""
-    dataset, sign, joined = run.dataset, later_class_sign(len(rules)), Rules.join(rules)
+    dataset = run.dataset
     classes = dataset.classes if run.task == "classification" else None
-    support, dual_coef, class_sizes = joined.rows, joined.coefficients[None], joined.counts
+    support, dual_coef, class_sizes = rules.rows, rules.coefficients[None], rules.counts
     if classes is not None:
-        support, dual_coef, class_sizes = joined.by_class(dataset.n_rows)
+        support, dual_coef, class_sizes = rules.by_class(dataset.n_rows)
     return Model(
         task=run.task,
         kernel=kernel.transform.kernel,
         support_vectors=dataset.take(support).X,
-        dual_coef=dual_coef if sign > 0 else 0.0 - dual_coef,
-        intercept=sign * joined.intercepts,
+        dual_coef=dual_coef,
+        intercept=later_class_sign(len(rules)) * rules.intercepts_in_order,
         class_sizes=class_sizes,
         support=support.astype(np.int64),
         classes=classes,

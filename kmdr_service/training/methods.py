@@ -3,8 +3,6 @@
 import dataclasses
 import math
 
-import numpy as np
-
 from kmdr_service.runtime.clock import worked
 from kmdr_service.training.exact import fit_exact
 from kmdr_service.training.fit import Fit, Run
@@ -14,26 +12,25 @@ from kmdr_service.training.params import Params
 from kmdr_service.training.problems import problems_for
 
 _COMPARED_ROWS = 8000
-_MEAN_RULE_SECONDS = 5.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
+_MEAN_RULE_SECONDS = 1.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
 
 
 def fit_model(run: Run, params: Params, deadline: float) -> Fit:
     """Fit `params` to the run's training rows. A refinement that stops short gives way to a better mean rule."""
-    kernel = FittedKernel.fit(params, run.statistics)
+    kernel, unrefined = FittedKernel.fit(params, run.statistics), params.model_copy(update={"refine": False})
 
     def fit(params: Params, deadline: float) -> Fit:
         problems = problems_for(run.task, params, run.statistics)
-        method = fit_exact if all(problem.is_exact for problem in problems) else fit_mean_rule
+        method = fit_exact if problems.are_plainly_exact else fit_mean_rule
         return method(run, problems, kernel, deadline)
 
     def mean_rule(seconds: float) -> Fit:
-        return fit(params.model_copy(update={"refine": False}), worked() + max(seconds, _MEAN_RULE_SECONDS))
+        return fit(unrefined, worked() + max(seconds, _MEAN_RULE_SECONDS))
 
-    largest = np.sort(run.statistics.subset.sizes)[-2:].sum()  # rows of the largest problem
-    if not params.refine or largest <= params.subsample_size:
+    if not params.refine or (sampled := problems_for(run.task, unrefined, run.statistics)).is_exact.all():
         return fit(params, deadline)
     # Under a time limit a long refinement may need the mean rule to fall back on, and there will be no time afterwards.
-    is_long = deadline < math.inf and largest > 4 * params.subsample_size
+    is_long = deadline < math.inf and sampled.sizes.max() > 4 * params.subsample_size
     plain = mean_rule((deadline - worked()) / 2) if is_long else None
     began, refined = worked(), fit(params, deadline)
     if refined.certificate.stop.converged:
@@ -44,9 +41,7 @@ def fit_model(run: Run, params: Params, deadline: float) -> Fit:
 def _better(run: Run, unfinished: Fit, plain: Fit) -> Fit:
     """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if surely better."""
     rows, nu = run.validation_rows(plain.params, _COMPARED_ROWS), plain.params.nu
-    losses, plain_losses = (
-        rows.losses(run.predictor(fit.model).predict(rows.rows.X, pairs=True).outputs) for fit in (unfinished, plain)
-    )
+    losses, plain_losses = (rows.losses_of(run.predictor(fit.model)) for fit in (unfinished, plain))
     if run.task == "one_class":  # where the aim is to flag a share of nu, and less is no better
         better = abs(rows.mean(losses) - nu) < abs(rows.mean(plain_losses) - nu)
     else:

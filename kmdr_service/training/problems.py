@@ -1,66 +1,22 @@
-"""Each task as the one QP of `backends.qp`; w is class weight times row weight.
+"""The SVMs behind a model's outputs, and the rows that each is solved on."""
 
-| Task        | Variables | p                        | Box                            | Sum         |
-|-------------|-----------|--------------------------|--------------------------------|-------------|
-| Two classes | one a row | -1 or +1                 | [-Cw, 0] for -1, [0, Cw] for +1| 0           |
-| Regression  | two a row | y - epsilon; y + epsilon | [0, Cw]; [-Cw, 0]              | 0           |
-| (epsilon 0) | one a row | y                        | [-Cw, Cw]                      | 0           |
-| One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
-"""
-
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.qp import QPBatch
 from kmdr_service.data import sampling
-from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.model.model import Task
-from kmdr_service.model.one_vs_one import class_layout, class_pairs, classes_behind
+from kmdr_service.model.one_vs_one import class_pairs
 from kmdr_service.training.labels import class_weights
 from kmdr_service.training.params import Params
 
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """The solution of a problem, in the user's units: f(x) = sum_j coefficients[j] K(row rows[j], x) + intercept"""
-
-    rows: Array
-    coefficients: Floats
-    intercept: float
-
-
-@dataclass(frozen=True, eq=False)
-class Rules:
-    """A `Rule` for each output of a model, end to end."""
-
-    counts: Array
-    rows: Array
-    coefficients: Floats
-    intercepts: Floats
-
-    @classmethod
-    def join(cls, rules: Sequence[Rule]) -> "Rules":
-        rows, coefficients = (
-            np.concatenate([getattr(rule, part) for rule in rules]) for part in ("rows", "coefficients")
-        )
-        return cls(
-            np.array([len(it.rows) for it in rules]), rows, coefficients, np.array([it.intercept for it in rules])
-        )
-
-    def by_class(self, n_rows: int) -> tuple[Array, Floats, Array]:
-        """For pairs of classes: the support vectors' rows grouped by class, `dual_coef`, and each class's count."""
-        n_classes = classes_behind(len(self.counts))
-        support, places = sampling.distinct(self.rows, n_rows)
-        labels, dual_coef = np.zeros(len(support), np.int16), np.zeros((n_classes - 1, len(support)))
-        labels[places], rivals = class_layout(n_classes, self.counts, self.coefficients)
-        dual_coef[rivals, places] = self.coefficients
-        order = np.argsort(labels, kind="stable")
-        return support[order], dual_coef.take(order, axis=1), np.bincount(labels, minlength=n_classes)
+_MANY_CLASSES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,24 +31,16 @@ class Problem:
     counts: tuple[int, ...]  # rows that a draw takes from each
     costs: tuple[float, ...]  # the box of a row of weight 1 in each
     members: int  # the number of draws
-    tol: float
-    target_offset: float = 0.0  # regression solves for (y - offset) / unit
-    target_unit: float = 1.0
+    variables: int
+    target_offset: float  # regression solves for (y - offset) / unit
+    target_unit: float
 
     @property
     def subset_size(self) -> int:
         return int(sum(self.subset.sizes[stratum] for stratum in self.strata))
 
-    @property
-    def is_exact(self) -> bool:
-        return sum(self.counts) == self.subset_size
-
-    @property
-    def variables(self) -> int:
-        return sum(self.counts) * (2 if self.task == "regression" and self.params.epsilon else 1)
-
     def draw(self, dataset: Dataset, members: range) -> Array:
-        """(members, rows): the row numbers of these members' sub-samples, stratum after stratum."""
+        """(members, rows): the row numbers of these draws, stratum by stratum."""
         parts = []
         for stratum, count in zip(self.strata, self.counts, strict=True):
             key = (sampling.MEMBERS, self.params.random_state or 0, self.output, stratum)
@@ -100,79 +48,108 @@ class Problem:
             parts.append(self.subset.locate(dataset, stratum, ranks))
         return np.concatenate(parts, axis=1)
 
-    def fill(self, batch: QPBatch, places: Array, rows: Chunk) -> None:
-        """Write into a batch of zeros the QPs of the draws whose rows lie at `places` in `rows`."""
-        size = places.shape[1]
-        box = np.repeat(self.costs, self.counts) * (1.0 if rows.weights is None else rows.weights[places])
-        batch.lengths[:] = self.variables
-        batch.rows[:, :size] = places
-        if self.task == "classification":
-            split = self.counts[0]
-            batch.p[:, :split], batch.lo[:, :split] = -1, -box[..., :split]
-            batch.p[:, split:size], batch.hi[:, split:size] = 1, box[..., split:]
-        elif self.task == "regression":
-            target = (np.asarray(rows.y)[places].astype(np.float64) - self.target_offset) / self.target_unit
-            twins = slice(self.variables - size, self.variables)  # without epsilon, the same variables
-            batch.p[:, :size], batch.hi[:, :size] = target - self.params.epsilon, box
-            batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + self.params.epsilon, -box, places
-        else:
-            filled = np.cumsum(box, axis=-1)
-            batch.hi[:, :size] = box
-            batch.beta[:, :size] = np.clip(self.params.nu * filled[..., -1:] - (filled - box), 0, box)
+
+@dataclass(frozen=True, eq=False)
+class Problems:
+    """Problems as arrays with a row for each, since a thousand classes have half a million."""
+
+    task: Task
+    params: Params
+    subset: RowSubset
+    outputs: Array
+    strata: Array
+    counts: Array
+    costs: Floats
+    tol: float
+    target_offset: float = 0.0
+    target_unit: float = 1.0
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows that each may draw from."""
+        sizes: Array = self.subset.sizes[self.strata].sum(axis=1)
+        return sizes
+
+    @cached_property
+    def is_exact(self) -> Array:
+        is_exact: Array = self.counts.sum(axis=1) == self.sizes
+        return is_exact
+
+    @cached_property
+    def variables(self) -> Array:
+        variables: Array = self.counts.sum(axis=1) * (2 if self.task == "regression" and self.params.epsilon else 1)
+        return variables
+
+    @property
+    def are_plainly_exact(self) -> bool:
+        """Whether no sub-sample was asked for, or none would leave a row out."""
+        is_small = len(self) == 1 or self.sizes.max() <= self.params.subsample_size
+        return bool(self.is_exact.all() and (self.params.refine or is_small))
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def __getitem__(self, number: int) -> Problem:
+        strata, counts, costs = (tuple(part[number].tolist()) for part in (self.strata, self.counts, self.costs))
+        draws = (1 if self.is_exact[number] else self.params.n_subsamples, int(self.variables[number]))
+        shared, target = (self.task, self.params, self.subset), (self.target_offset, self.target_unit)
+        return Problem(*shared, int(self.outputs[number]), strata, counts, costs, *draws, *target)
+
+    def __iter__(self) -> Iterator[Problem]:
+        return map(self.__getitem__, range(len(self)))
+
+    def take(self, which: Array | slice) -> "Problems":
+        arrays = {name: getattr(self, name)[which] for name in ("outputs", "strata", "counts", "costs")}
+        return dataclasses.replace(self, **arrays)
+
+    def whole_on(self, subset: RowSubset) -> "Problems":
+        """With the same costs, on all the rows of another subset."""
+        return dataclasses.replace(self, subset=subset, counts=subset.sizes[self.strata])
 
 
-def pose(draws: Sequence[tuple[Problem, Array]], rows: Chunk) -> tuple[QPBatch, list[slice]]:
-    """One batch of QPs from problems and the places (draws, size) of their rows in `rows`; and where each one's are."""
-    ends = np.cumsum([0] + [len(places) for _, places in draws]).tolist()
-    spans = list(map(slice, ends[:-1], ends[1:]))
-    batch = QPBatch.zeros(ends[-1], max(problem.variables for problem, _ in draws))
-    for (problem, places), span in zip(draws, spans, strict=True):
-        problem.fill(batch[span], places, rows)
-    return batch, spans
-
-
-def add_by_row(rows: Array, beta: Floats) -> tuple[Array, Floats]:
-    """Each row once, with the sum of its multipliers, unless that is zero."""
-    if rows.max(initial=0) < 16 * len(rows):
-        sums = np.bincount(rows, beta)
-        numbers = np.flatnonzero(sums != 0)
-        return numbers, sums.take(numbers).astype(np.float64, copy=False)
-    numbers, places = np.unique(rows, return_inverse=True)
-    sums = np.bincount(places, beta, len(numbers))
-    return numbers[sums != 0], sums[sums != 0].astype(np.float64, copy=False)
-
-
-def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> list[Problem]:
+def problems_for(task: Task, params: Params, statistics: SubsetStatistics) -> Problems:
     """A problem for each output of the model."""
     subset = statistics.subset
-    if task != "classification":
-        size = int(subset.sizes[0])
-        # The mean rule sets one class's threshold from rows that a member did not draw, so it needs twice m rows.
-        count, members = _draw_shape(params, size, room=2 if task == "one_class" else 1)
-        offset, unit = 0.0, 1.0
-        if task == "regression" and params.scaling:
-            offset, unit = float(statistics.target.mean[0]), float(np.sqrt(statistics.target.variance[0])) or 1.0
-        cost = params.C if task == "regression" else 1.0
-        tol = params.tol * min(params.nu * count, 1.0)
-        if task == "regression":
-            tol = _target_tol(params, float(np.sqrt(statistics.target.variance[0])) / unit)
-        return [Problem(task, params, subset, 0, (0,), (count,), (cost,), members, tol, offset, unit)]
+    if task == "classification":
+        return _pairs(params, statistics)
+    # The mean rule sets one class's threshold from rows that a member did not draw, so it needs twice m rows.
+    counts = _drawn(params, subset.sizes, room=2 if task == "one_class" else 1)
+    offset, unit = 0.0, 1.0
+    if task == "regression" and params.scaling:
+        offset, unit = float(statistics.target.mean[0]), float(np.sqrt(statistics.target.variance[0])) or 1.0
+    costs = np.array([[params.C if task == "regression" else 1.0]])
+    tol = params.tol * min(params.nu * int(counts[0]), 1.0)
+    if task == "regression":
+        tol = _target_tol(params, float(np.sqrt(statistics.target.variance[0])) / unit)
+    first = np.zeros(1, np.int64)
+    return Problems(task, params, subset, first, first[None], counts[None], costs, tol, offset, unit)
 
+
+def _pairs(params: Params, statistics: SubsetStatistics) -> Problems:
+    subset = statistics.subset
     weights = class_weights(params, np.asarray(statistics.dataset.classes), subset.sizes)
-    problems = []
-    for output, pair in enumerate(np.column_stack(class_pairs(len(weights)))):
-        sizes, costs = subset.sizes[pair], params.C * weights[pair]
-        count, members = _draw_shape(params, int(sizes.sum()))
-        counts = sampling.apportion(count, sizes.astype(np.float64), sizes)
-        if params.class_weight is not None and count < sizes.sum():
-            # Draw classes in proportion to their weight, then scale the costs so that each keeps its share of the loss.
-            counts = sampling.apportion(count, weights[pair] * statistics.class_weights[pair], sizes)
-            costs = costs * (sizes / sizes.sum()) / (counts / count)
-        shape = (tuple(part.tolist()) for part in (pair, counts, costs))
-        problems.append(
-            Problem(task, params, subset, output, next(shape), next(shape), next(shape), members, params.tol)
-        )
-    return problems
+    strata = np.column_stack(class_pairs(len(weights)))
+    counts, costs = subset.sizes[strata], params.C * weights[strata]
+    # One solve on sqrt(k) m rows takes as many kernel values as k members. Many classes cannot afford more than that.
+    room = params.n_subsamples**0.5
+    room = room if len(weights) > _MANY_CLASSES else min(room, 2) if len(weights) > 2 else 1
+    totals = counts.sum(axis=1)
+    sampled, size = _drawn(params, totals, room) < totals, params.subsample_size
+    sizes = counts[sampled]
+    if params.class_weight is None:
+        counts[sampled] = _apportion(size, sizes, sizes)
+    elif len(sizes):
+        # Draw classes in proportion to their weight, then scale the costs so that each keeps its share of the loss.
+        counts[sampled] = _apportion(size, (weights * statistics.class_weights)[strata[sampled]], sizes)
+        costs[sampled] = costs[sampled] * (sizes / totals[sampled, None]) / (counts[sampled] / size)
+    return Problems("classification", params, subset, np.arange(len(strata)), strata, counts, costs, params.tol)
+
+
+def _apportion(total: int, shares: Array, sizes: Array) -> Array:
+    """Split a sub-sample between each two classes by their shares, with at least one row and at most all of each."""
+    first = np.rint(total * shares[:, 0] / shares.sum(axis=1)).astype(np.int64)
+    first = np.minimum(np.maximum(first, np.maximum(total - sizes[:, 1], 1)), np.minimum(sizes[:, 0], total - 1))
+    return np.column_stack([first, total - first])
 
 
 def _target_tol(params: Params, deviation: float) -> float:
@@ -182,7 +159,6 @@ def _target_tol(params: Params, deviation: float) -> float:
     return 1e-3 * deviation * max(min(1.0, deviation / params.C), 1e-8)  # the duality gap grows with C x tol
 
 
-def _draw_shape(params: Params, size: int, room: int = 1) -> tuple[int, int]:
-    """The rows in a draw, and the number of draws."""
-    whole = params.refine or size <= room * params.subsample_size
-    return (size, 1) if whole else (params.subsample_size, params.n_subsamples)
+def _drawn(params: Params, sizes: Array, room: float) -> Array:
+    """The rows in a draw from so many: all, if they are at most `room` times m."""
+    return np.where(params.refine | (sizes <= room * params.subsample_size), sizes, params.subsample_size)

@@ -1,10 +1,11 @@
-"""Following one refinement as it runs: the history of its gap, progress events and a checkpoint."""
+"""Following exact solves as they run: progress events, and each refinement's history and checkpoint."""
 
 import logging
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.qp import QPBatch
@@ -21,16 +22,49 @@ _PROGRESS_SECONDS = 0.1
 _MOST_POINTS = 200
 
 
-class RefinementProgress(Observer):
-    """For number `output` of a final model's `outputs`. If that is None, it only keeps the history."""
+class SolvingProgress:
+    """How far a task is through its problems, which follow `before` others of a model's `total`.
 
-    def __init__(self, monitor: Monitor, stopping: Stopping, output: int, outputs: int | None) -> None:
-        super().__init__(monitor.check)
-        self._monitor, self._stopping, self._output, self._outputs = monitor, stopping, output, outputs
+    Without a `stage` the solves are not the final model's, so they report nothing and keep no checkpoint.
+    """
+
+    def __init__(self, monitor: Monitor, stage: Any = None, before: int = 0, total: int = 1) -> None:
+        self.monitor, self.checkpoints = monitor, monitor.checkpoints if stage else None
+        self._stage, self._done, self._total = stage, before, total
+        self._running: dict[int, float] = {}  # by output, how far each refinement of the present batch is
+        self._told = time.monotonic()
+
+    def advance(self, output: int, fraction: float, history: Callable[[], list[GapPoint]]) -> None:
+        self._running[output] = max(self._running.get(output, 0.0), fraction)
+        if self._is_due():
+            self.monitor.progress(Progress(stage="refine", fraction=self._fraction(), refinement=history()))
+
+    def finish(self, problems: int) -> None:
+        self._done, self._running = self._done + problems, {}
+        if self._is_due() and self._done < self._total:
+            self.monitor.progress(Progress(stage=self._stage, fraction=self._fraction()))
+
+    def _fraction(self) -> float:
+        return (self._done + sum(list(self._running.values()))) / self._total
+
+    def _is_due(self) -> bool:
+        if time.monotonic() - self._told < _PROGRESS_SECONDS:
+            return False
+        self._told = time.monotonic()
+        self.monitor.check()
+        return self._stage is not None
+
+
+class RefinementProgress(Observer):
+    """For the problem behind number `output` of the model."""
+
+    def __init__(self, task: SolvingProgress, stopping: Stopping, output: int) -> None:
+        super().__init__(task.monitor.check)
+        self._task, self._output = task, output
+        # The gap falls about exponentially from 1. With `gap` 0, `tol` is usually met at a gap of tol / 1000.
+        self._target = max(stopping.gap, min(stopping.tol, 1) / 1000)
         self._points: list[GapPoint] = []
-        self._every, self._fraction = 1, 0.0
-        self._told = self._saved = time.monotonic()
-        folder = monitor.checkpoints if outputs else None
+        self._every, self._saved, folder = 1, time.monotonic(), task.checkpoints
         self._path = folder and folder / f"beta-{output}.v{CHECKPOINT_VERSION}.npy"
 
     @property
@@ -53,10 +87,9 @@ class RefinementProgress(Observer):
 
     def after_round(self, point: GapPoint, multipliers: Callable[[], Floats]) -> None:
         self._record(point)
+        fraction = min(math.log(max(point["gap"], 1e-300)) / math.log(self._target), 0.99)
+        self._task.advance(self._output, fraction, lambda: self.history)
         now = time.monotonic()
-        if now - self._told > _PROGRESS_SECONDS:
-            self._told = now
-            self._tell(point)
         if self._path and now - self._saved > _CHECKPOINT_SECONDS:
             _write_checkpoint(self._path, multipliers())
             self._saved = time.monotonic() + 20 * (time.monotonic() - now)  # so saving takes at most 5 % of the time
@@ -69,16 +102,6 @@ class RefinementProgress(Observer):
             self._points, self._every = self._points[::2], 2 * self._every
         if point["round"]:  # before the first round there is no model, and no scale for its gap
             self._points.append(point)
-
-    def _tell(self, point: GapPoint) -> None:
-        if self._outputs is None:
-            self._monitor.check()
-            return
-        # The gap falls about exponentially from 1. With `gap` 0, `tol` is usually met at a gap of tol / 1000.
-        target = max(self._stopping.gap, min(self._stopping.tol, 1) / 1000)
-        self._fraction = max(self._fraction, min(math.log(max(point["gap"], 1e-300)) / math.log(target), 0.99))
-        fraction = (self._output + self._fraction) / self._outputs
-        self._monitor.progress(Progress(stage="refine", fraction=fraction, refinement=self.history))
 
 
 def read_checkpoint(path: Path) -> Floats:

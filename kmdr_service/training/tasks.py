@@ -23,9 +23,9 @@ from kmdr_service.solver.kernel_matrix import KernelMatrix, fast_limit_for
 from kmdr_service.solver.stopping import Stopping
 from kmdr_service.training.footprint import TASK_ROW_BYTES
 from kmdr_service.training.kernel import FittedKernel
-from kmdr_service.training.problems import Problem
+from kmdr_service.training.problems import Problem, Problems
 
-_TASK_VARIABLES = 1 << 19
+TASK_VARIABLES = 1 << 19
 _LEAST_COUNTED = 256  # variables; a smaller member costs as much, since it scores every validation row
 
 
@@ -49,18 +49,18 @@ class SolverSetup:
 
     @classmethod
     def of(
-        cls, problems: Sequence[Problem], kernel: FittedKernel, deadline: float, steps_a_variable: float = math.inf
+        cls, problems: Problems, kernel: FittedKernel, deadline: float, steps_a_variable: float = math.inf
     ) -> "SolverSetup":
-        params = problems[0].params
+        params = problems.params
         gap = params.gap if params.refine and kernel.transform.kernel.is_definite else 0.0
         stopping = Stopping(
-            problems[0].tol, gap, deadline, params.pair_selection, params.random_state or 0, steps_a_variable
+            problems.tol, gap, deadline, params.pair_selection, params.random_state or 0, steps_a_variable
         )
-        return cls(kernel.preparation, kernel.transform, stopping, max(max(problem.costs) for problem in problems))
+        return cls(kernel.preparation, kernel.transform, stopping, float(problems.costs.max()))
 
     def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:
         largest_box = self.largest_cost * (1.0 if rows.weights is None else float(rows.weights.max()))
-        fast_limit = 0.0 if self.precise else fast_limit_for(self.stopping.tol, largest_box)
+        fast_limit = -math.inf if self.precise else fast_limit_for(self.stopping.tol, largest_box)
         with usage.timing("load"):
             kernel = KernelMatrix(backend, self.preparation.apply(rows.X), self.transform, fast_limit)
             kernel.check_range()
@@ -100,27 +100,35 @@ class TaskRows:
     usage: Usage = field(default_factory=Usage)
 
 
-def divide(problems: Sequence[Problem], n_rows: int, setup: SolverSetup, workers: int) -> list[list[Share]]:
-    """Deal the problems' draws out to tasks, in order: a task for each worker, and more where memory needs them."""
+def divide(
+    problems: Sequence[Problem], wave: range, n_rows: int, setup: SolverSetup, workers: int
+) -> list[list[Share]]:
+    """Deal the problems' draws in `wave` out to tasks, in order: one for each worker, and more if memory needs them."""
     per_task = problems[0].params.subsamples_per_task
-    room = min(
-        _TASK_VARIABLES, math.ceil(sum(p.members * max(p.variables, _LEAST_COUNTED) for p in problems) / workers)
-    )
+    variables = sum(len(wave[: max(it.members - wave.start, 0)]) * max(it.variables, _LEAST_COUNTED) for it in problems)
+    room = min(TASK_VARIABLES, math.ceil(variables / workers))
     row_bytes = 8 * len(setup.transform.factor)
     if n_rows * row_bytes > TASK_ROW_BYTES:
         room = min(room, TASK_ROW_BYTES // row_bytes)
     tasks: list[list[Share]] = []
     left = 0
     for number, problem in enumerate(problems):
-        first, size = 0, 1 if per_task else max(problem.variables, _LEAST_COUNTED)
-        while first < problem.members:
+        first, stop = wave.start, min(wave.stop, problem.members)
+        size = 1 if per_task else max(problem.variables, _LEAST_COUNTED)
+        while first < stop:
             if left <= 0:
                 tasks.append([])
                 left = per_task or room
-            count = min(problem.members - first, math.ceil(left / size))
+            count = min(stop - first, math.ceil(left / size))
             tasks[-1].append(Share(number, problem, range(first, first + count)))
             first, left = first + count, left - count * size
     return tasks
+
+
+def rows_at(dataset: Dataset, wanted: Array) -> tuple[Array, Array, Chunk]:
+    """The distinct row numbers in `wanted`, the place of each wanted one among them, and their rows."""
+    numbers, places = distinct(wanted, dataset.n_rows)
+    return numbers, places, dataset.load() if len(numbers) == dataset.n_rows else dataset.take(numbers)
 
 
 def draw_rows(dataset: Dataset, shares: list[Share]) -> TaskRows:
@@ -128,8 +136,7 @@ def draw_rows(dataset: Dataset, shares: list[Share]) -> TaskRows:
     usage = Usage()
     with usage.timing("sample"):
         draws = [share.problem.draw(dataset, share.members) for share in shares]
-        numbers, flat = distinct(np.concatenate([draw.ravel() for draw in draws]), dataset.n_rows)
+        numbers, flat, rows = rows_at(dataset, np.concatenate([draw.ravel() for draw in draws]))
         parts = np.split(flat, np.cumsum([draw.size for draw in draws])[:-1])
         places = [part.reshape(draw.shape) for part, draw in zip(parts, draws, strict=True)]
-        rows = dataset.load() if len(numbers) == dataset.n_rows else dataset.take(numbers)
     return TaskRows(shares, places, numbers, rows, usage)

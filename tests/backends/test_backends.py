@@ -46,7 +46,7 @@ def test_kernel_sums(device, name, precise, features):
     X[7] = X[3]
     backend, rows, load, kernel = loaded(device, X, name, bool(precise))
     starts, indices = np.array([0, 1, 1, 258, 391]), generator.integers(300, size=391)
-    for sets, count in [(1, 1), (1, 515), (9, 131)]:
+    for sets, count in [(1, 1), (1, 515), (19, 131)]:
         queries = X[generator.integers(300, size=count)] + 0.1 * generator.normal(size=(count, features))
         coefficients, K = generator.normal(size=(sets, 391)), kernel(X[indices], queries)
         expected = [coefficients[:, a:b] @ K[a:b] for a, b in itertools.pairwise(starts)]
@@ -67,6 +67,21 @@ def test_the_exponential_kernel_is_accurate_between_near_rows(device, features, 
     np.testing.assert_allclose(sums.evaluate(rows)[0, 1], kernel(X, X) @ coefficients, atol=1e-4)
     sums = backend.expansion(rows, Groups.single(everything, coefficients))
     np.testing.assert_allclose(sums.evaluate(rows)[0, 0], kernel(X, X) @ coefficients, atol=1e-4)
+
+
+def test_sums_of_many_wide_rows(device):
+    """More tiles and stages than a GPU's pipeline holds at once, and groups that begin anywhere."""
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(1700, 450))
+    backend, rows, _, _ = loaded(device, X)
+    squares = (X**2).sum(axis=1)
+    K = np.exp((2 * X @ X.T - squares - squares[:, None]) / 450)
+    starts, indices = np.array([0, 3, 1301, 6001]), generator.integers(1700, size=6001)
+    for sets in (1, 2):
+        coefficients = generator.normal(size=(sets, 6001))
+        expected = [coefficients[:, a:b] @ K[indices[a:b]] for a, b in itertools.pairwise(starts)]
+        sums = backend.expansion(rows, Groups(starts, indices, coefficients)).evaluate(rows)
+        np.testing.assert_allclose(sums, expected, rtol=0, atol=3e-5)
 
 
 @pytest.mark.parametrize("name", ["rbf", "exponential"])
@@ -130,7 +145,7 @@ def cuts_for(status, counts):
     return tuple(cuts)
 
 
-@pytest.mark.parametrize(("features", "precise"), [(3, False), (3, True), (530, False)])
+@pytest.mark.parametrize(("features", "precise"), [(3, False), (3, True), (140, False), (530, False)])
 def test_rounds_keep_their_books(device, features, precise):
     X, y = oracle.noisy_classes(1103, features)
     backend, rows, _, kernel = loaded(device, X, precise=precise)

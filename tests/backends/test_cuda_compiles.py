@@ -16,6 +16,8 @@ VARIANTS = {
     "split.cu": EVERY_KIND[3:6],
     "narrow_sums.cu": [{"KIND": steps % 6, "STEPS": steps} for steps in (1, 2, 3, 4, 6)],
     "hopper_sums.cu": [{"KIND": steps % 6, "STEPS": steps, "FRAGMENTS": 1, "TILE": 128} for steps in (1, 4, 8)],
+    "hopper_tiles.cu": [{"KIND": kind} for kind in (2, 4)],
+    "voting.cu": [{}],
     "smo.cu": [
         {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3} for i in range(4)
     ],
@@ -35,6 +37,6 @@ def test_compiles_for_hopper(file):
 
 
 @pytest.mark.parametrize("architecture", ["75", "80"])
-@pytest.mark.parametrize("file", sorted(set(VARIANTS) - {"hopper_sums.cu"}))
+@pytest.mark.parametrize("file", sorted(set(VARIANTS) - {"hopper_sums.cu", "hopper_tiles.cu"}))
 def test_compiles_for_older_gpus(file, architecture):
     assert compiler.compile_cubin(file, architecture, VARIANTS[file][0]).startswith(b"\x7fELF")

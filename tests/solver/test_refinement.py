@@ -15,6 +15,7 @@ from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.solver import rounds as solver_rounds
+from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.schedule import Schedule
 from kmdr_service.training import progress
 from kmdr_service.training.monitor import Monitor
@@ -176,3 +177,14 @@ def test_a_run_resumes_from_its_checkpoint(small_blocks, monkeypatch, tmp_path, 
         checkpoint.write_bytes(content)
         assert refined(small_blocks, C=10, monitor=Monitor(checkpoints=tmp_path)).report["rounds"] == whole["rounds"]
     assert caplog.text.count(f"{checkpoint} is damaged") == 2
+
+
+@pytest.mark.parametrize("gap", [1e-3, 0])
+def test_a_large_c_keeps_the_fast_sums_and_its_certificate_is_true_in_float64(small_blocks, monkeypatch, gap):
+    X, y = oracle.noisy_classes(600, 4, noise=0.1)
+    monkeypatch.setattr(KernelMatrix, "use_float64", lambda _: pytest.fail("the rounds moved to float64"))
+    report = (model := refined(small_blocks, X, y, C=3000, gap=gap)).report
+    K, p, lo, hi, beta = audit(model, X, y, 3000)
+    assert report["converged"]
+    assert report["violation"] == pytest.approx(oracle.violation(K, p, lo, hi, beta), abs=1e-8)
+    assert report["dual_objective"] == pytest.approx(oracle.objective(K, p, beta), rel=1e-10)

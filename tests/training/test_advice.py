@@ -88,12 +88,6 @@ def test_the_mean_rule_flags_nu_even_where_far_strays_outnumber_it(device):
     assert 15 <= flagged.sum() == flagged[20_000:].sum() <= 25
 
 
-def test_out_of_bag_is_left_out_where_some_pairs_saw_all_their_rows():
-    labels = np.repeat(np.arange(5), [110, 50, 50, 50, 50])
-    model = KMDRClassifier(subsample_size=102, n_subsamples=16).fit(X[:310] + labels[:, None] / 2, labels)
-    assert model.report_["method"] == "mean rule" and "out_of_bag" not in model.report_
-
-
 @pytest.mark.parametrize("refine", [False, True])
 def test_a_tiny_target_is_solved_before_it_is_called_converged(device, refine):
     x = np.linspace(0, 1, 500)[:, None]

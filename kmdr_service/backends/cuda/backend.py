@@ -1,5 +1,6 @@
 """The CUDA backend."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -11,6 +12,7 @@ from kmdr_service.backends.cuda.compiler import BLOCK_LIMIT
 from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.state import CudaState, stores_kernel
+from kmdr_service.backends.cuda.streams import on_streams
 from kmdr_service.backends.cuda.sums import CudaExpansion
 from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Groups
@@ -22,7 +24,6 @@ _GRAM_BYTES = 4 << 30  # for the Gram matrices of one launch, if the GPU has fou
 
 class CudaBackend:
     device = "cuda"
-    solves_on_one_thread = False
 
     def __init__(self) -> None:
         self._gpu = launch.current_device()
@@ -59,8 +60,14 @@ class CudaBackend:
     def start(self, rows: CudaRows, qp: QPBatch) -> CudaState:
         return CudaState(rows, qp)
 
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: CudaRows, variables: int) -> None:
+        itemsize = rows.norms.itemsize
+        stored = variables**2 * itemsize * stores_kernel(rows, variables)
+        n_bytes = stored + min(variables, 1 << 16) * 4096 * itemsize + variables * (256 * rows.steps + 200)
+        on_streams(work, count, self.free_bytes() // 4 // n_bytes)
+
     def costs(self, rows: CudaRows) -> Costs:
-        a_step = 2e-12 if rows.precise else 1.4e-13 if rows.steps <= 8 else 3.5e-13
+        a_step = 2e-12 if rows.precise else 1.6e-13 if rows.is_streamed else 1.4e-13 if rows.steps <= 8 else 3.5e-13
         value = 2e-12 if stores_kernel(rows, len(rows)) else a_step * max(rows.steps, 2.2)
         return Costs(
             round=3e-4,

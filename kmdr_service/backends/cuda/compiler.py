@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cupy_backends.cuda.libs import nvrtc
 
-from kmdr_service.backends import kernels, qp, rounds
+from kmdr_service.backends import kernels, qp, rounds, voting
 
 _FOLDER = Path(__file__).parent / "kernels"
 
@@ -19,11 +19,13 @@ BLOCK_LIMIT = 4096  # variables of a QP in one thread block; a power of two
 MOST_BLOCKS = 512  # thread blocks in a grid that runs over all variables
 MATRIX_TILE = 128  # the side of a tile of the kernel matrix
 SKETCH = 64  # coordinates to find neighbours in; wider rows are folded onto them with random signs, keeping distances
-SETS = 8  # sets of coefficients that share one reading of the kernel matrix
+SETS = 16  # sets of coefficients that share one reading of the kernel matrix
+STAGES, STAGE_STEPS = 6, 4  # of wide rows in Hopper's shared memory, and the steps of 16 features in each
+BAND = 12  # rows of tiles that are made together, so that both sides stay in the cache
 
 # Every constant that the CUDA code shares with Python.
 _DEFINES = {
-    **{name: value for module in (qp, rounds) for name, value in vars(module).items() if name.isupper()},
+    **{name: value for module in (qp, rounds, voting) for name, value in vars(module).items() if name.isupper()},
     **{name: value for name, value in vars(kernels).items() if name.isupper() and name != "RADIAL"},
     "RADIAL_KINDS": sum(1 << code for code in kernels.RADIAL),
     "INDEX_MASK": BLOCK_LIMIT - 1,
@@ -31,6 +33,9 @@ _DEFINES = {
     "MATRIX_TILE": MATRIX_TILE,
     "SKETCH": SKETCH,
     "SETS": SETS,
+    "STAGES": STAGES,
+    "STAGE_STEPS": STAGE_STEPS,
+    "BAND": BAND,
 }
 
 

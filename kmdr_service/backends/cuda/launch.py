@@ -15,7 +15,7 @@ from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
 _STAGE_BYTES = 32 << 20
-_stages_lock = threading.Lock()
+_stages_lock, _allowance_lock = threading.Lock(), threading.Lock()
 _Given = ParamSpec("_Given")
 _Kept = TypeVar("_Kept")
 current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
@@ -53,7 +53,9 @@ class Kernels:
         def launch(grid: int | tuple[int, ...], threads: int, *arguments: Any, shared: int = 0) -> None:
             nonlocal allowed
             if shared > allowed:
-                function.max_dynamic_shared_size_bytes = allowed = shared
+                with _allowance_lock:
+                    function.max_dynamic_shared_size_bytes = most = max(shared, allowed)
+                    allowed = most
             raw = tuple([np.int32(a) if type(a) is int else 0 if a is None else a for a in arguments])
             call((grid,) if isinstance(grid, int) else grid, (threads,), raw, shared)
 

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from kmdr_service.arrays import Array
-from kmdr_service.backends.cuda.compiler import MATRIX_TILE
+from kmdr_service.backends.cuda.compiler import BAND, MATRIX_TILE, STAGE_STEPS, STAGES
 from kmdr_service.backends.cuda.launch import (
     DeviceArray,
     Kernels,
@@ -20,11 +20,14 @@ from kmdr_service.backends.cuda.launch import (
     covering_grid,
     kernels,
     upload,
+    uses_hopper,
 )
 from kmdr_service.backends.kernels import InputTransform, Kernel
 
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
-_UPLOAD_BYTES = 512 << 20
+_UPLOAD_BYTES = _ARRANGED_BYTES = 512 << 20
+NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
+STREAM_BYTES = STAGES * MATRIX_TILE * STAGE_STEPS * 64  # the shared memory of hopper_tiles.cu
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,23 +94,49 @@ class CudaRows:
         self.kernels("load.cu").take_rows(covering_grid(4 * n * steps), 256, *arguments)
         return CudaRows(self.kernel, self.features, packed, norms, self.largest_square)
 
+    def span(self, first: int, count: int) -> "CudaRows":
+        part = slice(first, first + count)
+        return dataclasses.replace(self, packed=self.packed[part], norms=self.norms[part])
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether hopper_tiles.cu makes these rows' kernel values."""
+        return self.steps > NARROW_STEPS and not self.precise and uses_hopper()
+
+    def arranged(self, side: int, indices: DeviceArray | None = None, count: DeviceArray | None = None) -> DeviceArray:
+        """For hopper_tiles.cu: all the rows, the first `count`, or those in each row of `indices`, padded to `side`."""
+        matrices, n = (1, len(self)) if indices is None else indices.shape
+        out = cupy.empty((ceil_div(self.steps, STAGE_STEPS), matrices * side, STAGE_STEPS * 16), np.uint32)
+        arguments = (self.packed, indices, n, count, side, matrices * side, self.steps, out)
+        self.kernels("hopper_tiles.cu").arrange((ceil_div(matrices * side, 64), len(out)), 256, *arguments)
+        return out
+
     def matrix(self, columns: "CudaRows") -> DeviceArray:
         """K(self, columns), padded to whole tiles."""
-        tiles = (ceil_div(len(columns), MATRIX_TILE), ceil_div(len(self), MATRIX_TILE))
-        out = cupy.empty((tiles[1] * MATRIX_TILE, tiles[0] * MATRIX_TILE), self.norms.dtype)
-        sides = (self.packed, self.norms, len(self), columns.packed, columns.norms, len(columns))
-        self.kernels("tiles.cu").kernel_matrix(tiles, 256, *sides, None, int(columns is self), self.shape, out)
-        return out
+        shape = (ceil_div(len(rows), MATRIX_TILE) * MATRIX_TILE for rows in (self, columns))
+        out = cupy.empty((1, *shape), self.norms.dtype)
+        self._fill(out, columns, None)
+        return out[0]
 
     def grams(self, indices: DeviceArray, side: int) -> DeviceArray:
         """The Gram matrix of each row of `indices`, padded to `side`, a multiple of MATRIX_TILE."""
-        matrices, count = indices.shape
-        out = cupy.empty((matrices, side, side), self.norms.dtype)
-        sides = (self.packed, self.norms, count) * 2
-        self.kernels("tiles.cu").kernel_matrix(
-            (side // MATRIX_TILE, side // MATRIX_TILE, matrices), 256, *sides, indices, 1, self.shape, out
-        )
+        out = cupy.empty((len(indices), side, side), self.norms.dtype)
+        each = max(1, _ARRANGED_BYTES // (side * 64 * self.steps)) if self.is_streamed else len(out)
+        for first in range(0, len(out), each):
+            self._fill(out[first : first + each], self, indices[first : first + each])
         return out
+
+    def _fill(self, out: DeviceArray, columns: "CudaRows", indices: DeviceArray | None) -> None:
+        matrices, height, width = len(out), out.shape[1] // MATRIX_TILE, out.shape[2] // MATRIX_TILE
+        counts = (len(self), len(columns)) if indices is None else (indices.shape[1],) * 2
+        sides = (self.packed, self.norms, counts[0], columns.packed, columns.norms, counts[1])
+        arguments = (*sides, indices, int(columns is self), self.shape, out)
+        if not self.is_streamed:
+            self.kernels("tiles.cu").kernel_matrix((width, height, matrices), 256, *arguments)
+            return
+        arranged, bands = columns.arranged(out.shape[2], indices), ceil_div(height, BAND)
+        grid, more = (ceil_div(height, bands), width, bands * matrices), (arranged, arranged.shape[1], height)
+        self.kernels("hopper_tiles.cu").kernel_matrix(grid, 256, *arguments, *more, shared=STREAM_BYTES)
 
 
 @functools.lru_cache(maxsize=256)

@@ -79,7 +79,7 @@ class CudaState:
 
     def shrink(self, cuts: tuple[Cut, Cut], count: int) -> None:
         if self._active is self._whole:
-            self._beta_when_shrunk.data.copy_from_device(self._whole.vectors[_BETA].data, self._whole.g.nbytes)
+            self._beta_when_shrunk.data.copy_from_device_async(self._whole.vectors[_BETA].data, self._whole.g.nbytes)
         self._store_multipliers()
         active, kept = self._active, self._select(cuts, count)
         vectors, labels = cupy.empty((5, count)), cupy.empty((2, count), np.int32)
@@ -92,7 +92,7 @@ class CudaState:
         self._apply_changes(self._beta_when_shrunk)
 
     def refresh(self) -> None:
-        self._whole.g.data.copy_from_device(self._whole.vectors[_P].data, self._whole.g.nbytes)
+        self._whole.g.data.copy_from_device_async(self._whole.vectors[_P].data, self._whole.g.nbytes)
         self._apply_changes(None)
 
     def _apply_changes(self, before: DeviceArray | None) -> None:

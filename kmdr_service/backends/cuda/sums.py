@@ -8,14 +8,16 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.cuda import launch
-from kmdr_service.backends.cuda.compiler import MATRIX_TILE, SETS
+from kmdr_service.backends.cuda.compiler import BAND, MATRIX_TILE, SETS
 from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, processors, upload
-from kmdr_service.backends.cuda.rows import CudaRows
+from kmdr_service.backends.cuda.rows import NARROW_STEPS, STREAM_BYTES, CudaRows
+from kmdr_service.backends.cuda.voting import CudaPairOutputs
 from kmdr_service.backends.protocol import Groups
 
-_NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
 _WAVES = 4
 _MATRIX_BYTES = 256 << 20
+_MATRIX_QUERIES = 1 << 15
+_LEAST_STREAMED = 256  # queries; for fewer, arranging the vectors costs more than it saves
 
 
 class Terms(NamedTuple):
@@ -27,10 +29,10 @@ class Terms(NamedTuple):
 
 
 @launch.cached_by_device(1024)
-def _splits(query_tiles: int, groups: int, vectors: int) -> int:
+def _splits(query_tiles: int, groups: int, vectors: int, least_lines: int = 1) -> int:
     """Into how many parts to cut each group: enough for several waves of blocks, the last of them nearly full."""
     blocks, most = query_tiles * groups, max(1, min(vectors // (groups * 256), 256))
-    least = min(ceil_div(_WAVES * processors(), blocks), most)
+    least = min(max(ceil_div(_WAVES * processors(), blocks), ceil_div(least_lines, groups)), most)
     return min(range(least, min(least + 8, most + 1)), key=lambda parts: ceil_div(blocks * parts, processors()) / parts)
 
 
@@ -44,7 +46,7 @@ class _SumKernel(NamedTuple):
 
 def _sum_kernel(rows: CudaRows) -> _SumKernel:
     steps, kind = rows.steps, rows.kernel.code
-    if rows.precise or steps > _NARROW_STEPS:
+    if rows.precise or steps > NARROW_STEPS:
         return _SumKernel(rows.kernels("tiles.cu"), 256, MATRIX_TILE, lines=4)
     if not launch.uses_hopper():
         return _SumKernel(kernels("narrow_sums.cu", KIND=kind, STEPS=steps), 256, 256)
@@ -56,6 +58,8 @@ def _sum_kernel(rows: CudaRows) -> _SumKernel:
 
 def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None = None) -> DeviceArray:
     """(groups, lines, queries); a group's sum is that of its lines. A `count` on the device limits the queries."""
+    if queries.is_streamed and len(queries) >= _LEAST_STREAMED:
+        return _streamed_sums(queries, vectors, terms, count)
     kernel, n = _sum_kernel(queries), len(queries)
     tiles = ceil_div(n, kernel.queries)
     splits = _splits(tiles, terms.groups, len(vectors))
@@ -63,6 +67,19 @@ def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: Devi
     sides = (queries.packed, queries.norms, n, count, vectors.packed, vectors.norms, terms.coefficients, terms.starts)
     rest = (splits, tiles, queries.shape, out, np.int64(n))
     kernel.code.kernel_sums(tiles * splits * terms.groups, kernel.threads, *sides, *rest, shared=kernel.shared_bytes)
+    return out
+
+
+def _streamed_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None) -> DeviceArray:
+    n, tiles = len(queries), ceil_div(len(queries), MATRIX_TILE)
+    # Each block reads its queries again for every tile, so blocks that run together must share them in the cache.
+    splits = _splits(tiles, terms.groups, len(vectors), processors() // BAND)
+    out = cupy.empty((terms.groups, splits, n))
+    arranged = vectors.arranged(ceil_div(len(vectors), 8) * 8 + MATRIX_TILE, count=terms.starts[terms.groups :])
+    sides = (queries.packed, queries.norms, n, count, vectors.packed, vectors.norms, terms.coefficients, terms.starts)
+    rest = (splits, tiles, queries.shape, out, np.int64(n), arranged, arranged.shape[1])
+    grid = ceil_div(tiles, BAND) * BAND * splits * terms.groups
+    queries.kernels("hopper_tiles.cu").kernel_sums(grid, 256, *sides, *rest, shared=STREAM_BYTES)
     return out
 
 
@@ -100,7 +117,7 @@ class StoredKernel:
 
 class CudaExpansion:
     def __init__(self, rows: CudaRows, groups: Groups) -> None:
-        self._gpu = launch.current_device()
+        self._gpu, self._starts = launch.current_device(), groups.starts
         self._vectors, self._sets = rows.take(groups.indices), len(groups.coefficients)
         self._terms = Terms(upload(groups.coefficients, rows.norms.dtype), upload(groups.starts, np.int32), len(groups))
 
@@ -109,27 +126,45 @@ class CudaExpansion:
         return self._vectors.nbytes + int(self._terms.coefficients.nbytes)
 
     def evaluate(self, queries: CudaRows) -> Floats:
-        if launch.current_device() != self._gpu:
-            with cupy.cuda.Device(self._gpu):
-                return self.evaluate(queries)
+        with cupy.cuda.Device(self._gpu):
+            return np.asarray(self._sums(queries).get())
+
+    def pair_outputs(self, queries: CudaRows, intercepts: Floats) -> CudaPairOutputs:
+        with cupy.cuda.Device(self._gpu):
+            return CudaPairOutputs(self._sums(queries), intercepts)
+
+    def _sums(self, queries: CudaRows) -> DeviceArray:
         shape = (self._terms.groups, self._sets, len(queries))
         if not len(queries) or not len(self._vectors):
-            return np.zeros(shape)
+            return cupy.zeros(shape)
         if self._sets > 1:
-            each = max(1, _MATRIX_BYTES // (self._vectors.norms.nbytes * MATRIX_TILE)) * MATRIX_TILE
-            return np.concatenate([self._weigh(queries, first, each) for first in range(0, len(queries), each)], axis=2)
+            return self._weigh(queries)
         parts = partial_sums(queries, self._vectors, self._terms)
         if parts.shape[1] > 1:
             parts, lines = cupy.empty(shape), parts
             add_parts(lines, parts)
-        return np.asarray(parts.get())
+        return parts
 
-    def _weigh(self, queries: CudaRows, first: int, most: int) -> Floats:
+    def _weigh(self, queries: CudaRows) -> DeviceArray:
         """With several sets of coefficients, a tile of kernel values is computed once and read by all."""
-        span, vectors, terms = slice(first, first + most), self._vectors, self._terms
-        part = CudaRows(queries.kernel, queries.features, queries.packed[span], queries.norms[span], 0.0)
-        matrix, out = vectors.matrix(part), cupy.empty((terms.groups, self._sets, len(part)))
-        grid = (ceil_div(len(part), 128), terms.groups, ceil_div(self._sets, SETS))
-        sizes = (np.int64(matrix.shape[1]), len(part), terms.coefficients, self._sets, len(vectors))
-        kernels("weigh.cu", PRECISE=vectors.precise).weigh_sets(grid, 128, matrix, *sizes, terms.starts, out)
-        return np.asarray(out.get())
+        vectors, terms, n = self._vectors, self._terms, len(queries)
+        out, code = cupy.zeros((terms.groups, self._sets, n)), kernels("weigh.cu", PRECISE=vectors.precise)
+        for left in range(0, n, _MATRIX_QUERIES):
+            some = queries.span(left, _MATRIX_QUERIES)
+            tiles = ceil_div(len(some), MATRIX_TILE)
+            each = _MATRIX_BYTES // (vectors.norms.itemsize * tiles * MATRIX_TILE**2) * MATRIX_TILE
+            for first in range(0, len(vectors), each):
+                matrix, last = vectors.span(first, each).matrix(some), min(first + each, len(vectors))
+                low, high = (np.searchsorted(self._starts, (first, last - 1), side="right") - (1, 0)).tolist()
+                sizes = (
+                    np.int64(matrix.shape[1]),
+                    len(some),
+                    first,
+                    last,
+                    terms.coefficients,
+                    self._sets,
+                    len(vectors),
+                )
+                grid = (ceil_div(self._sets, SETS), tiles, high - low)
+                code.weigh_sets(grid, 128, matrix, *sizes, terms.starts[low:], out[low:, :, left:], np.int64(n))
+        return out

@@ -21,7 +21,8 @@ from kmdr_service.training.auto.branch import Branch, Point, Tried
 from kmdr_service.training.auto.folds import Fold
 from kmdr_service.training.auto.hypergradient import FoldFit, hypergradient
 from kmdr_service.training.auto.loss import Loss, smooth_loss
-from kmdr_service.training.model_selection.posed import Solved, outputs_at, solve_posed
+from kmdr_service.training.model_selection.outputs import outputs_at
+from kmdr_service.training.model_selection.posed import Solved, solve_posed
 from kmdr_service.training.model_selection.scoring import score_outputs
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params

@@ -11,16 +11,18 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.backends.protocol import Backend, Groups
+from kmdr_service.backends.voting import classes_behind
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.model.model import Task
-from kmdr_service.model.one_vs_one import class_pairs, classes_behind
+from kmdr_service.model.one_vs_one import class_pairs
 from kmdr_service.solver.gradient import gradients
 from kmdr_service.solver.kernel_matrix import KernelMatrix, fast_limit_for
 from kmdr_service.training.model_selection.posed import Posed, Solved
 from kmdr_service.training.params import Params
-from kmdr_service.training.problems import Rules, problems_for
+from kmdr_service.training.problems import problems_for
+from kmdr_service.training.rules import Rules
 
 
 @dataclass(eq=False)
@@ -47,8 +49,7 @@ class Fold:
     def posed(self, C: float, epsilon: float, start: Solved | None) -> Posed:
         if epsilon not in self._posed:
             problems = problems_for(self.task, Params(epsilon=epsilon, refine=True), self._statistics)
-            places = [problem.draw(self._statistics.dataset, range(1)) for problem in problems]
-            self._posed[epsilon] = Posed.of(problems, places, self.train, self.backend.block_limit)
+            self._posed[epsilon] = Posed.of(problems, self._statistics.dataset, self.train, self.backend.block_limit)
         return self._posed[epsilon].at(C, start)
 
     def kernel_matrix(self, kernel: Kernel, weights: Floats, tol: float, C: float) -> KernelMatrix:

@@ -67,7 +67,7 @@ def _missed_classes(run: Run, fit: Fit, unseen: OutOfBag | None) -> Advice | Non
         for r, share in zip(recall, model.class_sizes / subset.sizes, strict=True)
     ):
         rows = run.validation_rows(params, 400)
-        seen = rows.recall(rows.losses(run.predictor(model).predict(rows.rows.X, pairs=True).outputs))
+        seen = rows.recall(rows.losses_of(run.predictor(model)))
         recall = [trained if known is None else known for known, trained in zip(recall, seen, strict=True)]
     missed = [
         f"{label!r} (recall {value:.1%})"

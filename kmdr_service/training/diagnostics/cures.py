@@ -51,19 +51,19 @@ class Pilot:
         results.sort(key=lambda it: it.trial.fold)
         by_candidate = ([it for it in results if it.trial.candidate == number] for number in range(len(candidates)))
         return [
-            self._losses(predictions(self._run, np.concatenate([fold.result for fold in folds])))
+            self._losses_at(np.concatenate([fold.result for fold in folds]))
             if all(fold.converged for fold in folds)
             else None
             for folds in by_candidate
         ]
 
+    def _losses_at(self, outputs: Floats) -> Losses:
+        return self._losses(labels_of(self._run, decide(self._run.task, outputs)[0]))
+
     def _losses(self, predicted: Array) -> Losses:
         return Losses.of(predicted, self._truth, self._weights, self._measure)
 
 
-def predictions(run: Run, outputs: Floats) -> Array:
-    if run.task == "regression":
-        return outputs[:, 0]
-    classes = np.asarray(run.dataset.classes)
-    labels: Array = classes[decide(run.task, len(classes), outputs)[0]]
-    return labels
+def labels_of(run: Run, chosen: Array) -> Array:
+    """From predictions as `decide` gives them."""
+    return chosen if run.task == "regression" else np.asarray(run.dataset.classes)[chosen.astype(np.intp)]

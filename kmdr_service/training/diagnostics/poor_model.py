@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.training.diagnostics.cures import MOST_VALUES, Pilot, measure_for, predictions
+from kmdr_service.training.diagnostics.cures import MOST_VALUES, Pilot, labels_of, measure_for
 from kmdr_service.training.diagnostics.losses import Losses
 from kmdr_service.training.diagnostics.spreads import gross_spread, looks_unscaled
 from kmdr_service.training.diagnostics.unseen import trivial_prediction
@@ -107,13 +107,13 @@ def _verdict(run: Run, own: Losses | None, trivial: Losses, where: str) -> str |
 def _out_of_bag(run: Run, fit: Fit) -> tuple[Losses, Losses] | None:
     if not fit.out_of_bag:
         return None
-    unseen, outputs = fit.out_of_bag.rows, fit.out_of_bag.outputs()
-    known = np.isfinite(outputs).all(axis=1)
+    unseen, chosen = fit.out_of_bag.rows, fit.out_of_bag.predictions()
+    known = np.isfinite(chosen)
     if known.mean() < 0.5:
         return None
     weights = (unseen.weights * (1.0 if unseen.rows.weights is None else unseen.rows.weights))[known]
     rest = np.asarray(unseen.rows.y)[known], weights, measure_for(run, fit.params)
-    return Losses.of(predictions(run, outputs[known]), *rest), Losses.of(
+    return Losses.of(labels_of(run, chosen[known]), *rest), Losses.of(
         np.full(known.sum(), trivial_prediction(run)), *rest
     )
 

@@ -1,7 +1,9 @@
 """A few training rows to judge a model by, and their losses."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,19 +13,27 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.subset import RowSubset
 from kmdr_service.model.model import Task
-from kmdr_service.model.one_vs_one import decide
+from kmdr_service.model.predictor import Predictor
 from kmdr_service.preprocessing.preparation import Preparation
+
+_SPARED_SHARE = 0.2
 
 
 def draw_with_weights(dataset: Dataset, subset: RowSubset, seed: int, size: int) -> tuple[Array, Array, Floats]:
     """About `size` sorted row numbers, their strata, and how many rows of the subset each stands for."""
-    sizes = subset.sizes
-    counts = np.ceil(np.maximum(size * sizes / sizes.sum(), size / 4 / len(sizes))).astype(np.int64).clip(max=sizes)
-    ranks = subset.draw((sampling.VALIDATION, seed), counts)
+    return _located(dataset, subset, subset.draw((sampling.VALIDATION, seed), _counts(subset.sizes, size)))
+
+
+def _counts(sizes: Array, size: int) -> Array:
+    counts: Array = np.ceil(np.maximum(size * sizes / sizes.sum(), size / 4 / len(sizes))).astype(np.int64)
+    return counts.clip(max=sizes)
+
+
+def _located(dataset: Dataset, subset: RowSubset, ranks: list[Array]) -> tuple[Array, Array, Floats]:
     numbers = np.concatenate([subset.locate(dataset, stratum, part) for stratum, part in enumerate(ranks)])
-    order = np.argsort(numbers)
-    strata = np.repeat(np.arange(len(sizes)), counts)[order]
-    return numbers[order], strata, (sizes / counts)[strata]
+    order, counts = np.argsort(numbers), np.array(list(map(len, ranks)))
+    strata = np.repeat(np.arange(len(ranks)), counts)[order]
+    return numbers[order], strata, subset.sizes[strata] / counts[strata]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +45,35 @@ class ValidationRows:
     rows: Chunk
     strata: Array  # each row's class, or 0
     weights: Floats  # how many rows of the subset each stands for
+    subset: RowSubset
+    ranks: list[Array]
 
     @classmethod
-    def draw(cls, task: Task, dataset: Dataset, subset: RowSubset, seed: int, size: int) -> "ValidationRows":
-        numbers, strata, weights = draw_with_weights(dataset, subset, seed, size)
-        return cls(task, numbers, dataset.take(numbers), strata, weights)
+    def draw(
+        cls, task: Task, dataset: Dataset, subset: RowSubset, seed: int, size: int, spared: Array | None = None
+    ) -> "ValidationRows":
+        """Of the `spared` strata it takes so few that the `rest` can be trained on."""
+        counts = _counts(subset.sizes, size)
+        if spared is not None:
+            most = np.ceil(_SPARED_SHARE * (subset.sizes - 1)).astype(np.int64)
+            counts[spared] = np.minimum(counts, most)[spared]
+        ranks = subset.draw((sampling.VALIDATION, seed), counts)
+        numbers, strata, weights = _located(dataset, subset, ranks)
+        return cls(task, numbers, dataset.take(numbers), strata, weights, subset, ranks)
+
+    @property
+    def rest(self) -> RowSubset:
+        return self.subset.without(self.ranks)
+
+    @cached_property
+    def _by_stratum(self) -> list[Array]:
+        return np.split(np.argsort(self.strata, kind="stable"), np.cumsum(list(map(len, self.ranks)))[:-1])
+
+    def of_strata(self, strata: Sequence[int]) -> Array | slice:
+        """The places of their rows, in order."""
+        if len(strata) == self.n_strata:
+            return slice(None)
+        return np.sort(np.concatenate([self._by_stratum[stratum] for stratum in strata]))
 
     def prepared(self, preparation: Preparation) -> "ValidationRows":
         """For a kernel matrix. A `Predictor` prepares rows itself."""
@@ -47,16 +81,19 @@ class ValidationRows:
 
     @property
     def n_strata(self) -> int:
-        return int(self.strata.max()) + 1
+        return len(self.ranks)
 
-    def losses(self, outputs: Floats) -> Floats:
-        """For each row: 1 if it is wrong or flagged, or its squared error; NaN where it has no score."""
-        chosen, _ = decide(self.task, self.n_strata, outputs)
+    def losses_of(self, predictor: Predictor) -> Floats:
+        labels, classes = predictor.predict(self.rows.X).labels, predictor.model.classes
+        return self.losses(labels if classes is None else np.searchsorted(classes, labels))
+
+    def losses(self, chosen: Array) -> Floats:
+        """For predictions as `decide` gives them: 1 if wrong or flagged, or the squared error. NaN stays NaN."""
         if self.task == "regression":
             losses = (chosen - np.asarray(self.rows.y, np.float64)) ** 2
         else:
             losses = chosen < 0 if self.task == "one_class" else chosen != self.strata
-        return np.where(np.isnan(outputs).any(axis=1), np.nan, losses)
+        return np.where(np.isnan(chosen), np.nan, losses)
 
     def mean(self, values: Floats) -> float:
         """An estimate for the whole subset, from the rows that have a value."""

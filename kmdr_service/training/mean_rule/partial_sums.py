@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.solver.certificate import Certificate
-from kmdr_service.training.problems import Problem, Rule, add_by_row
+from kmdr_service.solver.certificate import Certificate, StopReason
+from kmdr_service.training.problems import Problem
+from kmdr_service.training.rules import Rules, SolvedProblems, add_by_row
 from kmdr_service.training.tasks import Usage
 
 
@@ -21,7 +22,7 @@ class PartialSum:
     beta: Floats
     threshold: float
     certificate: Certificate
-    # (2, validation rows): the sum of the scores of the members that did not draw the row, and how many they are.
+    # (2, validation rows of its classes): the summed scores of the members that did not draw a row, and their count.
     # The key is the bit length of a member's number, so that the first 1, 2, 4 ... members can be told apart.
     unseen: dict[int, Floats] = field(default_factory=dict)
 
@@ -44,7 +45,7 @@ class PartialSum:
         with np.errstate(invalid="ignore"):
             return np.asarray(total / count * _unit(problem) + problem.target_offset)
 
-    def rule(self, problem: Problem, validation_weights: Floats | None = None) -> Rule:
+    def rule(self, problem: Problem, validation_weights: Floats | None = None) -> Rules:
         """The mean of the members, in the user's units."""
         unit = _unit(problem) / self.members
         intercept = self.threshold * unit + problem.target_offset
@@ -54,7 +55,7 @@ class PartialSum:
             known = np.isfinite(scores)
             weights = None if validation_weights is None else validation_weights[known]
             intercept = -float(np.quantile(scores[known], problem.params.nu, weights=weights, method="inverted_cdf"))
-        return Rule(self.rows, self.beta * unit, intercept)
+        return Rules.single(problem.output, self.rows, self.beta * unit, intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,18 @@ def merge(*parts: PartialSums) -> PartialSums:
             grouped.setdefault(number, []).append(partial_sum)
     by_problem = {number: PartialSum.join(sums) for number, sums in grouped.items()}
     return PartialSums(by_problem, Usage.join([part.usage for part in parts]))
+
+
+def mean_of(
+    problems: Sequence[Problem], sums: Sequence[PartialSum], validation_weights: Floats | None = None
+) -> SolvedProblems:
+    own = list(zip(problems, sums, strict=False))
+    certificate = functools.reduce(Certificate.join, (part.certificate for _, part in own))
+    if any(part.members < problem.members for problem, part in own):
+        certificate = replace(certificate, stop=StopReason.TIME)
+    return SolvedProblems(
+        Rules.join([part.rule(problem, validation_weights) for problem, part in own]), certificate, []
+    )
 
 
 def _unit(problem: Problem) -> float:

@@ -39,17 +39,23 @@ def cross_validate(
     stage: Literal["search", "calibrate"],
     steps_a_variable: float = math.inf,
 ) -> list[TrialResult]:
-    """Fit each candidate to each split's training rows, and score it on the others; without `scoring`, give outputs."""
+    """Fit each candidate to each split's training rows, and score it on the others; without `scoring`, give outputs.
+
+    To calibrate, those are only the outputs of `PairOutputs.own`.
+    """
     run.monitor.progress(Progress(stage=stage, fraction=0.0))
     workers = run.runner.workers()
     # Every trial gets the same time: under one deadline the first would take it all, and win.
     seconds_each = (deadline - worked()) / math.ceil(len(candidates) * len(splits) / workers)
     chains = _chains(run, candidates, splits, deadline < math.inf, steps_a_variable)
-    variables = sum(problem.variables for problem in chains[0][0].problems)
+    variables = int(chains[0][0].problems.variables.sum())
     values = run.dataset.n_rows * len(chains[0][0].setup.transform.factor)
     size = min(_TASK_CHAINS, math.ceil(len(chains) / workers), _TASK_VARIABLES // variables, _TASK_VALUES // values)
     size = max(size, 1)
-    tasks = [TrialTask(chains[i : i + size], scoring, seconds_each) for i in range(0, len(chains), size)]
+    tasks = [
+        TrialTask(chains[i : i + size], scoring, seconds_each, stage == "calibrate")
+        for i in range(0, len(chains), size)
+    ]
 
     def on_done(count: int) -> None:
         run.monitor.progress(Progress(stage=stage, fraction=count / len(tasks)))
@@ -71,7 +77,7 @@ def _chains(
         for number, params in rising:
             kernel, problems = FittedKernel.fit(params, statistics), problems_for(run.task, params, statistics)
             plain = params.model_copy(update={"refine": False})
-            stand_ins = problems_for(run.task, plain, statistics) if params.refine and needs_stand_ins else []
+            stand_ins = problems_for(run.task, plain, statistics) if params.refine and needs_stand_ins else None
             chains = by_kernel.setdefault(kernel.identity, {})
             setup = SolverSetup.of(problems, kernel, math.inf, steps_a_variable)
             trial = Trial(

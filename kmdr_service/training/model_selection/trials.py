@@ -10,18 +10,24 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Backend
+from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.stopping import Observer
-from kmdr_service.training.exact import solve_problems
 from kmdr_service.training.mean_rule.members import sum_members
-from kmdr_service.training.mean_rule.partial_sums import merge
-from kmdr_service.training.model_selection.posed import Posed, Solved, outputs_at, solve_posed
+from kmdr_service.training.mean_rule.partial_sums import mean_of, merge
+from kmdr_service.training.model_selection.outputs import PairsAt, outputs_at
+from kmdr_service.training.model_selection.posed import Posed, Solved, solve_posed
 from kmdr_service.training.model_selection.scoring import score_outputs
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.problems import Problem, Rule, Rules
+from kmdr_service.training.params import MAX_SUBSAMPLES
+from kmdr_service.training.posing import Strata
+from kmdr_service.training.problems import Problems
+from kmdr_service.training.progress import SolvingProgress
+from kmdr_service.training.rules import Rules, SolvedProblems
 from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, Usage, divide
+from kmdr_service.training.whole import solve_whole
 
 _KEPT_DRAWS = 8
 _POSED_VARIABLES = 1 << 23  # more, as with hundreds of classes, are solved a part at a time
@@ -35,15 +41,13 @@ class Trial:
     fold: int
     kernel: int  # equal for the trials that can share a kernel matrix
     setup: SolverSetup
-    problems: list[Problem]
-    stand_ins: list[Problem]  # the mean rule's, for a refinement that may run out of time
+    problems: Problems
+    stand_ins: Problems | None  # the mean rule's, for a refinement that may run out of time
     rows: Array  # the fold's rows, which the problems leave out
 
     @property
     def can_be_posed(self) -> bool:
-        return (
-            all(it.is_exact for it in self.problems) and sum(it.variables for it in self.problems) <= _POSED_VARIABLES
-        )
+        return bool(self.problems.is_exact.all() and self.problems.variables.sum() <= _POSED_VARIABLES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ class TrialTask:
     chains: list[list[Trial]]  # each differs in C alone, which rises
     scoring: str | None  # None asks for the outputs themselves
     seconds_each: float
+    own_pairs: bool  # of the outputs, only those of `PairOutputs.own`
 
 
 Fitted = tuple[Trial, KernelMatrix, Rules, bool]  # the last is whether it converged
@@ -63,16 +68,20 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
     cold = [trial for chain in task.chains if chain not in warm for trial in chain]
     for trial, kernel, rules, converged in itertools.chain(fits.warm(warm), fits.cold(cold, task.seconds_each)):
         monitor.check()
-        result = outputs_at(kernel, rules, trial.rows)
-        if task.scoring:
-            params, rows = trial.problems[0].params, fits.rows
-            classes = dataset.classes if trial.problems[0].task == "classification" else None
-            weights = None if rows.weights is None else rows.weights[trial.rows]
-            result = np.array(
-                score_outputs(task.scoring, params, classes, np.asarray(rows.y)[trial.rows], result, weights)
-            )
-        results[trial] = (result, converged)
+        results[trial] = (_result(task, trial, kernel, rules, dataset, fits.rows), converged)
     return [results[trial] for chain in task.chains for trial in chain]
+
+
+def _result(task: TrialTask, trial: Trial, kernel: KernelMatrix, rules: Rules, dataset: Dataset, rows: Chunk) -> Floats:
+    outputs = (PairsAt if len(rules) > 1 else outputs_at)(kernel, rules, trial.rows)
+    classes = dataset.classes if trial.problems.task == "classification" else None
+    y = trial.rows[:0] if rows.y is None else rows.y[trial.rows]
+    if task.scoring:
+        weights = None if rows.weights is None else rows.weights[trial.rows]
+        return np.array(score_outputs(task.scoring, trial.problems.params, classes, y, outputs, weights))
+    if isinstance(outputs, np.ndarray):
+        return outputs
+    return outputs.own(np.searchsorted(np.asarray(classes), y)) if task.own_pairs else outputs.all()
 
 
 class _Fits:
@@ -98,10 +107,9 @@ class _Fits:
                     yield trial, kernel, latest[number].rules(), latest[number].converged
 
     def _posed(self, trial: Trial, before: Solved | None) -> Posed:
-        if before and trial.problems[0].task != "one_class":
-            return before.posed.at(trial.problems[0].params.C, before)
-        places = [problem.draw(self._dataset, range(1)) for problem in trial.problems]
-        return Posed.of(trial.problems, places, self.rows, self._backend.block_limit)
+        if before and trial.problems.task != "one_class":
+            return before.posed.at(trial.problems.params.C, before)
+        return Posed.of(trial.problems, self._dataset, self.rows, self._backend.block_limit)
 
     def cold(self, trials: Sequence[Trial], seconds_each: float) -> Iterator[Fitted]:
         """Mean rules, whose members fill launches by themselves, and fits against the clock."""
@@ -109,31 +117,31 @@ class _Fits:
             alike = list(group)
             setup = max((trial.setup for trial in alike), key=lambda setup: setup.largest_cost)
             kernel = setup.load(self._backend, self.rows, Usage())
-            everything = [problem for trial in alike for problem in trial.problems]
-            together = iter(self._solve(kernel, setup, everything, math.inf) if seconds_each == math.inf else [])
-            for trial in alike:
-                solved = list(itertools.islice(together, len(trial.problems)))
-                solved = solved or self._solve(kernel, setup, trial.problems, seconds_each)
-                converged = all(done for _, done in solved)
-                if trial.stand_ins and not converged:
-                    solved = self._solve(kernel, setup, trial.stand_ins, seconds_each)
-                yield trial, kernel, Rules.join([rule for rule, _ in solved]), converged
+            for some in [alike] if seconds_each == math.inf else [[trial] for trial in alike]:
+                solved = self._solve(kernel, setup, [trial.problems for trial in some], seconds_each)
+                for trial, (rules, converged) in zip(some, solved, strict=True):
+                    if not converged and trial.stand_ins and not trial.stand_ins.is_exact.all():
+                        [(rules, _)] = self._solve(kernel, setup, [trial.stand_ins], seconds_each)
+                    yield trial, kernel, rules, converged
 
     def _solve(
-        self, kernel: KernelMatrix, setup: SolverSetup, problems: list[Problem], seconds: float
-    ) -> list[tuple[Rule, bool]]:
-        """Each problem's rule, and whether it converged."""
+        self, kernel: KernelMatrix, setup: SolverSetup, fits: list[Problems], seconds: float
+    ) -> Iterator[tuple[Rules, bool]]:
+        """Each fit's rules, and whether they converged."""
         stopping, monitor = dataclasses.replace(setup.stopping, deadline=worked() + seconds), self._monitor
-        batches = (
-            TaskRows(shares, list(map(self._draw, shares)), np.arange(len(self.rows)), self.rows)
-            for shares in divide(problems, len(self.rows), setup, workers=1)
-        )
-        if all(problem.is_exact for problem in problems):
-            solved = [it for batch in batches for it in solve_problems(kernel, batch, stopping, monitor)]
-            return [(it.rule, it.certificate.stop.converged) for it in solved]
+        sampled = [list(problems.take(~problems.is_exact)) for problems in fits]
+        everything, rows = list(itertools.chain(*sampled)), self.rows
+        tasks = divide(everything, range(MAX_SUBSAMPLES), len(rows), setup, workers=1) if everything else []
+        batches = (TaskRows(shares, list(map(self._draw, shares)), np.arange(len(rows)), rows) for shares in tasks)
         sums = merge(*(sum_members(kernel, batch, stopping, None, monitor) for batch in batches)).by_problem
-        parts = [(problem, sums[number]) for number, problem in enumerate(problems)]
-        return [(part.rule(p), part.certificate.stop.converged and part.members == p.members) for p, part in parts]
+        numbers = itertools.count()
+        for problems, own in zip(fits, sampled, strict=True):
+            parts = [mean_of(own, [sums[next(numbers)] for _ in own])] if own else []
+            if whole := problems.take(problems.is_exact):
+                strata = Strata.of(whole, self._dataset)
+                parts.append(solve_whole(kernel, whole, strata, rows, stopping, SolvingProgress(monitor)))
+            rules, certificate, _ = SolvedProblems.join(parts)
+            yield rules, certificate.stop.converged
 
     def _draw(self, share: Share) -> Array:
         """Values of C in one fold draw the same rows."""

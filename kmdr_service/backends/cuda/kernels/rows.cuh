@@ -87,9 +87,9 @@ struct Share {
   int first_query, first, last;  // first and last are vectors
   int64 line;                    // of the output
 
-  __device__ Share(const int* starts, int splits, int query_tiles, int tile_queries, int granule) {
-    first_query = blockIdx.x % query_tiles * tile_queries;
-    line = blockIdx.x / query_tiles;
+  __device__ Share(const int* starts, int splits, int query_tiles, int tile_queries, int granule, unsigned block = blockIdx.x) {
+    first_query = block % query_tiles * tile_queries;
+    line = block / query_tiles;
     const int start = starts[line / splits], end = starts[line / splits + 1];
     const int each = ((end - start + splits - 1) / splits + granule - 1) / granule * granule;
     first = min(start + (int)(line % splits) * each, end);

@@ -1,27 +1,30 @@
 // Sums over kernel values that are already in memory. Options: PRECISE.
 #include "common.cuh"
 
-// matrix: (vectors, pitch), K(vector j, query i). coefficients: (sets, vectors). out: (groups, sets, n).
-// Grid: (ceil(n / 128), groups, ceil(sets / SETS)) blocks of 128.
-KERNEL weigh_sets(const real* __restrict__ matrix, int64 pitch, int n, const real* __restrict__ coefficients, int sets,
-                  int vectors, const int* starts, double* out) {
-  const int query = blockIdx.x * blockDim.x + threadIdx.x, first_set = blockIdx.z * SETS, end = starts[blockIdx.y + 1];
-  if (query >= n) return;
+// Adds the part of vectors `first` to `last` - 1 to out, (groups, sets, out_pitch). matrix: (last - first, pitch), K(vector, query).
+// coefficients: (sets, vectors). Grid: (ceil(sets / SETS), ceil(n / 128), groups) blocks of 128.
+KERNEL __launch_bounds__(128) weigh_sets(const real* __restrict__ matrix, int64 pitch, int n, int first, int last,
+                                         const real* __restrict__ coefficients, int sets, int vectors, const int* starts,
+                                         double* out, int64 out_pitch) {
+  __shared__ __align__(16) real staged[32][SETS + 4];
+  const int query = blockIdx.y * 128 + threadIdx.x, first_set = blockIdx.x * SETS, end = min(starts[blockIdx.z + 1], last);
   double sum[SETS] = {};
-  for (int run = starts[blockIdx.y]; run < end; run += 32) {
-    real part[SETS] = {};
-#pragma unroll 4
-    for (int j = run; j < min(run + 32, end); j++) {
-      const real value = matrix[j * pitch + query];
+  for (int run = max(starts[blockIdx.z], first); run < end; run += 32) {
+    real values[32], part[SETS] = {};
 #pragma unroll
-      for (int s = 0; s < SETS; s++) part[s] += value * coefficients[min(first_set + s, sets - 1) * (int64)vectors + j];
-    }
+    for (int j = 0; j < 32; j++) values[j] = run + j < end ? matrix[(run + j - first) * pitch + query] : 0;
+    __syncthreads();
+    for (int s = threadIdx.x / 32, j = threadIdx.x % 32; s < SETS; s += 4)
+      staged[j][s] = coefficients[min(first_set + s, sets - 1) * (int64)vectors + min(run + j, end - 1)];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 32 * SETS; i++) part[i % SETS] += values[i / SETS] * staged[i / SETS][i % SETS];
 #pragma unroll
     for (int s = 0; s < SETS; s++) sum[s] += part[s];
   }
 #pragma unroll
   for (int s = 0; s < SETS; s++)
-    if (first_set + s < sets) out[(blockIdx.y * (int64)sets + first_set + s) * n + query] = sum[s];
+    if (first_set + s < sets && query < n) out[(blockIdx.z * (int64)sets + first_set + s) * out_pitch + query] += sum[s];
 }
 
 // parts: (groups, lines, pitch). out[group][i] = base[i] + sign * the sum of the group's lines, for i < n.
