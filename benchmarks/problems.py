@@ -49,8 +49,11 @@ class Problem:
 def load(name: str, folder: Path | None) -> Problem:
     if shape := re.fullmatch(r"g(\d+)x(\d+)", name):
         return generated(int(shape[1]), int(shape[2]))
+    if shape := re.fullmatch(r"e(\d+)x(\d+)c(\d+)", name):
+        return embeddings(*map(int, shape.groups()))
+    title, name = name, name.removesuffix(":all")
     if name not in PUBLIC:
-        raise SystemExit(f"{name} is no problem; there are {', '.join(PUBLIC)} and gROWSxFEATURES")
+        raise SystemExit(f"{name} is no problem; there are {', '.join(PUBLIC)}, gNxD and eNxDcK")
     if folder is None:
         raise SystemExit(f"{name} needs --data, a folder that holds {name}.npz")
     C, gamma, preparation = PUBLIC[name]
@@ -65,11 +68,11 @@ def load(name: str, folder: Path | None) -> Problem:
     if name == "housing":
         y, y_test = ((target - y.mean()) / y.std() for target in (y, y_test))
         params["epsilon"] = 0.1
-    elif name == "covtype":
+    elif title == "covtype":
         y, y_test = (np.where(labels == 2, 1, -1) for labels in (y, y_test))
     else:
         y, y_test = y.astype(np.int64), y_test.astype(np.int64)
-    return Problem(name, np.ascontiguousarray(X), y, np.ascontiguousarray(X_test), y_test, params)
+    return Problem(title, np.ascontiguousarray(X), y, np.ascontiguousarray(X_test), y_test, params)
 
 
 def generated(rows: int, features: int, test_rows: int = 20_000) -> Problem:
@@ -79,3 +82,15 @@ def generated(rows: int, features: int, test_rows: int = 20_000) -> Problem:
     X = generator.standard_normal((len(y), features))
     X += (y * 1.645 / np.sqrt(features))[:, None]
     return Problem(f"g{rows}x{features}", X[:rows], y[:rows], X[rows:], y[rows:], {"C": 10, "gamma": 1 / features})
+
+
+def embeddings(rows: int, features: int, classes: int, test_rows: int = 10_000) -> Problem:
+    """float32 rows of unit length: overlapping Gaussian classes in 48 dimensions, mapped into more, with noise."""
+    generator = np.random.default_rng(0)
+    y = generator.integers(classes, size=rows + test_rows)
+    centres = 0.6 * generator.standard_normal((classes, 48))
+    hidden = (centres[y] + generator.standard_normal((len(y), 48))).astype(np.float32)
+    X = hidden @ generator.standard_normal((48, features), np.float32)
+    X += 3 * generator.standard_normal(X.shape, np.float32)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    return Problem(f"e{rows}x{features}c{classes}", X[:rows], y[:rows], X[rows:], y[rows:], {"C": 10, "gamma": 1})
