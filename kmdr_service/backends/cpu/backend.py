@@ -25,7 +25,6 @@ _LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
 
 class CpuBackend:
     device = "cpu"
-    solves_on_one_thread = True
     block_limit = 1 << (INDEX_BITS - 1)  # larger kernel matrices fall out of the caches, and rounds are quicker
 
     def __init__(self) -> None:
