@@ -7,3 +7,4 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
+Matrix = Any  # rows of features: an Array, or `backends.sparse.matrix.SparseRows`

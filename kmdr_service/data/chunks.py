@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.sparse.matrix import SparseRows
+from kmdr_service.data.matrix import from_scipy, is_scipy
 from kmdr_service.data.moments import Moments
 from kmdr_service.data.splitting import as_groups, as_order
 from kmdr_service.errors import InvalidInput
@@ -28,7 +30,7 @@ _VECTORS: dict[str, tuple[str, Callable[[Any], Array]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    X: Array
+    X: Matrix
     y: Array | None = None
     weights: Floats | None = None  # a row of weight 0 takes no part in training
     ids: dict[str, Array] | None = None  # by column name: object arrays of text, as the file has it
@@ -59,7 +61,7 @@ class Chunk:
                 raise InvalidInput(
                     f"{_VECTORS[name][0]} must have one value for each of the {len(X)} rows, not shape {part.shape}"
                 )
-        return Chunk(np.ascontiguousarray(X), ids=self.ids, **vectors)
+        return Chunk(X if isinstance(X, SparseRows) else np.ascontiguousarray(X), ids=self.ids, **vectors)
 
     def _vectors(self) -> dict[str, Array]:
         return {name: part for name in _VECTORS if (part := getattr(self, name)) is not None}
@@ -88,18 +90,17 @@ class Summary:
     label_counts: Array | None = None
     label_weights: Floats | None = None
     # For each column, over all the rows; None if there are none. `features` takes a blank for its column's mean.
-    blanks: Array | None = None
+    blanks: Array | None = None  # of sparse rows, it ends with the last column that has any
 
     @classmethod
     def of(cls, chunk: Chunk, first_row: int = 0) -> "Summary":
         """Raises InvalidInput at a value that cannot be trained on, counting rows from `first_row`."""
         rows, features, blanks = len(chunk), Moments.of(chunk.X), None
-        if np.isnan(features.variance).any() or not np.abs([features.low, features.high]).max() <= MAX_MAGNITUDE:
+        used = features.used
+        if np.isnan(used.variance).any() or not np.abs([used.low, used.high]).max(initial=0) <= MAX_MAGNITUDE:
             check_values(chunk.X, "X", first_row, blanks=True)
-            is_blank = np.isnan(chunk.X)
-            blanks = is_blank.sum(axis=0)
-            means = np.nansum(chunk.X, axis=0, dtype=np.float64) / np.maximum(rows - blanks, 1)
-            chunk = dataclasses.replace(chunk, X=np.where(is_blank, means.astype(chunk.X.dtype), chunk.X))
+            X, blanks = _filled_with_means(chunk.X)
+            chunk = dataclasses.replace(chunk, X=X)
             features = Moments.of(chunk.X)
         if chunk.y is not None and chunk.y.dtype.kind in "OMm":
             _check_labels_present(chunk.y, first_row)
@@ -130,12 +131,31 @@ class Summary:
         )
 
 
+def _filled_with_means(X: Matrix) -> tuple[Matrix, Array]:
+    """Also the count of blanks in each column."""
+    if not isinstance(X, SparseRows):
+        is_blank = np.isnan(X)
+        blanks = is_blank.sum(axis=0)
+        means = np.nansum(X, axis=0, dtype=np.float64) / np.maximum(len(X) - blanks, 1)
+        return np.where(is_blank, means.astype(X.dtype), X), blanks
+    is_blank = np.isnan(X.values)
+    blanks = np.bincount(X.columns[is_blank])
+    totals = np.bincount(X.columns[~is_blank], X.values[~is_blank], len(blanks))[: len(blanks)]
+    values = X.values.copy()
+    values[is_blank] = (totals / np.maximum(len(X) - blanks, 1))[X.columns[is_blank]]
+    return dataclasses.replace(X, values=values), blanks
+
+
 def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def as_matrix(X: Any) -> Any:
-    """A NumPy or CuPy matrix of float32 or float64, with the same values."""
+    """A NumPy or CuPy matrix, or sparse rows, of float32 or float64, with the same values."""
+    if isinstance(X, SparseRows):
+        return X
+    if is_scipy(X):
+        return from_scipy(X)
     X = X if hasattr(X, "__cuda_array_interface__") else np.asarray(X)
     if X.ndim != 2 or not X.shape[1]:
         raise InvalidInput(
@@ -148,13 +168,18 @@ def as_matrix(X: Any) -> Any:
 
 def check_values(values: Any, name: str, first_row: int = 0, blanks: bool = False) -> None:
     """Refuse infinity and huge numbers and, unless it stands for `blanks`, NaN."""
+    rows, values = (values, values.values) if isinstance(values, SparseRows) else (None, values)
     sizes, limit = abs(values), np.float64(MAX_MAGNITUDE)
     faults = sizes > limit if blanks else ~(sizes <= limit)
     if faults.any():
         place = np.unravel_index(int(faults.argmax()), values.shape)
-        value, column = float(values[place]), f", column {place[1]}" if values.ndim == 2 else ""
+        value = float(values[place])
+        place = place if rows is None else (rows.entry_rows[place], rows.columns[place])
+        column = f", column {place[1]}" if len(place) == 2 else ""
         what = {"nan": "NaN", "inf": "infinity"}.get(str(abs(value)), f"{value:g} (the limit is {MAX_MAGNITUDE:g})")
         advice = "; to have blanks filled, train with `missing` set to 'fill'" if (name, what) == ("X", "NaN") else ""
+        if advice and rows is not None:
+            advice = "; blanks in sparse rows are not filled"
         raise InvalidInput(f"{name} holds {what} in row {first_row + place[0]}{column}, counting from 0{advice}")
 
 
@@ -168,8 +193,10 @@ def _check_labels_present(y: Array, first_row: int) -> None:
         raise InvalidInput(f"y is missing in row {first_row + rows[0]}, counting from 0: give it a label or drop it")
 
 
-def take_rows(X: Array, rows: Array) -> Array:
+def take_rows(X: Matrix, rows: Array) -> Matrix:
     """`X[rows]`, on all threads."""
+    if isinstance(X, SparseRows):
+        return X[rows]
     out = np.empty((len(rows), X.shape[1]), X.dtype)
     # Any mode but the default writes straight to `out`.
     spread(lambda start, stop: X.take(rows[start:stop], 0, out[start:stop], "clip"), len(rows), X.shape[1] + 8)

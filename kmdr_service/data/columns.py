@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.sparse.matrix import as_dense
 
 PUBLIC_LEVELS = 1000  # of one column; its other values are all zeros in the public matrix
 Kind = Literal["number", "category", "date", "identifier", "text", "label", "weight", "group", "order", "dropped"]
@@ -76,7 +77,7 @@ class Columns(BaseModel):
         """Where each of `names` starts in the coded matrix, and last its width."""
         return np.cumsum([0] + [len(self.categories.get(name, [name])) for name in self.names or []])
 
-    def one_hot(self, X: Array) -> Array:
+    def one_hot(self, X: Matrix) -> Matrix:
         """The public matrix for a coded one."""
         if not self.levels:
             return X
@@ -93,6 +94,7 @@ class Columns(BaseModel):
         """The coded matrix for a public one."""
         if not self.levels:
             return X
+        X = as_dense(X)
         widths, is_level = self.public_widths()
         starts = np.cumsum(widths) - widths
         coded = np.ascontiguousarray(X[:, starts], np.result_type(X.dtype, np.float32))

@@ -11,7 +11,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.chunks import MAX_CLASSES, Chunk, Summary
 from kmdr_service.data.columns import Columns
-from kmdr_service.data.moments import Moments
+from kmdr_service.data.moments import Moments, SparseMoments
 from kmdr_service.errors import InvalidInput
 from kmdr_service.runtime.memory import SURELY_FITS, check_fits_memory
 
@@ -28,7 +28,8 @@ class Dataset(ABC):
         self.n_rows, self.n_chunks = int(self.row_starts[-1]), len(summaries)
         if not self.n_rows:
             raise InvalidInput("the data has no rows")
-        self.n_features, self.has_labels = len(summaries[0].features.mean), summaries[0].has_labels
+        self.n_features, self.has_labels = summaries[0].features.width, summaries[0].has_labels
+        self.is_sparse = isinstance(summaries[0].features, SparseMoments)
 
     @abstractmethod
     def chunk(self, index: int) -> Chunk: ...
@@ -55,6 +56,13 @@ class Dataset(ABC):
         return Moments.join([summary.features for summary in self.summaries])
 
     @cached_property
+    def row_values(self) -> int:
+        """The numbers that a row holds, for budgets of memory and time."""
+        if not isinstance(moments := self.is_sparse and self.moments, SparseMoments):
+            return self.n_features
+        return 2 * moments.entries // max(moments.count, 1) + 2  # a column and a value for each entry
+
+    @cached_property
     def itemsize(self) -> int:
         """The bytes of a value once chunks are joined: one chunk of float64 widens them all."""
         return max(self.visit(_itemsize, dict.fromkeys(range(self.n_chunks))))
@@ -63,7 +71,8 @@ class Dataset(ABC):
     def blanks(self) -> Array | None:
         """The count for each column, or None if no cell is blank."""
         counts = [summary.blanks for summary in self.summaries if summary.blanks is not None]
-        return np.sum(counts, axis=0) if counts else None
+        width = max(map(len, counts), default=0)
+        return np.sum([np.pad(it, (0, width - len(it))) for it in counts], axis=0) if counts else None
 
     @cached_property
     def classes(self) -> Array | None:
@@ -105,7 +114,7 @@ class Dataset(ABC):
 
     def take(self, rows: Array) -> Chunk:
         """The rows with these numbers, in this order."""
-        if 8 * (values := len(rows) * self.n_features) > SURELY_FITS:
+        if 8 * (values := len(rows) * self.row_values) > SURELY_FITS:
             check_fits_memory(values * self.itemsize, f"{len(rows):,} rows of {self.n_features:,} features")
         local, order = _by_chunk(rows, self.row_starts)
         found = Chunk.join(self.at_places(local or {0: rows}))
@@ -171,7 +180,7 @@ def _by_chunk(numbers: Array, starts: Array) -> tuple[dict[int, Array], Array | 
 
 
 def _itemsize(chunk: Chunk, _: object) -> int:
-    return chunk.X.itemsize
+    return int(chunk.X.itemsize)
 
 
 def _copy_of(chunk: Chunk, part: str) -> Array | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.data import sampling
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.dataset import Dataset
@@ -84,7 +84,7 @@ class SubsetStatistics:
     def features(self) -> Moments:
         return Moments.join([summary.features for summary in self._summaries])
 
-    def sample(self, most: int) -> Array:
+    def sample(self, most: int) -> Matrix:
         """X of all the rows or, of more than `most`, a fixed draw in proportion to the strata."""
         sizes = self.subset.sizes
         ranks = self.subset.draw((sampling.PREPARATION,), np.ceil(sizes * min(1, most / sizes.sum())).astype(np.int64))

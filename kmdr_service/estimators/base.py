@@ -13,9 +13,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.backends.protocol import Device
 from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.matrix import fits_dense
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.inputs import GivenColumns, row_blocks, training_set
 from kmdr_service.formats.models.files import ModelFormat, export_model
@@ -99,8 +100,14 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
         return self._fitted.support
 
     @property
-    def support_vectors_(self) -> Array:
-        return self._fitted.columns.one_hot(self._fitted.support_vectors)
+    def support_vectors_(self) -> Matrix:
+        """A NumPy array; or a CSR matrix, if the training rows were sparse and would not fit in memory as an array."""
+        model = self._fitted
+        vectors = model.columns.one_hot(model.support_vectors)
+        if not model.is_sparse:
+            return vectors
+        rows = max(len(vectors), int(model.support.max(initial=0)) + 1)
+        return vectors.dense() if fits_dense(rows, vectors.width, vectors.itemsize) else vectors.to_scipy()
 
     @property
     def n_support_(self) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.data.columns import Columns
 from kmdr_service.preprocessing.preparation import coded_features
 
@@ -21,6 +22,7 @@ class FilledCells:
     def add(self, X: Any) -> None:
         if not self._fills:  # such rows are refused
             return
+        X = as_dense(X)
         columns, is_blank = self._columns, np.isnan(X)
         if is_blank.any():
             self.add_blanks(is_blank.sum(axis=0).tolist())

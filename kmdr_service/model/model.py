@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.backends.kernels import Kernel
+from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
 from kmdr_service.data.columns import Columns
 from kmdr_service.model.one_vs_one import join_class_sums
 from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.preprocessing.scaling import Scaling
+from kmdr_service.runtime.memory import check_fits_memory
 
 Task = Literal["classification", "regression", "one_class"]
 
@@ -27,7 +29,7 @@ class Model:
 
     task: Task
     kernel: Kernel
-    support_vectors: Array  # (vectors, features), float32 or float64, coded rows as given, grouped by class
+    support_vectors: Matrix  # (vectors, features), float32 or float64, coded rows as given, grouped by class
     dual_coef: Floats  # (classes - 1, vectors); one row where there are no classes
     intercept: Floats  # (outputs,)
     class_sizes: Array  # support vectors of each class; one entry where there are no classes
@@ -53,21 +55,30 @@ class Model:
         return int(self.support_vectors.shape[1])
 
     @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.support_vectors, SparseRows)
+
+    @property
     def class_starts(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.class_sizes)]).astype(np.int64)
 
     @property
     def scaled_vectors(self) -> Array:
-        """The support vectors as the kernel sees them."""
-        vectors = self.preparation.apply(self.support_vectors)
+        """The support vectors as the kernel sees them, but dense."""
+        vectors: Array = as_dense(self.preparation.apply(self.support_vectors))
         return self.scaling.apply(vectors) if self.scaling else vectors
 
     @cached_property
     def linear_weights(self) -> Floats:
         """(outputs, features): the linear kernel's weight vectors, which act on scaled rows."""
-        vectors, starts = self.scaled_vectors, self.class_starts
-        groups = map(slice, starts[:-1], starts[1:])
-        return join_class_sums(np.stack([self.dual_coef[:, group] @ vectors[group] for group in groups]))
+        groups = list(map(slice, self.class_starts[:-1], self.class_starts[1:]))
+        vectors = self.preparation.apply(self.support_vectors).to_scipy() if self.is_sparse else self.scaled_vectors
+        check_fits_memory(8 * len(groups) * len(self.dual_coef) * vectors.shape[1], "the model's weight vectors")
+        sums = np.stack([self.dual_coef[:, group] @ vectors[group] for group in groups])
+        if self.is_sparse and self.scaling:
+            totals = np.stack([self.dual_coef[:, group].sum(axis=1, keepdims=True) for group in groups])
+            sums = (sums - totals * self.scaling.offset) * self.scaling.factor
+        return join_class_sums(sums)
 
     @property
     def linear_function(self) -> tuple[Floats, Floats]:

@@ -6,7 +6,8 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.data.columns import Columns
 from kmdr_service.preprocessing.dates import DateParts
 from kmdr_service.preprocessing.fill import Fill
@@ -45,9 +46,9 @@ class Preparation:
     def changes_full_rows(self) -> bool:
         return any(not isinstance(step, Fill) or step.flagged for step in self.steps)
 
-    def apply(self, X: Array) -> Array:
+    def apply(self, X: Matrix) -> Matrix:
         for step in self.steps:
-            X = step.apply(X)
+            X = step.apply(as_dense(X))
         return X
 
     def features(self, columns: Columns, width: int) -> list[Feature]:

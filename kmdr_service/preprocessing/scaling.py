@@ -8,7 +8,8 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform, Kernel
-from kmdr_service.data.moments import Moments
+from kmdr_service.backends.sparse.rows import HEAD_SHARE, MOST_HEAD, SparseTransform
+from kmdr_service.data.moments import Moments, SparseMoments
 
 ScalingName = Literal["standard", "minmax", "numeric", "rank"]
 
@@ -60,6 +61,10 @@ def is_zero_or_one(moments: Moments) -> Array:
 
 def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:
     """1 / (features * the variance of all the scaled values together), as in scikit-learn."""
+    if isinstance(moments, SparseMoments) and not scaling:
+        used, mean = moments.used, moments.used.mean.sum() / moments.width
+        total = float(used.variance.sum() + ((used.mean - mean) ** 2).sum() + (moments.width - used.width) * mean**2)
+        return 1 / total if total / moments.width > 1e-250 else 1.0
     means = scaling.apply(moments.mean) if scaling else moments.mean
     variance = float((moments.variance * (scaling.factor**2 if scaling else 1)).mean() + (means - means[0]).var())
     return 1 / (len(means) * variance) if variance > 1e-250 else 1.0
@@ -67,9 +72,30 @@ def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:
 
 def input_transform(kernel: Kernel, scaling: Scaling | None, moments: Moments) -> InputTransform:
     """How a backend is to load rows that have these moments."""
+    if isinstance(moments, SparseMoments):
+        return _sparse_transform(kernel, scaling or Scaling.identity(1), moments)
     scaling = scaling or Scaling.identity(len(moments.mean))
     offset = scaling.offset
     if kernel.is_radial:
         # Distances ignore a shift, and centred rows round less. Columns around zero stay, so sparse rows stay sparse.
         offset = np.where(moments.mean**2 > moments.variance / 4, moments.mean, 0.0)
     return InputTransform(kernel, offset, scaling.factor * kernel.input_factor)
+
+
+def _sparse_transform(kernel: Kernel, scaling: Scaling, moments: SparseMoments) -> SparseTransform:
+    """Only columns far from zero are centred. Those are in at least four rows out of five, so it adds few entries."""
+    columns, counts, means, variances = moments.listing[:4]
+    commonest = np.flatnonzero(counts >= HEAD_SHARE * moments.count)
+    commonest = np.sort(commonest[np.argsort(-counts[commonest], kind="stable")[:MOST_HEAD]])
+    is_far = means[commonest] ** 2 > 4 * variances[commonest]
+    head = columns[np.concatenate([commonest[is_far], commonest[~is_far]])].astype(np.int32)
+    centred, offset = head[: is_far.sum()], np.zeros(1)
+    if kernel.is_radial:
+        centre = means[commonest[is_far]]
+    elif scaling.offset.any():
+        centre, offset = scaling.offset[centred], scaling.offset.copy()
+        offset[centred] = 0
+    else:
+        head, centre = np.sort(head), np.zeros(0)
+    entries_a_row = counts.sum() / max(moments.count, 1)
+    return SparseTransform(kernel, offset, scaling.factor * kernel.input_factor, head, centre, entries_a_row)

@@ -12,14 +12,14 @@ _ROW_BYTES = 100  # a row's label, multiplier, gradient, bounds and ranks
 
 def rows_bytes(dataset: Dataset, rows: int) -> int:
     """To train on so many rows: as they were read, and two copies for the solver, which may be as precise."""
-    values = rows * (dataset.n_features + sum(min(len(it), MOST_VALUES) for it in dataset.columns.levels.values()))
+    values = rows * (dataset.row_values + sum(min(len(it), MOST_VALUES) for it in dataset.columns.levels.values()))
     itemsize = dataset.itemsize if 24 * values > SURELY_FITS else 8  # to look opens every chunk
     return 3 * itemsize * values + _ROW_BYTES * rows
 
 
 def drawn_rows(dataset: Dataset, members: int, size: int) -> int:
     """The most that a task of the mean rule holds."""
-    return min(dataset.n_rows, members * size, max(size, TASK_ROW_BYTES // (8 * dataset.n_features)))
+    return min(dataset.n_rows, members * size, max(size, TASK_ROW_BYTES // (8 * dataset.row_values)))
 
 
 def largest_task(dataset: Dataset, plan: Plan) -> tuple[int, str, str]:

@@ -31,6 +31,8 @@ def check(dataset: Dataset, plan: Plan) -> None:
         raise InvalidInput(f"{plan.task} needs labels, and the data has none")
     if plan.task == "regression" and dataset.summaries[0].target is None:
         raise InvalidInput("regression needs a numeric target, and the labels are text")
+    if dataset.is_sparse:
+        _check_sparse(dataset, plan)
     if plan.params.missing == "error" and dataset.blanks is not None:
         features = coded_features(dataset.columns, dataset.n_features)
         blank = [f"{count:,} in {it.source!r}" for it, count in zip(features, dataset.blanks, strict=True) if count]
@@ -80,6 +82,17 @@ def _classes(dataset: Dataset) -> tuple[Array, Array]:
     if classes.dtype.kind == "f" and len(classes) > max(20, sizes.sum() / 4) and (classes % 1).any():
         raise InvalidInput(f"the labels look continuous, with {len(classes)} different values: use task 'regression'")
     return classes, sizes
+
+
+def _check_sparse(dataset: Dataset, plan: Plan) -> None:
+    """Filling and ranks need dense columns."""
+    if dataset.blanks is not None:
+        raise InvalidInput(
+            f"the sparse rows hold NaN, first in column {dataset.blanks.nonzero()[0][0]}, counting from 0, and blanks "
+            "in sparse rows are not filled: fill them in, or give the rows dense"
+        )
+    if any(it.scaling == "rank" for it in (plan.search.candidates(plan.params) if plan.search else [plan.params])):
+        raise InvalidInput("scaling 'rank' would make sparse rows dense: use another, or give the rows dense")
 
 
 def _check_search(plan: Plan, search: Search) -> None:

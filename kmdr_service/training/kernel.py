@@ -45,7 +45,7 @@ class FittedKernel:
             gamma = gamma_for_scale(prepared or statistics.features, scaling)
             gamma = gamma**0.5 if params.kernel == "exponential" else gamma  # of a distance, not of its square
         else:
-            gamma = 1 / len(moments.mean) if params.gamma == "auto" else params.gamma
+            gamma = 1 / moments.width if params.gamma == "auto" else params.gamma
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)
         return cls(preparation, moments, scaling, input_transform(kernel, scaling, moments))
 
@@ -59,7 +59,7 @@ class FittedKernel:
 def _prepare(statistics: SubsetStatistics, wanted: Wanted) -> tuple[Preparation, Moments | None]:
     """Also the moments of the prepared training rows, unless those are the rows as they were."""
     dataset, columns = statistics.dataset, statistics.dataset.columns
-    if not (any(wanted) or columns.levels or columns.dates):
+    if dataset.is_sparse or not (any(wanted) or columns.levels or columns.dates):
         return Preparation(), None
     X = statistics.sample(min(_PREPARATION_ROWS, max(_LEAST_ROWS, _PREPARATION_VALUES // dataset.n_features)))
     preparation = Preparation.fit(X, columns, wanted)

@@ -84,7 +84,7 @@ def test_labels_come_back_as_given(path, classes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"header": {"format_version": 3, "new": 1}}, "format version 3.*upgrade"),
+        ({"header": {"format_version": 4, "new": 1}}, "format version 4.*upgrade"),
         ({"header": {"task": "regression"}}, "no other model"),
         ({"header": {"kernel": {"name": "precomputed"}}}, "header.kernel.name"),
         ({"header": {"kernel": {"name": "rbf", "gamma": float("nan")}}}, "gamma"),

@@ -6,19 +6,23 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.kernels import Kernel
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.chunks import MAX_CLASSES
+from kmdr_service.data.matrix import MAX_SPARSE_FEATURES, are_rising, check_compressed
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.model.model import Model
 from kmdr_service.preprocessing.preparation import AnyStep
 from kmdr_service.preprocessing.step import places_of
 from kmdr_service.runtime.memory import check_fits_memory
 
-MAX_MODEL_FEATURES = 2**24
+MAX_MODEL_FEATURES = MAX_SPARSE_FEATURES
 MAX_DEGREE = 100
 
 
 def check_model(model: Model) -> None:
     """Raise InvalidInput unless the parts are finite and fit one another."""
+    if model.is_sparse:
+        _check_sparse(model.support_vectors)
     if model.support_vectors.ndim != 2:
         raise InvalidInput("support_vectors is not a matrix")
     n_vectors, n_features = model.support_vectors.shape
@@ -26,9 +30,9 @@ def check_model(model: Model) -> None:
     _check_kernel(model.kernel)
     n_groups = _count_classes(model)
     n_outputs = max(1, n_groups * (n_groups - 1) // 2)
-    vectors = model.support_vectors
+    vectors = model.support_vectors.values if model.is_sparse else model.support_vectors
     known = np.where(np.isnan(vectors), 0, vectors) if model.preparation.fills else vectors
-    _check_array("support_vectors", known, (n_vectors, n_features), "float32", "float64")
+    _check_array("support_vectors", known, vectors.shape, "float32", "float64")
     _check_columns(model)
     n_features = _prepared_width(model)
     _check_array("dual_coef", model.dual_coef, (max(1, n_groups - 1), n_vectors), "float64")
@@ -52,8 +56,20 @@ def check_model(model: Model) -> None:
         _check_array("tie_order", model.tie_order, (n_groups,), "int64")
         if n_groups < 3 or sorted(model.tie_order) != list(range(n_groups)):
             raise InvalidInput("tie_order is not an order of three or more classes")
-    if model.kernel.name == "linear" and n_outputs > n_vectors:
+    if model.kernel.name == "linear" and not model.is_sparse and n_outputs > n_vectors:
         check_fits_memory(8 * n_groups**2 * n_features, "the model's weight vectors")
+
+
+def _check_sparse(vectors: SparseRows) -> None:
+    """Compiled code follows these indices unchecked."""
+    check_width(vectors.width)
+    if any(part.ndim != 1 for part in (vectors.starts, vectors.columns, vectors.values)) or not len(vectors.starts):
+        raise InvalidInput("the sparse support vectors are not three vectors")
+    _check_array("support_starts", vectors.starts, vectors.starts.shape, "int64")
+    _check_array("support_columns", vectors.columns, (int(vectors.starts[-1]),), "int32")
+    check_compressed(vectors.starts, vectors.columns, len(vectors.values), vectors.shape, "support_vectors")
+    if not are_rising(vectors):
+        raise InvalidInput("the columns of a support vector do not rise")
 
 
 def check_width(n_features: int) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.backends.kernels import Kernel
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.models.labels import StoredLabels, restore_labels, store_labels
@@ -20,14 +21,14 @@ from kmdr_service.preprocessing.scaling import Scaling
 from kmdr_service.runtime.memory import check_fits_memory
 from kmdr_service.version import VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 64 << 20
 _TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
 _HEADER_KEY = "kmdr"
 _CHECKSUM_KEY = "crc32"  # from version 2
 _FLOAT_TENSORS = ("dual_coef", "intercept")
 _INTEGER_TENSORS = ("class_sizes", "support")
-_REQUIRED_TENSORS = {"support_vectors", *_FLOAT_TENSORS, *_INTEGER_TENSORS}
+_SPARSE_TENSORS = ("support_starts", "support_columns", "support_values")  # from version 3, for `support_vectors`
 _SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
 _OPTIONAL_TENSORS = ("sigmoids", "tie_order")
 _DECISION_FIELDS = ("positive", "threshold", "predicts_likeliest")
@@ -50,11 +51,15 @@ class _Header(_Versioned):
     positive: int = 1
     threshold: float | None = None
     predicts_likeliest: bool = True
+    sparse_width: int | None = Field(default=None, ge=0)  # from version 3; None where the support vectors are dense
     report: dict[str, Any]
 
 
 def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
-    tensors: dict[str, Array] = {"support_vectors": model.support_vectors}
+    vectors = model.support_vectors
+    tensors = (
+        dict(zip(_SPARSE_TENSORS, vectors.parts, strict=True)) if model.is_sparse else {"support_vectors": vectors}
+    )
     tensors |= {name: getattr(model, name) for name in _FLOAT_TENSORS}
     tensors |= {name: getattr(model, name).astype(np.int64) for name in _INTEGER_TENSORS}
     tensors |= {name: tensor for name in _OPTIONAL_TENSORS if (tensor := getattr(model, name)) is not None}
@@ -69,6 +74,7 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
         columns=model.columns,
         preparation=list(model.preparation.steps),
         **{name: getattr(model, name) for name in _DECISION_FIELDS},
+        sparse_width=model.n_features if model.is_sparse else None,
         report=model.report,
     )
     text = header.model_dump_json()
@@ -119,12 +125,15 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
             metadata = file.metadata() or {}
             header = _parse_header(metadata.get(_HEADER_KEY))
             names = set(file.keys())
-            if names - set(_OPTIONAL_TENSORS) not in (_REQUIRED_TENSORS, _REQUIRED_TENSORS | _SCALING_TENSORS):
-                raise InvalidInput(f"its arrays are not {', '.join(sorted(_REQUIRED_TENSORS))} and the optional ones")
+            required = {*_FLOAT_TENSORS, *_INTEGER_TENSORS}
+            required |= {"support_vectors"} if header.sparse_width is None else {*_SPARSE_TENSORS}
+            if names - set(_OPTIONAL_TENSORS) not in (required, required | _SCALING_TENSORS):
+                raise InvalidInput(f"its arrays are not {', '.join(sorted(required))} and the optional ones")
             for name in names:
                 stored = file.get_slice(name)
                 shape = stored.get_shape()
-                if stored.get_dtype() not in ("F32", "F64", "I64") or len(shape) not in (1, 2) or max(shape) > 2**40:
+                dtypes = ("F32", "F64", "I64", "I32") if name in _SPARSE_TENSORS else ("F32", "F64", "I64")
+                if stored.get_dtype() not in dtypes or len(shape) not in (1, 2) or max(shape) > 2**40:
                     raise InvalidInput(f"{name} is not a vector or matrix of float32, float64 or int64")
             tensors = {name: file.get_tensor(name) for name in names}
     except safetensors.SafetensorError as error:
@@ -133,7 +142,12 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
     if is_checked and metadata.get(_CHECKSUM_KEY) != checksum(metadata[_HEADER_KEY], tensors):
         raise InvalidInput("it is damaged: its checksum is wrong")
     is_scaled = names >= _SCALING_TENSORS
+    vectors: Matrix = tensors.pop("support_vectors", None)
+    if header.sparse_width is not None:
+        starts, columns, values = map(tensors.pop, _SPARSE_TENSORS)
+        vectors = SparseRows(starts, columns, values, header.sparse_width)
     return Model(
+        support_vectors=vectors,
         task=header.task,
         kernel=header.kernel,
         classes=restore_labels(header.classes) if header.classes else None,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.preprocessing.preparation import coded_features
 
@@ -15,6 +16,8 @@ _BLOCK_VALUES = 1 << 22
 def importances(predictor: Predictor, X: Array) -> dict[str, float]:
     """Each column's share of the mean squared change at some coded rows X, largest first."""
     model, generator = predictor.model, np.random.default_rng(0)
+    if isinstance(X, SparseRows):
+        return {}
     places: dict[str, list[int]] = {}
     for place, feature in enumerate(coded_features(model.columns, model.n_features)):
         places.setdefault(feature.source, []).append(place)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.model import metrics
 from kmdr_service.training.diagnostics.advice import stopped_short, wrong_task
 from kmdr_service.training.diagnostics.cures import measure_for
@@ -85,7 +86,10 @@ def _repeated_rows(run: Run, given: Params) -> Advice | None:
     """Rows repeat by themselves only where every column has few values."""
     if not run.splitter(given).is_random:
         return None
-    X = np.nan_to_num(run.statistics.sample(min(_SAMPLE_ROWS, _SAMPLE_VALUES // run.dataset.n_features + 1)))
+    X = run.statistics.sample(min(_SAMPLE_ROWS, _SAMPLE_VALUES // run.dataset.row_values + 1))
+    if isinstance(X, SparseRows):  # one number stands for a row
+        X = np.bincount(X.entry_rows, np.nan_to_num(X.values) * np.sin(X.columns + 1.0), len(X))[:, None]
+    X = np.nan_to_num(X)
     distinct = X[np.unique((X * np.random.default_rng(0).random(X.shape[1])).sum(axis=1), return_index=True)[1]]
     share = 1 - len(distinct) / len(X)
     if share < _REPEATED or (np.diff(np.sort(distinct, axis=0), axis=0) != 0).sum(axis=0).max() < max(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kmdr_service.data.moments import SparseMoments
 from kmdr_service.preprocessing.scaling import is_zero_or_one
 from kmdr_service.training.fit import Fit, Run
 
@@ -11,7 +12,7 @@ _UNEVEN = 3  # the ratio of two features' deviations
 def looks_unscaled(run: Run, fit: Fit) -> bool:
     """Whether scaling is worth a try."""
     moments, params = fit.kernel.moments, fit.params
-    if params.scaling or params.feature_weights is not None:
+    if params.scaling or params.feature_weights is not None or run.dataset.is_sparse:
         return False
     if run.task == "regression" and not 1 / _UNEVEN**2 < run.statistics.target.variance[0] < _UNEVEN**4:
         return True
@@ -26,8 +27,10 @@ def looks_unscaled(run: Run, fit: Fit) -> bool:
 def gross_spread(fit: Fit) -> str | None:
     """A feature that is far out of scale, in words."""
     model, moments, kernel = fit.model, fit.kernel.moments, fit.model.kernel
+    if model.scaling or isinstance(moments, SparseMoments):  # common words outweigh rare ones, and should
+        return None
     spans = np.sort((moments.high - moments.low)[moments.high > moments.low])
-    if model.scaling or not len(spans):
+    if not len(spans):
         return None
     widest, deviation = int(moments.variance.argmax()), float(np.sqrt(moments.variance.max()))
     name = model.preparation.features(model.columns, model.n_features)[widest].name if model.columns.names else widest

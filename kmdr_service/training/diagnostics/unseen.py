@@ -27,7 +27,7 @@ class Unseen:
 
     @classmethod
     def predicted(cls, run: Run, model: Model, numbers: Array) -> "Unseen":
-        predictor, step, parts = run.predictor(model), max(1, TILE_BYTES // (8 * model.n_features)), []
+        predictor, step, parts = run.predictor(model), max(1, TILE_BYTES // (8 * run.dataset.row_values)), []
         for first in range(0, len(numbers), step):
             run.monitor.progress(Progress(stage="test", fraction=first / len(numbers)))
             rows = run.dataset.take(numbers[first : first + step])

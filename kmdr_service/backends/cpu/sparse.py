@@ -1,0 +1,120 @@
+"""The CPU backend with its paths for sparse rows."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Floats
+from kmdr_service.backends.cpu.backend import CpuBackend
+from kmdr_service.backends.cpu.kernel_table import KernelTable
+from kmdr_service.backends.cpu.rows import CpuRows, aligned
+from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of
+from kmdr_service.backends.kernels import LINEAR, InputTransform
+from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
+from kmdr_service.backends.rounds import Costs
+from kmdr_service.backends.sparse.linear import linear_expansion
+from kmdr_service.backends.sparse.matrix import as_dense
+from kmdr_service.backends.sparse.rows import TILE, SparseTransform, SplitRows
+from kmdr_service.backends.sparse.state import SparseState
+from kmdr_service.runtime.threads import serial_blas, spread, thread_count
+
+_QUERIES = 128  # at a time; fixed, so that BLAS rounds alike on any number of threads
+_KEPT_BYTES = 256 << 20  # of an expansion's tiles; any more are laid out at each use
+
+
+class CpuBackendWithSparse(CpuBackend):
+    def load(self, X: Any, transform: InputTransform, precise: bool) -> Any:
+        if isinstance(transform, SparseTransform):
+            return SplitRows.load(X, transform, precise)
+        return super().load(as_dense(X), transform, precise)
+
+    def expansion(self, rows: Any, groups: Groups) -> Any:
+        if isinstance(rows, SplitRows):
+            return linear_expansion(rows, groups) or _Expansion(rows, groups)
+        return super().expansion(rows, groups)
+
+    def solve(self, rows: Any, batch: QPBatch, stop: BlockStop) -> BlockSolution:
+        if not isinstance(rows, SplitRows):
+            return super().solve(rows, batch, stop)
+        found = BlockSolution(batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
+
+        def work(first: int, last: int) -> None:
+            for i in range(first, last):
+                length, one = batch.lengths[i], batch[i : i + 1]
+                block = rows.take(one.rows[0, :length])
+                # SMO asks its rows only for their diagonal, once it has the whole matrix.
+                stand_in = CpuRows(rows.kernel, np.zeros((length, 1), rows.dtype), block.own_products / 2, 0.0)
+                one = replace(one, rows=np.arange(one.rows.size, dtype=np.int32)[None])
+                own = self._blocks.solve(stand_in, one, stop, partial(_fill_table, block, len(batch) < thread_count()))
+                for name, part in vars(own).items():
+                    getattr(found, name)[i] = part[0]
+
+        spread(work, len(batch), 4 * batch.p.shape[1] ** 2)
+        return found
+
+    def start(self, rows: Any, qp: QPBatch) -> Any:
+        return SparseState(self, rows, qp) if isinstance(rows, SplitRows) else super().start(rows, qp)
+
+    def costs(self, rows: Any) -> Costs:
+        if not isinstance(rows, SplitRows):
+            return super().costs(rows)
+        seconds, threads = 4e-10 * _value_cost(rows), thread_count()
+        value = seconds / (30 if rows.kernel.code == LINEAR else threads)
+        # A round's fixed cost is its block's whole kernel matrix.
+        return Costs(seconds * TILE**2 / threads, 2e-6, value, 1, TILE, TILE, TILE, threads)
+
+
+def _fill_table(block: SplitRows, has_threads: bool, table: KernelTable) -> None:
+    """Nearly every sparse row ends as a support vector, so no kernel row is left to be made on demand."""
+    tile, count = tile_of(block), len(block)
+
+    def work(first: int, stop: int) -> None:
+        fill_rows(table.values[first:stop], block.take(slice(first, stop)), tile)
+
+    spread(work, count, count * _value_cost(block) * has_threads)
+    table.slot_of[:count] = np.arange(count)
+
+
+def _value_cost(rows: SplitRows) -> float:
+    """Simple operations for one kernel value."""
+    return (rows.entries_a_row + 14) / (8 if rows.precise else 16)
+
+
+class _Expansion:
+    def __init__(self, rows: SplitRows, groups: Groups) -> None:
+        self._vectors, self._starts = rows.take(groups.indices), groups.starts
+        self._coefficients = np.ascontiguousarray(groups.coefficients, rows.dtype)
+        tile_bytes = TILE * (rows.store.head_width + 2 * rows.entries_a_row) * rows.dtype.itemsize
+        self._tiles: dict[int, Tile] = {}
+        self._kept_vectors = TILE * int(_KEPT_BYTES // tile_bytes)
+        kept_bytes = min(len(self._vectors) / TILE * tile_bytes, _KEPT_BYTES)
+        self.nbytes = int(rows.nbytes + self._coefficients.nbytes + kept_bytes)
+
+    def evaluate(self, queries: SplitRows) -> Floats:
+        out = np.zeros((len(self._starts) - 1, len(self._coefficients), len(queries)))
+        with serial_blas():
+            for first in range(0, len(self._vectors), TILE):
+                tile = self._tiles.get(first) or tile_of(self._vectors.take(slice(first, first + TILE)))
+                if first < self._kept_vectors:
+                    self._tiles[first] = tile
+                self._add(tile, first, queries, out)
+        return out
+
+    def _add(self, tile: Tile, first_vector: int, queries: SplitRows, out: Floats) -> None:
+        ends = np.clip(self._starts - first_vector, 0, len(tile.numbers))
+        spans = [(group, slice(ends[group], ends[group + 1])) for group in np.flatnonzero(np.diff(ends))]
+        coefficients = self._coefficients[:, first_vector:]
+
+        def work(first: int, stop: int) -> None:
+            scratch = aligned((min(_QUERIES, len(queries)), len(tile.shifts)), queries.dtype)
+            for start in range(first * _QUERIES, stop * _QUERIES, _QUERIES):
+                some = queries.take(slice(start, start + _QUERIES))
+                values = scratch[: len(some)]
+                fill_rows(values, some, tile)
+                for group, span in spans:
+                    out[group, :, start : start + len(some)] += coefficients[:, span] @ values[:, span].T
+
+        spread(work, -(-len(queries) // _QUERIES), _QUERIES * len(tile.numbers) * _value_cost(queries))

@@ -1,0 +1,1 @@
+"""What both backends share for sparse rows: their types, the split of their columns, linear sums and rounds."""
