@@ -68,7 +68,8 @@ class Client:
     def upload(self, path: Any, **column_options: Any) -> Json:
         """Store the data file at `path`, or a pandas, Polars or Arrow frame, and return the data set's record.
 
-        The options are those of `read_dataset`. As in a file, a frame's label is by default its last column.
+        The options are those of `read_dataset`, and `name` and `tags`. As in a file, a frame's label is by default its
+        last column.
         """
         if not _is_frame(path):
             return self._send_file("/v1/datasets", path, column_options)
@@ -80,7 +81,8 @@ class Client:
 
     def import_data(self, path: PathLike, **column_options: Any) -> Json:
         """As `upload`, for a file or Parquet folder in the server's import directory. Waits until it is read."""
-        record = self._call("POST", "/v1/datasets", {"path": os.fspath(path), **column_options})
+        naming = _naming(column_options.pop("name", None), column_options.pop("tags", None))
+        record = self._call("POST", "/v1/datasets", {"path": os.fspath(path), **column_options, **naming})
         while record["state"] == "importing":
             time.sleep(_RETRY_SECONDS)
             record = self.dataset(record["id"])
@@ -104,15 +106,18 @@ class Client:
         search: Mapping[str, Any] | None = None,
         test_fraction: float | None = None,
         idempotency_key: str | None = None,
+        *,
+        name: str | None = None,
+        tags: Sequence[str] | None = None,
     ) -> Json:
         """Queue a job on the data set, and return its record at once.
 
         `task` is classification, regression or one_class; with `params={"auto": True}`, None has it found from the
         label. `params` are the estimators' training parameters, `search` is `{"grid": {name: values}, "folds": ...,
         "scoring": ...}`, and `test_fraction` of the rows are set aside for a final score. Sending the same
-        `idempotency_key` again returns the first job.
+        `idempotency_key` again returns the first job. The model gets the job's `name` and `tags`.
         """
-        plan = {"params": params or {}, "search": search, "test_fraction": test_fraction}
+        plan = {"params": params or {}, "search": search, "test_fraction": test_fraction, **_naming(name, tags)}
         return self._submit(
             {"dataset_id": dataset_id, **plan} | ({} if task is None else {"task": task}), idempotency_key
         )
@@ -176,14 +181,37 @@ class Client:
         return self._call("POST", route, {"rows": rows}, params=query)
 
     def submit_prediction(
-        self, model: str, dataset_id: str, keep: Sequence[str] | None = None, idempotency_key: str | None = None
+        self,
+        model: str,
+        dataset_id: str,
+        keep: Sequence[str] | None = None,
+        idempotency_key: str | None = None,
+        *,
+        name: str | None = None,
+        tags: Sequence[str] | None = None,
     ) -> Json:
         """Queue a job that scores the data set on the workers, and return its record at once.
 
         `keep` names the columns to stand beside the predictions; by default they are the identifiers.
         """
         request = {"model_id": model, "dataset_id": dataset_id, "keep": None if keep is None else _names(keep)}
-        return self._submit({"kind": "predict", **request}, idempotency_key)
+        return self._submit({"kind": "predict", **request, **_naming(name, tags)}, idempotency_key)
+
+    def submit_comparison(
+        self,
+        models: Sequence[str],
+        dataset_id: str,
+        idempotency_key: str | None = None,
+        *,
+        name: str | None = None,
+        tags: Sequence[str] | None = None,
+    ) -> Json:
+        """Queue a job that scores the models on the same rows of the data set, and return its record at once.
+
+        If they were trained on that set, a fifth of it is held out, and those that saw these rows are trained again.
+        """
+        request = {"kind": "compare", "model_ids": _names(models), "dataset_id": dataset_id}
+        return self._submit(request | _naming(name, tags), idempotency_key)
 
     def download_result(self, job_id: str, path: PathLike, format: str | None = None) -> Path:
         """Write the table of a prediction job to `path`, and return the path. A failure leaves the old file.
@@ -201,21 +229,46 @@ class Client:
         """Write the model to `path` as kmdr, libsvm or onnx, and return the path. A failure leaves the old file."""
         return self._download(_path("models", model, "file"), format, Path(path))
 
-    def upload_model(self, path: PathLike) -> Json:
+    def upload_model(self, path: PathLike, *, name: str | None = None, tags: Sequence[str] | None = None) -> Json:
         """Import the .kmdr or LIBSVM model file at `path`. Returns the new model's record."""
-        return self._send_file("/v1/models", path, {})
+        return self._send_file("/v1/models", path, _naming(name, tags))
+
+    def copy_model(
+        self, model: str, threshold: float, *, name: str | None = None, tags: Sequence[str] | None = None
+    ) -> Json:
+        """Store the model, which has two classes and probabilities, again with another threshold. Returns the copy."""
+        return self._call("POST", _path("models", model, "copy"), {"threshold": threshold} | _naming(name, tags))
 
     def set_alias(self, name: str, model: str) -> Json:
         """Point the alias `name` at the model, atomically. Returns its `name` and `model_id`."""
         return self._call("PUT", _path("aliases", name), {"model_id": model})
 
-    def records(self, kind: Literal["datasets", "jobs", "models", "aliases"]) -> Iterator[Json]:
-        """Every record of a kind, fetched page by page."""
-        route = f"/v1/{kind}"
+    def roll_back_alias(self, name: str) -> Json:
+        """Point the alias at the model that it named before. Returns its `name` and `model_id`."""
+        return self._call("POST", _path("aliases", name, "rollback"))
+
+    def records(self, kind: Literal["datasets", "jobs", "models", "aliases"], **query: Any) -> Iterator[Json]:
+        """Every record of a kind, fetched page by page, newest first.
+
+        The `query` is that of the list: words in `q`, one `tag` or several, `dataset_id`, `task`, `state` and `sort`.
+        """
+        pairs = {name: value for name, value in query.items() if value is not None}
+        route = f"/v1/{kind}?{httpx.QueryParams(pairs)}"
         while route:
             page = self._call("GET", route)
             yield from page["items"]
             route = page["next"]
+
+    def update(
+        self,
+        kind: Literal["datasets", "jobs", "models"],
+        record_id: str,
+        *,
+        name: str | None = None,
+        tags: Sequence[str] | None = None,
+    ) -> Json:
+        """Set the record's name, its tags or both, and return it. An empty name or list removes them."""
+        return self._call("PATCH", _path(kind, record_id), _naming(name, tags))
 
     def delete(self, kind: Literal["datasets", "jobs", "models", "aliases"], name: str) -> None:
         """Delete the record whose id, or alias, is `name`. One that is in use is refused."""
@@ -289,6 +342,10 @@ def _is_frame(value: Any) -> bool:
 
 def _names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _naming(name: str | None, tags: Sequence[str] | None) -> Json:
+    return ({} if name is None else {"name": name}) | ({} if tags is None else {"tags": _names(tags)})
 
 
 def _plain(value: Any) -> Any:

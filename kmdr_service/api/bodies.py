@@ -1,12 +1,13 @@
 """Request bodies: their limits, JSON, and files on their way to disk."""
 
+import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic_core
 from fastapi import HTTPException, Request, Response
@@ -15,9 +16,11 @@ from python_multipart import FormParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, parse_options_header
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
-from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.errors import Cancelled, InvalidInput, LimitExceeded
+from kmdr_service.service.records import Record
 from kmdr_service.service.settings import MIB, Settings
 from kmdr_service.service.store import Store
 
@@ -26,6 +29,8 @@ MAX_FILENAME_LENGTH = 255
 SMALL_BODY_BYTES = 32 * 1024  # parsed on the event loop: that is quicker than a hop to a thread
 _WRITE_BYTES = 4 * MIB
 _LIMIT = "kmdr.body_limit"
+
+Stored = TypeVar("Stored", bound=Record)
 
 _BYTES = {"type": "string", "format": "binary"}
 FILE_CONTENT: dict[str, Any] = {
@@ -140,6 +145,23 @@ async def received_file(request: Request, store: Store, filename: str | None) ->
             raise
     finally:
         await run_in_threadpool(shutil.rmtree, scratch, ignore_errors=True)
+
+
+async def stored_unless_abandoned(
+    request: Request, storing: Awaitable[Stored], delete: Callable[[str], None], stop: Callable[[], None] = lambda: None
+) -> Stored:
+    """The record of an upload whose body has arrived. If its caller hangs up before the answer, nothing is kept."""
+    work, hang_up = asyncio.ensure_future(storing), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if not hang_up.done():
+            return work.result()
+    finally:
+        hang_up.cancel()
+    stop()
+    with suppress(Cancelled):
+        await run_in_threadpool(delete, (await work).id)
+    raise ClientDisconnect
 
 
 def _curl_hint(path: Path) -> str | None:

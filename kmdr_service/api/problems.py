@@ -14,7 +14,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from kmdr_service.errors import Damaged, InvalidInput, LimitExceeded
-from kmdr_service.service.errors import Conflict, Forbidden, NotFound, QueueFull, explain, is_storage_failure
+from kmdr_service.service.errors import (
+    Conflict,
+    Forbidden,
+    NotFound,
+    QueueFull,
+    RefusedTable,
+    explain,
+    is_storage_failure,
+)
 from kmdr_service.service.logs import log
 
 MEDIA_TYPE = "application/problem+json"
@@ -66,6 +74,8 @@ async def answer_error(request: Request, error: Exception) -> Response:
         return problem(path, 507, explain(error))
     if isinstance(error, Damaged):
         log("damaged file", level=logging.ERROR, error=str(error), path=path)
+    if isinstance(error, RefusedTable) and error.columns:
+        return problem(path, 422, str(error), columns=error.columns)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             detail = explain(error) if kind is MemoryError else str(error)

@@ -13,6 +13,7 @@ LOWER_IS_BETTER = frozenset({"rmse", "mae", "log_loss"})
 MAX_CURVE_POINTS = 200
 MAX_RESIDUAL_POINTS = 1_000
 MAX_LABELS_SHOWN = 10
+THRESHOLDS = np.arange(1, 100) / 100
 _REGRESSION_ERRORS = {"rmse": "root_mean_squared_error", "mae": "mean_absolute_error", "r2": "r2_score"}
 
 
@@ -31,20 +32,22 @@ def evaluate(
     `y_true`, the predicted `labels` and `weights` are (rows,); `scores` is (rows,), or (rows, classes) beyond two.
     With two classes, precision, recall, F1, average precision and the curves are those of `classes[positive]`; with
     more, they are means over the classes. The log loss needs `probabilities` (rows, classes).
-    The confusion matrix counts rows, true class by predicted class; everything else is weighted.
+    The confusion matrix counts rows, true class by predicted class; everything else is weighted, and then
+    `weighted` is true.
     """
     weights = _usable_weights(weights, len(labels))
+    note = {"weighted": True} if np.ptp(weights) else {}
     if task == "one_class":
-        return {"rows": len(labels), "flagged": float(np.average(labels < 0, weights=weights))}
+        return {"rows": len(labels), "flagged": float(np.average(labels < 0, weights=weights)), **note}
     if y_true is None:
         raise InvalidInput("these rows have no labels to compare the predictions with")
     if classes is not None:
-        return _evaluate_classes(classes, y_true, labels, scores, weights, probabilities, positive)
+        return _evaluate_classes(classes, y_true, labels, scores, weights, probabilities, positive) | note
     errors = {name: _regression_error(name, y_true, labels, weights) for name in _REGRESSION_ERRORS}
     shown = np.linspace(0, len(labels) - 1, min(len(labels), MAX_RESIDUAL_POINTS)).round().astype(np.int64)
     residuals = y_true[shown].astype(np.float64) - labels[shown]
     points = {"predicted": labels[shown].tolist(), "residual": residuals.tolist()}
-    return {"rows": len(labels), **errors, "residuals": points}
+    return {"rows": len(labels), **errors, "residuals": points, **note}
 
 
 def score(
@@ -106,6 +109,42 @@ def _class_measures(
     return {name: float(value) for name, value in overall.items()}, np.array(by_class)
 
 
+def _label_measures(
+    names: list[Any], truth: Array, predicted: Array, weights: Floats, positive: int, confusion: Array
+) -> dict[str, Any]:
+    """Those that depend on the predicted labels, and so on a threshold."""
+    overall, by_class = _class_measures(len(names), truth, predicted, weights, positive)
+    per_class = [
+        {"label": name, "rows": sum(row), "precision": precision, "recall": recall if support else None, "f1": f1}
+        for name, row, precision, recall, f1, support in zip(names, confusion.tolist(), *by_class.tolist(), strict=True)
+    ]
+    return overall | {"per_class": per_class, "confusion_matrix": confusion.tolist()}
+
+
+def _by_threshold(truth: Array, chances: Floats, weights: Floats) -> dict[str, Any]:
+    """For each of two classes, its `rows` and any `weights` whose probability is at least 0, 0.01 ... 0.99."""
+    places = truth * 100 + np.searchsorted(THRESHOLDS, chances, side="right")
+
+    def at_least(amounts: Floats | None) -> Any:
+        return np.bincount(places, amounts, 200).reshape(2, 100)[:, ::-1].cumsum(axis=1)[:, ::-1].tolist()
+
+    return {"rows": at_least(None)} | ({"weights": at_least(weights)} if np.ptp(weights) else {})
+
+
+def at_threshold(scores: dict[str, Any], threshold: float) -> dict[str, Any] | None:
+    """An evaluation of two classes as it would be at one of `THRESHOLDS`; None if it cannot tell."""
+    if "thresholds" not in scores or threshold not in THRESHOLDS:
+        return None
+    sweep, positive = scores["thresholds"], scores["classes"].index(scores["positive_label"])
+
+    def confusion(at_least: Any) -> Array:
+        total, above = np.array(at_least)[:, [0, round(100 * threshold)]].T
+        return np.column_stack([total - above, above] if positive else [above, total - above])
+
+    weights, (truth, predicted) = confusion(sweep.get("weights", sweep["rows"])).ravel(), np.divmod(np.arange(4), 2)
+    return scores | _label_measures(scores["classes"], truth, predicted, weights, positive, confusion(sweep["rows"]))
+
+
 def _evaluate_classes(
     classes: Array,
     y_true: Array,
@@ -117,25 +156,17 @@ def _evaluate_classes(
 ) -> dict[str, Any]:
     n_classes, names = len(classes), as_json(classes)
     truth, predicted = _class_indices(classes, y_true), np.searchsorted(classes, labels)
-    overall, by_class = _class_measures(n_classes, truth, predicted, weights, positive)
     confusion = _sklearn().confusion_matrix(truth, predicted, labels=np.arange(n_classes + 1))[:-1, :-1]
     curves, precisions = (
         _curves(kind, truth, scores, weights, positive) for kind in ("roc_curve", "precision_recall_curve")
     )
     result: dict[str, Any] = {
         "rows": len(labels),
-        **overall,
+        **_label_measures(names, truth, predicted, weights, positive, confusion),
         "auc": _auc(curves),
         "average_precision": _average_precision(precisions),
         "log_loss": _log_loss(truth, probabilities, weights),
         "classes": names,
-        "per_class": [
-            {"label": name, "rows": sum(row), "precision": precision, "recall": recall if support else None, "f1": f1}
-            for name, row, precision, recall, f1, support in zip(
-                names, confusion.tolist(), *by_class.tolist(), strict=True
-            )
-        ],
-        "confusion_matrix": confusion.tolist(),
     }
     if n_classes == 2:
         result["positive_label"] = names[positive]
@@ -143,6 +174,8 @@ def _evaluate_classes(
         [(fpr, tpr)], [(precision, recall)] = curves, precisions
         result["roc"] = _thinned(fpr=fpr, tpr=tpr)
         result["precision_recall"] = _thinned(recall=recall[::-1], precision=precision[::-1])
+    if n_classes == 2 and probabilities is not None and (truth < 2).all():
+        result["thresholds"] = _by_threshold(truth, probabilities[:, positive], weights)
     if len(unknown := y_true[truth == n_classes]):
         result["unknown_labels"] = {"rows": len(unknown), "examples": as_json(np.unique(unknown)[:MAX_LABELS_SHOWN])}
     return result

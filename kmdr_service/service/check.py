@@ -18,7 +18,8 @@ from kmdr_service.service.jobs.kinds import parse_record
 from kmdr_service.service.jobs.results import open_table
 from kmdr_service.service.models import describe_model, read_stored_model
 from kmdr_service.service.records import DatasetRecord, ModelRecord, Record
-from kmdr_service.service.store import claim, parse_row, put_row
+from kmdr_service.service.store import claim
+from kmdr_service.service.table import parse_row, put_row
 from kmdr_service.training.progress import read_checkpoint
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -75,11 +76,15 @@ def repair_records(root: Path) -> list[str]:
             database.upgrade(new, 0)
             new.execute("PRAGMA foreign_keys = ON")
             new.execute("BEGIN")
+            titles: dict[str, str] = {}
             for table, parse in _PARSERS.items():
                 kept = set()
                 for row in _readable_rows(root, table):
                     with suppress(Damaged):
                         record = parse_row(parse, *row[1:5])
+                        titles[record.id] = record.title
+                        if getattr(record, "dataset_id", None) in titles:  # older schemas did not hold its name
+                            record = record.model_copy(update={"dataset_name": titles[record.dataset_id]})
                         put_row(new.execute, table, record)
                         kept.add(record.id)
                 remade = list(_from_files(root, table, kept))
@@ -89,7 +94,7 @@ def repair_records(root: Path) -> list[str]:
             for table in ("aliases", "idempotency_keys"):
                 for row in _readable_rows(root, table):
                     with suppress(sqlite3.DatabaseError):  # what it names is gone
-                        new.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+                        new.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (*row, None)[:3])  # older aliases had two
             done.append(f"aliases: {new.execute('SELECT count(*) FROM aliases').fetchone()[0]} kept")
             new.execute("COMMIT")
         earlier = f"records-{time.time_ns()}.sqlite"
@@ -127,7 +132,7 @@ def _records(root: Path, faults: list[str]) -> list[Record]:
         for table, parse in _PARSERS.items():
             for row in stored.execute(f"SELECT * FROM {table}"):
                 try:
-                    records.append(parse_row(parse, *row[1:]))
+                    records.append(parse_row(parse, *row[1:5]))
                 except Damaged as error:
                     faults.append(str(error))
         for table, *_ in stored.execute("PRAGMA foreign_key_check"):

@@ -3,17 +3,21 @@
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from kmdr_service.backends import get_backend
 from kmdr_service.cluster.start import ClusterHandle
+from kmdr_service.errors import Damaged
 from kmdr_service.service.datasets import Datasets
+from kmdr_service.service.errors import NotFound
 from kmdr_service.service.jobs.dispatcher import Dispatcher
 from kmdr_service.service.jobs.queue import Jobs
 from kmdr_service.service.jobs.work import Resources
 from kmdr_service.service.models import Models
 from kmdr_service.service.prometheus import Metrics
+from kmdr_service.service.records import DatasetRecord
 from kmdr_service.service.serving.device_check import DeviceCheck
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
@@ -32,6 +36,16 @@ class Service:
     metrics: Metrics
     prediction_threads: Executor  # for small requests alone, so that they never wait behind an upload or a large batch
     device: DeviceCheck
+
+    def change_dataset(self, dataset_id: str, changes: dict[str, Any]) -> DatasetRecord:
+        """Its jobs and models each hold its name, so that they keep it once it is deleted."""
+        record = self.datasets.change(dataset_id, changes)
+        if "name" in changes:
+            for table, change in ((self.jobs.records, self.jobs.change), (self.store.models, self.models.change)):
+                for other in table.ids_with("dataset_id", dataset_id):
+                    with suppress(NotFound, Damaged):
+                        change(other, {"dataset_name": record.title})
+        return record
 
 
 @contextmanager

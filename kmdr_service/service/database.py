@@ -1,15 +1,19 @@
 """The file `records.sqlite`: its schema, its checksums, and whether it can be trusted."""
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from kmdr_service.errors import Damaged, InvalidInput
+from kmdr_service.service import listing
 
 RECORDS = "records.sqlite"
 RECORD_TABLES = ("datasets", "jobs", "models")
+STORED = "id, state, record, crc32"  # the other columns are copied from the record
 _RECORD = "(number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, state TEXT, record TEXT NOT NULL)"
 # Step n leads to schema version n + 1.
 _STEPS = [
@@ -27,6 +31,21 @@ _STEPS = [
     """,
     # Version 2 also has records that release 0.1.0 cannot read, such as jobs with a `kind`.
     "".join(f"ALTER TABLE {table} ADD COLUMN crc32 INTEGER;" for table in RECORD_TABLES),
+    # Version 3 also has names and tags in its records, and jobs that compare.
+    "".join(
+        f"""
+        ALTER TABLE {table} ADD COLUMN title TEXT NOT NULL DEFAULT '';
+        ALTER TABLE {table} ADD COLUMN words TEXT;
+        ALTER TABLE {table} ADD COLUMN tags TEXT;
+        ALTER TABLE {table} ADD COLUMN dataset_id TEXT;
+        ALTER TABLE {table} ADD COLUMN task TEXT;
+        ALTER TABLE {table} ADD COLUMN score REAL;
+        ALTER TABLE {table} ADD COLUMN size REAL;
+        CREATE INDEX {table}_listed ON {table} (number, id, state, title, words, tags, dataset_id, task, score, size);
+        """
+        for table in RECORD_TABLES
+    )
+    + "ALTER TABLE aliases ADD COLUMN earlier TEXT;",
 ]
 SCHEMA_VERSION = len(_STEPS)
 _CURE = "restore it from a backup, or stop the server and run `kmdr check --repair` on the data directory"
@@ -38,6 +57,21 @@ def damaged(fault: str) -> Damaged:
 
 def checksum(record_id: object, state: object, text: object) -> int:
     return zlib.crc32(f"{record_id}\n{state}\n{text}".encode())
+
+
+def is_as_written(record_id: object, state: object, text: object, crc32: int | None = None) -> bool:
+    """The rows that release 0.1.0 wrote have no checksum."""
+    return crc32 is None or crc32 == checksum(record_id, state, text)
+
+
+def putting(table: str, record: dict[str, Any], text: str) -> tuple[str, tuple[object, ...]]:
+    """The statement that stores a record, and its values. `text` is the record's JSON."""
+    names, stored = [*STORED.split(", "), *listing.COLUMNS], (record["id"], record.get("state"), text)
+    statement = (
+        f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))}) "
+        f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names[1:])}"
+    )
+    return statement, (*stored, checksum(*stored), *listing.column_values(record))
 
 
 def connect(path: Path, mode: str = "mode=rwc") -> sqlite3.Connection:
@@ -92,6 +126,22 @@ def upgrade(database: sqlite3.Connection, version: int) -> None:
     if version < SCHEMA_VERSION:
         with database:
             database.executescript(f"BEGIN; {''.join(_STEPS[version:])} PRAGMA user_version = {SCHEMA_VERSION};")
+            if version < 3:
+                _list_records(database)
+
+
+def _list_records(database: sqlite3.Connection) -> None:
+    """Fill in the columns of `listing`, and give jobs and models the name of their data set."""
+    titles: dict[str, str] = {}
+    for table in RECORD_TABLES:
+        for (number,) in database.execute(f"SELECT number FROM {table}").fetchall():
+            [row] = database.execute(f"SELECT {STORED} FROM {table} WHERE number = ?", [number])
+            with suppress(ValueError, TypeError, LookupError, AttributeError):  # a damaged record stays as it is
+                if is_as_written(*row) and (record := json.loads(row[2]))["id"] == row[0]:
+                    titles[row[0]] = listing.title_of(record)
+                    if record.get("dataset_id") in titles:
+                        record["dataset_name"] = titles[record["dataset_id"]]
+                    database.execute(*putting(table, record, json.dumps(record)))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import sqlite3
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,19 +16,25 @@ import numpy as np
 
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import PUBLIC_LEVELS
-from kmdr_service.errors import Cancelled, Damaged, InvalidInput
+from kmdr_service.errors import Cancelled, Damaged, InvalidInput, LimitExceeded
 from kmdr_service.formats.chunk_store import StoredDataset, write_dataset
-from kmdr_service.formats.opening import open_data
+from kmdr_service.formats.opening import column_names, open_data
 from kmdr_service.formats.options import ColumnOptions
-from kmdr_service.service.errors import Conflict, Forbidden, explain
+from kmdr_service.model.model import Task
+from kmdr_service.service.errors import Conflict, Forbidden, RefusedTable, explain
+from kmdr_service.service.jobs.results import file_checksum
+from kmdr_service.service.listing import Position, Query
 from kmdr_service.service.logs import log
+from kmdr_service.service.naming import Naming
 from kmdr_service.service.records import DatasetRecord, describe_inputs, new_id
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
+from kmdr_service.training.labels import look_like_quantities
 
 # Reading a file takes memory and cores, so further ones wait their turn.
 CONCURRENT_UPLOADS = 4
 CONCURRENT_IMPORTS = 2
+MAX_NAMES_IN_REFUSAL = 2_000
 
 
 class Datasets:
@@ -44,6 +51,9 @@ class Datasets:
     def start(self) -> None:
         for record in self._store.datasets.in_state("importing"):
             self._begin_import(record)
+        for dataset_id in self._store.datasets.ids_with("task", None):  # stored before records had it
+            with suppress(Conflict, InvalidInput, OSError, sqlite3.OperationalError), self.using(dataset_id) as dataset:
+                self._store.datasets.change(dataset_id, {"task": _likely_task(dataset)})
 
     def close(self) -> None:
         with self._lock:
@@ -54,16 +64,26 @@ class Datasets:
     def get(self, dataset_id: str) -> DatasetRecord:
         return self._imports.get(dataset_id) or self._store.datasets.get(dataset_id)
 
-    def page(self, limit: int, cursor: int | None) -> tuple[list[DatasetRecord], int | None]:
-        records, cursor = self._store.datasets.page(limit, cursor)
-        return [self._imports.get(record.id, record) for record in records], cursor
+    def page(self, limit: int, start: Position | None, query: Query) -> tuple[list[DatasetRecord], Position | None]:
+        records, end = self._store.datasets.page(limit, start, query)
+        return [self._imports.get(record.id, record) for record in records], end
 
-    def add_upload(self, path: Path, filename: str | None, options: ColumnOptions) -> Future[DatasetRecord]:
-        return self._uploaders.submit(self._store_upload, _new_record(filename, options), path)
+    def change(self, dataset_id: str, changes: dict[str, Any]) -> DatasetRecord:
+        with self._lock:
+            self._store.datasets.change(dataset_id, changes)
+            if dataset_id in self._imports:
+                self._imports[dataset_id] = self._imports[dataset_id].model_copy(update=changes)
+            return self.get(dataset_id)
 
-    def add_import(self, path: str, options: ColumnOptions) -> DatasetRecord:
+    def add_upload(
+        self, path: Path, filename: str | None, options: ColumnOptions, naming: Naming, stop: threading.Event
+    ) -> Future[DatasetRecord]:
+        """Once `stop` is set, the reading ends with `Cancelled`."""
+        return self._uploaders.submit(self._store_upload, _new_record(filename, options, naming), path, stop)
+
+    def add_import(self, path: str, options: ColumnOptions, naming: Naming) -> DatasetRecord:
         source = locate_import(self._settings.import_dir, path)
-        record = _new_record(Path(path).name or source.name, options, path)
+        record = _new_record(Path(path).name or source.name, options, naming, path)
         self._store.datasets.put(record)
         self._begin_import(record)
         return record
@@ -113,6 +133,9 @@ class Datasets:
 
         dataset = write_dataset(folder, counted(), data.columns)
         understood = {"state": "ready", "format": data.format, "warnings": list(data.warnings)}
+        if source.is_file():
+            with source.open("rb") as file:
+                record = record.model_copy(update={"file_crc32": file_checksum(file)})
         return record.model_copy(update=understood | describe_dataset(dataset))
 
     def _publish(self, record: DatasetRecord, chunks: Path) -> None:
@@ -126,11 +149,28 @@ class Datasets:
             raise
         log("data set stored", dataset_id=record.id, rows=record.rows, features=record.features)
 
-    def _store_upload(self, record: DatasetRecord, path: Path) -> DatasetRecord:
+    def _store_upload(self, record: DatasetRecord, path: Path, stop: threading.Event) -> DatasetRecord:
+        def go_on(_: int) -> None:
+            if stop.is_set():
+                raise Cancelled
+
+        go_on(0)
         with self._store.scratch() as scratch:
-            record = self._convert(record, path, scratch / "chunks", on_rows=lambda _: None)
+            try:
+                record = self._convert(record, path, scratch / "chunks", go_on)
+            except LimitExceeded:
+                raise
+            except InvalidInput as error:
+                raise RefusedTable(str(error), self._names_in(path, record)) from None
             self._publish(record, scratch / "chunks")
         return record
+
+    def _names_in(self, path: Path, record: DatasetRecord) -> list[str]:
+        options, limit = ColumnOptions.model_validate(record.options), self._settings.max_unpacked_bytes
+        try:
+            return column_names(path, options, filename=record.filename, max_bytes=limit)[:MAX_NAMES_IN_REFUSAL]
+        except InvalidInput:
+            return []
 
     def _begin_import(self, record: DatasetRecord) -> None:
         self._imports[record.id] = record
@@ -141,7 +181,7 @@ class Datasets:
             with self._lock:
                 if record.id not in self._imports:
                     raise Cancelled
-                self._imports[record.id] = record.model_copy(update=changes)
+                self._imports[record.id] = self._imports[record.id].model_copy(update=changes)
 
         try:
             source = locate_import(self._settings.import_dir, record.path or "")
@@ -149,14 +189,17 @@ class Datasets:
                 ready = self._convert(record, source, scratch / "chunks", lambda rows: update(rows=rows))
                 with self._lock:
                     update(rows=ready.rows)
-                    self._publish(ready, scratch / "chunks")
+                    latest = self._imports[record.id]  # it may have been renamed meanwhile
+                    self._publish(
+                        ready.model_copy(update={"name": latest.name, "tags": latest.tags}), scratch / "chunks"
+                    )
                     del self._imports[record.id]
         except Cancelled:
             log("import stopped", dataset_id=record.id)
         except Exception as error:
             log("import failed", level=logging.WARNING, dataset_id=record.id, error=explain(error))
             with self._lock, suppress(Cancelled):
-                update(state="failed", error=explain(error))
+                update(state="failed", rows=0, error=explain(error))
                 self._store.datasets.put(self._imports[record.id])
                 del self._imports[record.id]
 
@@ -188,9 +231,11 @@ def locate_import(import_dir: Path | None, path: str) -> Path:
     return source
 
 
-def _new_record(filename: str | None, options: ColumnOptions, path: str | None = None) -> DatasetRecord:
+def _new_record(filename: str | None, options: ColumnOptions, naming: Naming, path: str | None = None) -> DatasetRecord:
     given = options.model_dump(mode="json", exclude_defaults=True)
-    return DatasetRecord(id=new_id("data"), state="importing", filename=filename, path=path, options=given)
+    return DatasetRecord(
+        id=new_id("data"), state="importing", filename=filename, path=path, options=given, **naming.given_names()
+    )
 
 
 def describe_dataset(dataset: StoredDataset) -> dict[str, Any]:
@@ -200,11 +245,18 @@ def describe_dataset(dataset: StoredDataset) -> dict[str, Any]:
         "found": dataset.columns.found,
         "rows": dataset.n_rows,
         "has_labels": dataset.has_labels,
+        "task": _likely_task(dataset),
         "classes": None if classes is None else classes.tolist(),
         "class_counts": None if classes is None or counts is None else counts.tolist(),
         "low": low,
         "high": high,
     }
+
+
+def _likely_task(dataset: StoredDataset) -> Task:
+    if not dataset.has_labels:
+        return "one_class"
+    return "regression" if look_like_quantities(dataset) else "classification"
 
 
 def _ranges(dataset: StoredDataset) -> tuple[list[float], list[float]]:

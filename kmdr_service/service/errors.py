@@ -2,6 +2,9 @@
 
 import errno
 import sqlite3
+from collections.abc import Sequence
+
+from kmdr_service.errors import InvalidInput
 
 
 class NotFound(LookupError):
@@ -14,6 +17,14 @@ class Conflict(Exception):
 
 class Forbidden(Exception):
     """The settings do not allow this."""
+
+
+class RefusedTable(InvalidInput):
+    """A file that cannot be read as it is. `columns` are the names that options may refer to, if it has any."""
+
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = list(columns)
 
 
 class QueueFull(Exception):

@@ -1,32 +1,34 @@
-"""Stored models, their aliases, and the ones that are resident on the device."""
+"""Stored models, and the ones that are resident on the device."""
 
 import dataclasses
-import re
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from kmdr_service.backends import get_backend
 from kmdr_service.errors import Damaged, InvalidInput, LimitExceeded
 from kmdr_service.formats.models.files import export_model, read_model, save_model
+from kmdr_service.formats.models.libsvm import libsvm_lines
 from kmdr_service.model.model import Model
 from kmdr_service.model.predictor import Predictor
+from kmdr_service.service.aliases import Aliases
 from kmdr_service.service.database import damaged
 from kmdr_service.service.errors import Conflict, NotFound
+from kmdr_service.service.listing import Position, Query
 from kmdr_service.service.logs import log
+from kmdr_service.service.naming import MAX_NAME_LENGTH, Naming
 from kmdr_service.service.prometheus import Metrics
 from kmdr_service.service.records import Alias, ModelRecord, describe_inputs, new_id
 from kmdr_service.service.serving.resident import ResidentModel
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
+from kmdr_service.service.thresholds import with_threshold
 
-MAX_ALIASES = 10_000
 MAX_RESIDENT_MODELS = 256  # small models cost more than the arrays that the byte budget counts
-ALIAS_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
-_MODEL_ID = re.compile(r"model-[0-9a-f]{16}")
 
 FileFormat = Literal["kmdr", "libsvm", "onnx"]
 
@@ -40,28 +42,30 @@ class Models:
         self._metrics = metrics
         # Orders loads, deletions and alias changes. A prediction from a resident model never waits for it.
         self._changes = threading.RLock()
-        self._aliases: dict[str, str] = dict(
-            store.execute("SELECT CAST(name AS TEXT), CAST(model_id AS TEXT) FROM aliases")
-        )
+        self.aliases = Aliases(store)
+        self._refusals = lru_cache(MAX_RESIDENT_MODELS)(lambda model_id: export_refusals(self.read(model_id)))
         self._resident: OrderedDict[str, ResidentModel] = OrderedDict()  # least recently used first
         self._resident_lock = threading.Lock()
         self._users: Counter[str] = Counter()
         self._users_lock = threading.Lock()  # apart from `_changes`, so that no job waits for a model to load
 
     def get(self, name: str) -> ModelRecord:
-        model_id = self._aliases.get(name, name)
+        model_id = self.aliases.resolve(name)
         try:
             return self._store.models.get(model_id)
         except NotFound:
-            if self._aliases.get(name) == model_id:  # a model cannot be deleted while an alias names it
+            if name in self.aliases and self.aliases.resolve(name) == model_id:  # an alias keeps its model
                 raise damaged(f"the alias {name!r} names no model, and must be set again") from None
             raise
 
-    def page(self, limit: int, cursor: int | None) -> tuple[list[ModelRecord], int | None]:
-        return self._store.models.page(limit, cursor)
+    def page(self, limit: int, start: Position | None, query: Query) -> tuple[list[ModelRecord], Position | None]:
+        return self._store.models.page(limit, start, query)
+
+    def change(self, name: str, changes: dict[str, Any]) -> ModelRecord:
+        return self._store.models.change(self.get(name).id, changes)
 
     @contextmanager
-    def saving(self, model: Model, model_id: str, **origin: str | None) -> Iterator[ModelRecord]:
+    def saving(self, model: Model, model_id: str, **origin: object) -> Iterator[ModelRecord]:
         """Write the model's file. The caller stores the record; if that fails, the file is removed."""
         path = self._path(model_id)
         with self._store.scratch() as scratch:  # where a half-written file is cleared after a crash
@@ -75,11 +79,27 @@ class Models:
             path.unlink(missing_ok=True)
             raise
 
-    def add_file(self, path: Path, filename: str | None) -> ModelRecord:
-        with self.saving(read_model(path, filename or "the upload"), new_id("model"), filename=filename) as record:
+    def add_file(self, path: Path, filename: str | None, naming: Naming) -> ModelRecord:
+        model = read_model(path, filename or "the upload")
+        with self.saving(model, new_id("model"), filename=filename, **naming.given_names()) as record:
             self._store.models.put(record)
         log("model imported", model_id=record.id)
         return record
+
+    def add_copy(self, name: str, threshold: float, naming: Naming) -> ModelRecord:
+        """The model with another threshold, as a new one: what an id predicts never changes."""
+        original = self.get(name)
+        origin = original.model_dump(include={"tags", "filename", "job_id", "dataset_id", "dataset_name", "file_crc32"})
+        suffix = f" at {threshold:g}"
+        origin |= {"name": original.title[: MAX_NAME_LENGTH - len(suffix)] + suffix} | naming.given_names()
+        with self.saving(with_threshold(self.read(original.id), threshold), new_id("model"), **origin) as record:
+            self._store.models.put(record)
+        log("model copied", model_id=record.id, original=original.id)
+        return record
+
+    def formats(self, name: str) -> dict[FileFormat, str | None]:
+        """For each format, why it cannot hold the model, or None if it can."""
+        return self._refusals(self.get(name).id)
 
     def open_as(self, name: str, file_format: FileFormat) -> BinaryIO:
         """The model as an open file. An export is already unlinked, so closing it frees its space."""
@@ -114,10 +134,10 @@ class Models:
 
     def delete(self, name: str) -> None:
         with self._changes:
-            model_id = self._aliases.get(name, name)
+            model_id = self.aliases.resolve(name)
             with suppress(Damaged):
                 self.get(name)
-            if names := [alias.name for alias in self.aliases() if alias.model_id == model_id]:
+            if names := [alias.name for alias in self.aliases.all() if alias.model_id == model_id]:
                 raise Conflict(f"{model_id} is in use as {', '.join(names)}; move or delete that alias first")
             with self._users_lock:
                 if self._users[model_id]:
@@ -126,36 +146,23 @@ class Models:
             self._path(model_id).unlink(missing_ok=True)
             self._evict([model_id])
 
-    def aliases(self) -> list[Alias]:
-        return [Alias(name=name, model_id=model_id) for name, model_id in sorted(self._aliases.copy().items())]
-
-    def get_alias(self, name: str) -> Alias:
-        model_id = self._aliases.get(name)
-        if model_id is None:
-            raise NotFound(f"there is no alias {name!r}; GET /v1/aliases lists them")
-        return Alias(name=name, model_id=model_id)
-
     def set_alias(self, alias: str, name: str) -> Alias:
-        if _MODEL_ID.fullmatch(alias):
-            raise InvalidInput("an alias must not have the form of a model's id; choose another name")
         with self._changes:
-            if alias not in self._aliases and len(self._aliases) >= MAX_ALIASES:
-                raise Conflict(f"there are {MAX_ALIASES:,} aliases, which is the limit; delete one first")
-            model_id = self.load(name).id  # first, so that no request meets a cold or broken model after the switch
-            self._store.execute_if_full("INSERT OR REPLACE INTO aliases VALUES (?, ?)", alias, model_id)
-            self._aliases[alias] = model_id
-        log("alias set", alias=alias, model_id=model_id)
-        return Alias(name=alias, model_id=model_id)
+            self.aliases.check_name(alias)
+            # Loaded first, so that no request meets a cold or broken model after the switch.
+            return self.aliases.move(alias, self.load(name).id)
+
+    def roll_back_alias(self, alias: str) -> Alias:
+        with self._changes:
+            return self.aliases.move_back(alias, self.load(self.aliases.way_back(alias)).id)
 
     def delete_alias(self, name: str) -> None:
         with self._changes:
-            self.get_alias(name)
-            self._store.execute_if_full("DELETE FROM aliases WHERE name = ?", name)
-            del self._aliases[name]
+            self.aliases.delete(name)
 
     def if_resident(self, name: str) -> ResidentModel | None:
         """The model, if it is on the device. Safe on the event loop: it touches neither the database nor the disk."""
-        model_id = self._aliases.get(name, name)
+        model_id = self.aliases.resolve(name)
         with self._resident_lock:
             if model_id in self._resident:
                 self._resident.move_to_end(model_id)
@@ -202,6 +209,23 @@ class Models:
             self._metrics.resident_bytes.set(sum(resident.nbytes for resident in self._resident.values()))
         if dropped:
             get_backend(self._settings.own_device).release_memory()
+
+
+def export_refusals(model: Model) -> dict[FileFormat, str | None]:
+    from kmdr_service.formats.models.onnx import onnx_bytes  # onnx is slow to import
+
+    def refusal(begin: Callable[[], object]) -> str | None:
+        try:
+            begin()
+        except InvalidInput as error:
+            return str(error)
+        return None
+
+    return {
+        "kmdr": None,
+        "libsvm": refusal(lambda: next(libsvm_lines(model))),
+        "onnx": refusal(lambda: onnx_bytes(model)),
+    }
 
 
 def read_stored_model(path: Path) -> Model:

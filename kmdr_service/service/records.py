@@ -9,9 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kmdr_service.data.columns import PUBLIC_LEVELS, Columns, FoundColumn
 from kmdr_service.model.model import Task
+from kmdr_service.service.listing import title_of
 
 Label = bool | int | float | str
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+_DATASET_NAME = "What its data set is called, or was when it was deleted."
 
 
 def now() -> datetime:
@@ -27,6 +29,12 @@ class Record(BaseModel):
 
     id: str
     created_at: datetime = Field(default_factory=now)
+    name: str | None = None
+    tags: list[str] = []
+
+    @property
+    def title(self) -> str:
+        return title_of(self.model_dump(include={"id", "name", "filename", "dataset_name"}))
 
 
 class InputFields(BaseModel):
@@ -51,10 +59,12 @@ class DatasetRecord(InputFields, Record):
     filename: str | None = None
     path: str | None = Field(default=None, description="Where an import came from, within the import directory.")
     options: dict[str, Any] = Field(default={}, description="The column options that were given.")
+    file_crc32: int | None = Field(default=None, description="Tells two readings of one file from two files.")
     format: str | None = None
     rows: int = Field(default=0, description="While importing, the rows read so far.")
     found: list[FoundColumn] = Field(default=[], description="Each column of a table: its kind, and how it was read.")
     has_labels: bool = False
+    task: Task | None = Field(default=None, description="What the labels suggest, and `auto` takes if none is given.")
     classes: list[Label] | None = Field(default=None, description="Sorted; null if there are more than 1,000.")
     class_counts: list[int] | None = None
     low: list[float] = Field(default=[], description="The smallest value of each feature.")
@@ -68,6 +78,7 @@ class JobRecord(Record):
 
     kind: str
     dataset_id: str
+    dataset_name: str | None = Field(default=None, description=_DATASET_NAME)
     state: JobState = "queued"
     message: str | None = Field(default=None, description="What the job is waiting for, if anything.")
     progress: dict[str, Any] | None = Field(
@@ -103,12 +114,23 @@ class ModelRecord(InputFields, Record):
     report: dict[str, Any]
     job_id: str | None = None
     dataset_id: str | None = None
+    dataset_name: str | None = Field(default=None, description=_DATASET_NAME)
+    file_crc32: int | None = Field(default=None, description="That of its data set.")
     filename: str | None = None
 
 
 class Alias(BaseModel):
     name: str
     model_id: str
+
+
+class TitledModel(BaseModel):
+    model_id: str
+    model_name: str = Field(description="Its name or, without one, that of its file or its data set.")
+
+
+class AliasHistory(TitledModel, Alias):
+    earlier: list[TitledModel] = Field(description="The models that it named before, the latest first.")
 
 
 def public_width(columns: Columns, n_features: int) -> int:

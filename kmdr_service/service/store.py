@@ -1,6 +1,5 @@
 """The data directory: records in SQLite, arrays in files beside it."""
 
-import logging
 import shutil
 import sqlite3
 import sys
@@ -9,18 +8,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any
 
-from kmdr_service.errors import Damaged, InvalidInput
+from kmdr_service.errors import InvalidInput
 from kmdr_service.service import database
-from kmdr_service.service.errors import NotFound, explain, is_storage_failure
-from kmdr_service.service.logs import log
-from kmdr_service.service.records import DatasetRecord, ModelRecord, Record
+from kmdr_service.service.errors import explain, is_storage_failure
+from kmdr_service.service.records import DatasetRecord, ModelRecord
 from kmdr_service.service.reserve import Reserve
+from kmdr_service.service.table import Table
 
 _SETTLE_SECONDS = 1.0
-
-R = TypeVar("R", bound=Record)
 
 
 def claim(root: Path) -> IO[str]:
@@ -150,66 +147,3 @@ class Store:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-class Table(Generic[R]):
-    """The records of one kind, in the order of their creation. A damaged one is logged and left out of lists."""
-
-    def __init__(self, store: Store, name: str, noun: str, parse: Callable[[str], R]) -> None:
-        self._store = store
-        self._name = name
-        self._noun = noun
-        self._parse = parse
-
-    def put(self, record: R) -> None:
-        is_stopped = getattr(record, "state", None) in ("cancelled", "failed")
-        execute = self._store.execute_if_full if is_stopped else self._store.execute
-        put_row(lambda statement, values: execute(statement, *values), self._name, record)
-
-    def get(self, record_id: str) -> R:
-        found = self._select("id = ?", record_id)
-        if not found:
-            raise NotFound(f"there is no {self._noun} {record_id!r}; GET /v1/{self._name} lists them")
-        return parse_row(self._parse, *found[0][1:])
-
-    def delete(self, record_id: str) -> None:
-        self._store.execute_if_full(f"DELETE FROM {self._name} WHERE id = ?", record_id)
-
-    def in_state(self, state: str) -> list[R]:
-        """Oldest first."""
-        return list(self._sound(self._select("state = ? ORDER BY number", state)))
-
-    def page(self, limit: int, cursor: int | None, state: str | None = None) -> tuple[list[R], int | None]:
-        """Newest first, and the cursor of the next page if there is one."""
-        condition = "number < ? AND state IS coalesce(?, state) ORDER BY number DESC LIMIT ?"
-        found = self._select(condition, cursor or 2**63 - 1, state, limit + 1)
-        return list(self._sound(found[:limit])), found[limit - 1][0] if len(found) > limit else None
-
-    def _select(self, condition: str, *values: object) -> list[Any]:
-        return self._store.execute(
-            f"SELECT number, id, state, record, crc32 FROM {self._name} WHERE {condition}", *values
-        )
-
-    def _sound(self, rows: list[Any]) -> Iterator[R]:
-        for row in rows:
-            try:
-                yield parse_row(self._parse, *row[1:])
-            except Damaged as error:
-                log("damaged record", level=logging.ERROR, error=str(error))
-
-
-def put_row(execute: Callable[[str, Any], object], table: str, record: Record) -> None:
-    values = record.id, getattr(record, "state", None), record.model_dump_json()
-    execute(
-        f"INSERT INTO {table} (id, state, record, crc32) VALUES (?, ?, ?, ?) "
-        "ON CONFLICT (id) DO UPDATE SET state = excluded.state, record = excluded.record, crc32 = excluded.crc32",
-        (*values, database.checksum(*values)),
-    )
-
-
-def parse_row(parse: Callable[[str], R], record_id: str, state: str | None, text: str, crc32: int | None = None) -> R:
-    """The rows that release 0.1.0 wrote have no checksum."""
-    if crc32 is None or crc32 == database.checksum(record_id, state, text):
-        with suppress(ValueError, TypeError):
-            return parse(text)
-    raise database.damaged(f"the record of {record_id} is not as it was written, and can only be deleted")

@@ -101,12 +101,12 @@ def test_a_data_directory_has_one_server_and_a_version(tmp_path):
     with closing(Store(tmp_path)), pytest.raises(InvalidInput, match="another server"):
         Store(tmp_path)
     with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
     shutil.copy(ROOT / "tests/fixtures/0.1.0/data-directory/records.sqlite", tmp_path)
     Store(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "records.sqlite")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,), "release 0.1.0 must now refuse it"
-        database.execute("PRAGMA user_version = 3")
+        assert database.execute("PRAGMA user_version").fetchone() == (3,), "release 0.1.0 must now refuse it"
+        database.execute("PRAGMA user_version = 4")
     with pytest.raises(InvalidInput, match="newer release"):
         Store(tmp_path)
 

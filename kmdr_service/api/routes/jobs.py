@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse
 from pydantic import PlainValidator
@@ -15,10 +15,12 @@ from starlette.concurrency import run_in_threadpool
 
 from kmdr_service.api.bodies import JsonRoute
 from kmdr_service.api.downloads import CSV, PARQUET, TABLE_CONTENT, attachment, file_response
-from kmdr_service.api.routes.common import PAGE_SIZE, Cursor, Limit, Page, TheService, page_of
+from kmdr_service.api.routes.common import Listing, Page, TheService, sort_parameter
 from kmdr_service.formats.prediction_table import csv_blocks, read_parquet
 from kmdr_service.service.jobs.kinds import KINDS, kind_of
 from kmdr_service.service.jobs.live_job import LiveJob
+from kmdr_service.service.listing import NEWEST_FIRST
+from kmdr_service.service.naming import Naming
 from kmdr_service.service.records import JobRecord, JobState
 
 MAX_WAIT_SECONDS = 60
@@ -61,14 +63,18 @@ async def submit_job(
 
 @router.get("", response_model=Page[Job])
 def list_jobs(
-    request: Request,
     service: TheService,
-    limit: Limit = PAGE_SIZE,
-    cursor: Cursor = None,
+    listing: Listing,
     state: JobState | None = None,
+    sort: Annotated[str, sort_parameter("jobs")] = NEWEST_FIRST,
 ) -> object:
-    """Newest first."""
-    return page_of(request, *service.jobs.page(limit, cursor, state))
+    return listing.page(service.jobs.page, sort, state)
+
+
+@router.patch("/{job_id}")
+def rename_job(job_id: str, body: Naming, service: TheService) -> Job:
+    """What is left out stays as it is. A model takes the name and the tags that its job has when it ends."""
+    return service.jobs.change(job_id, body.given_names())
 
 
 @router.get("/{job_id}")

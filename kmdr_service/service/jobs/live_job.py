@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kmdr_service.service.records import JobRecord
 from kmdr_service.training.report import Progress
@@ -33,6 +34,11 @@ class LiveJob:
                 self.record = self.record.model_copy(update=changes)
             for wake in self._watchers:
                 wake()
+
+    def rename(self, names: dict[str, Any]) -> None:
+        with self._lock:
+            self.record = self.record.model_copy(update=names)
+        self.update()
 
     def report_progress(self, event: Progress) -> None:
         # Merge, so that an earlier stage's curves stay. Copy the lists, because training goes on adding to them.

@@ -15,10 +15,11 @@ from kmdr_service.service.jobs.kinds import KINDS, parse_record
 from kmdr_service.service.jobs.live_job import LiveJob
 from kmdr_service.service.jobs.results import open_table
 from kmdr_service.service.jobs.work import Resources, Work
+from kmdr_service.service.listing import Position, Query
 from kmdr_service.service.logs import log
 from kmdr_service.service.prometheus import Metrics
 from kmdr_service.service.records import JobRecord, JobState, new_id, now
-from kmdr_service.service.store import Table
+from kmdr_service.service.table import Table
 
 MAX_ATTEMPTS = 3  # then a job fails, in case it is what crashes the server
 
@@ -27,7 +28,7 @@ class Jobs:
     def __init__(self, resources: Resources, metrics: Metrics) -> None:
         self._resources = resources
         self._store = resources.store
-        self._records = Table(self._store, "jobs", "job", parse_record)
+        self.records = Table(self._store, "jobs", "job", parse_record)
         self._metrics = metrics
         self._changed = threading.Condition()
         # Jobs that have not ended, and those whose end is not yet on disk. Progress lives only here.
@@ -41,7 +42,7 @@ class Jobs:
     def recover(self) -> None:
         """Queue what the last server left unfinished."""
         with self._changed:
-            for record in self._records.in_state("running") + self._records.in_state("queued"):
+            for record in self.records.in_state("running") + self.records.in_state("queued"):
                 job = self._live[record.id] = LiveJob(record.model_copy(update={"state": "queued"}))
                 held = self._held[record.id] = ExitStack()
                 try:
@@ -88,11 +89,19 @@ class Jobs:
 
     def get(self, job_id: str) -> JobRecord:
         job = self.live(job_id)
-        return job.record if job else self._records.get(job_id)
+        return job.record if job else self.records.get(job_id)
 
-    def page(self, limit: int, cursor: int | None, state: JobState | None) -> tuple[list[JobRecord], int | None]:
-        records, cursor = self._records.page(limit, cursor, state)
-        return [job.record if (job := self.live(record.id)) else record for record in records], cursor
+    def page(self, limit: int, start: Position | None, query: Query) -> tuple[list[JobRecord], Position | None]:
+        records, end = self.records.page(limit, start, query)
+        return [job.record if (job := self.live(record.id)) else record for record in records], end
+
+    def change(self, job_id: str, changes: dict[str, Any]) -> JobRecord:
+        """For its names, which may change in any state."""
+        with self._changed:
+            self.records.change(job_id, changes)
+            if job := self.live(job_id):
+                job.rename(changes)
+            return self.get(job_id)
 
     def submit(self, request: Any, idempotency_key: str | None = None) -> JobRecord:
         """Queue the `Request` of one of the kinds."""
@@ -102,13 +111,15 @@ class Jobs:
             return earlier
         with ExitStack() as held:
             record = kind.new_record(new_id("job"), request, self._resources)
+            dataset_name = self._resources.datasets.get(record.dataset_id).title
+            record = record.model_copy(update=request.given_names() | {"dataset_name": dataset_name})
             work = kind(record, self._resources, held)
             work.check()  # outside the lock, since it may read files
             with self._changed:
                 if earlier := self._admit(idempotency_key, fingerprint):
                     return earlier
                 with self._store.transaction():
-                    self._records.put(record)
+                    self.records.put(record)
                     if idempotency_key:
                         statement = "INSERT INTO idempotency_keys VALUES (?, ?, ?)"
                         self._store.execute(statement, idempotency_key, fingerprint, record.id)
@@ -129,7 +140,7 @@ class Jobs:
             with suppress(Damaged):
                 if not self.get(job_id).is_final:
                     raise Conflict(f"{job_id} has not ended; cancel it first")
-            self._records.delete(job_id)
+            self.records.delete(job_id)
             self._live.pop(job_id, None)
         self.drop_stray_result(job_id)
 
@@ -169,7 +180,7 @@ class Jobs:
             self._save(job)
         log("job started", job_id=record.id, attempt=record.attempts + 1)
 
-    def succeed(self, job: LiveJob, changes: dict[str, Any], also: Callable[[], object] | None = None) -> None:
+    def succeed(self, job: LiveJob, changes: dict[str, Any], also: Callable[[JobRecord], object] | None = None) -> None:
         """Store the job's end together with what `also` stores, or raise and store neither."""
         with self._changed:
             if job.stop.is_set():
@@ -179,8 +190,8 @@ class Jobs:
             changes = changes | _ending("succeeded") | {"progress": progress}
             with self._store.transaction():
                 if also:
-                    also()
-                self._records.put(job.record.model_copy(update=changes))
+                    also(job.record)
+                self.records.put(job.record.model_copy(update=changes))
             self._end(job, changes)
             del self._live[job.record.id]
 
@@ -212,7 +223,7 @@ class Jobs:
     def _save(self, job: LiveJob) -> None:
         record = job.record
         with suppress(sqlite3.OperationalError, Damaged):  # the record in memory stands in until `save_ended`
-            self._records.put(record)
+            self.records.put(record)
             if record.is_final:
                 del self._live[record.id]
 

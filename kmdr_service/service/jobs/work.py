@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from distributed import Client
-from pydantic import BaseModel
 
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.service.datasets import Datasets
 from kmdr_service.service.models import Models
+from kmdr_service.service.naming import Naming
 from kmdr_service.service.records import JobRecord
 from kmdr_service.service.settings import Settings
 from kmdr_service.service.store import Store
@@ -30,8 +30,8 @@ class Resources:
 
 
 class Succeed(Protocol):
-    def __call__(self, changes: dict[str, Any], also: Callable[[], object] | None = None) -> None:
-        """End the job with these changes to its record, and call `also` in that transaction. Or raise."""
+    def __call__(self, changes: dict[str, Any], also: Callable[[JobRecord], object] | None = None) -> None:
+        """End the job with these changes to its record, and call `also` with it in that transaction. Or raise."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Attempt:
 class Work(ABC):
     """One job's work. `Request` and `Record` each have a field `kind`, whose one value names the kind."""
 
-    Request: ClassVar[type[BaseModel]]  # the body of POST /v1/jobs
+    Request: ClassVar[type[Naming]]  # the body of POST /v1/jobs
     Record: ClassVar[type[JobRecord]]
 
     @classmethod

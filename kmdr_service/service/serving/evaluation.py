@@ -1,9 +1,11 @@
 """A resident model's measures on a stored data set."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from kmdr_service.arrays import Array
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.chunk_store import StoredDataset
@@ -14,10 +16,17 @@ from kmdr_service.model.metrics import evaluate
 from kmdr_service.service.serving.resident import Answer, ResidentModel
 
 
-def evaluate_on(dataset: StoredDataset, resident: ResidentModel, is_label_given: bool) -> dict[str, Any]:
+def evaluate_on(
+    dataset: StoredDataset,
+    resident: ResidentModel,
+    is_label_given: bool,
+    only: Array | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
     """The truth is the column that is named like the model's label.
 
     Without such a column it is the set's own label, if the upload named that or the model has no name for its label.
+    `only` holds the numbers of the rows to score, if not all. `check` is called for each chunk, and raises to cancel.
     """
     model, inputs, columns = resident.model, resident.inputs, dataset.columns
     wanted = model.columns.label
@@ -27,7 +36,12 @@ def evaluate_on(dataset: StoredDataset, resident: ResidentModel, is_label_given:
     parts: list[Answer] = []
     labels, weights, counter = [], [], inputs.counter()
     for index in range(dataset.n_chunks):
+        check()
         stored = dataset.rows_with_ids(index)
+        if only is not None:
+            stored = stored[np.flatnonzero(np.isin(dataset.row_starts[index] + np.arange(len(stored)), only))]
+            if not len(stored):
+                continue
         rows = chunk_for_model(stored, columns, inputs, first_row=int(dataset.row_starts[index]))
         y = stored.y if takes_own else rows.y
         if y is None and model.task != "one_class":

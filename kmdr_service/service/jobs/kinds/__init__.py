@@ -10,7 +10,9 @@ from kmdr_service.service.jobs.work import Work
 from kmdr_service.service.records import JobRecord
 
 DEFAULT_KIND = "train"  # of a request or a stored record that names none
-_NAMES = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != DEFAULT_KIND)
+_NAMES = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda it: (it == DEFAULT_KIND, it))[
+    ::-1
+]
 KINDS: dict[str, type[Work]] = {name: import_module(f"{__name__}.{name}").WORK for name in _NAMES}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from kmdr_service.cluster.scoring import Scoring, score
 from kmdr_service.formats.limits import MAX_COLUMNS
@@ -15,15 +15,14 @@ from kmdr_service.formats.stored_rows import chunk_for_model, kept_warnings
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.service.jobs.results import file_checksum
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
+from kmdr_service.service.naming import Naming
 from kmdr_service.service.records import JobRecord
 
 _KEEP = "The columns to stand beside the predictions; by default the identifiers."
 
 
-class PredictionRequest(BaseModel):
+class PredictionRequest(Naming):
     """A model, and a data set to score with it."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     kind: Literal["predict"]
     model_id: str = Field(description="A model's id, or an alias, which is looked up at once.")
@@ -36,6 +35,7 @@ class PredictionJob(JobRecord):
 
     kind: Literal["predict"] = "predict"
     model_id: str
+    model_name: str | None = Field(default=None, description="What the model was called at submission.")
     keep: list[str] | None = Field(default=None, description=_KEEP)
 
 
@@ -45,8 +45,10 @@ class Predicting(Work):
 
     @classmethod
     def new_record(cls, job_id: str, request: PredictionRequest, resources: Resources) -> PredictionJob:
-        model_id = resources.models.get(request.model_id).id
-        return PredictionJob(id=job_id, model_id=model_id, dataset_id=request.dataset_id, keep=request.keep)
+        model = resources.models.get(request.model_id)
+        return PredictionJob(
+            id=job_id, model_id=model.id, model_name=model.title, dataset_id=request.dataset_id, keep=request.keep
+        )
 
     def __init__(self, record: PredictionJob, resources: Resources, held: ExitStack) -> None:
         self._record, self._resources = record, resources

@@ -11,6 +11,7 @@ from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.cluster.worker_memory import check_fits_a_worker
 from kmdr_service.service.jobs.auto_progress import in_order
 from kmdr_service.service.jobs.work import Attempt, Resources, Work
+from kmdr_service.service.naming import Naming
 from kmdr_service.service.records import JobRecord
 from kmdr_service.training.input_checks import check, with_task
 from kmdr_service.training.params import Plan
@@ -25,7 +26,7 @@ _RELEASED_FIELDS = re.findall(
 )
 
 
-class TrainingRequest(Plan):
+class TrainingRequest(Naming, Plan):
     """A data set and what to train on it. With `params.auto`, a `task` that is left out is found from the label."""
 
     kind: Literal["train"] = "train"
@@ -55,7 +56,8 @@ class Training(Work):
     def identity(cls, request: TrainingRequest) -> str:
         plan = _plan_of(request)
         to_be_found = {"task": True} if plan.params.auto and "task" not in request.model_fields_set else {}
-        return request.dataset_id + plan.model_dump_json(exclude=_added_and_unset(plan) | to_be_found)
+        names = request.model_dump_json(include=set(Naming.model_fields)) if request.name or request.tags else ""
+        return request.dataset_id + plan.model_dump_json(exclude=_added_and_unset(plan) | to_be_found) + names
 
     def __init__(self, record: TrainingJob, resources: Resources, held: ExitStack) -> None:
         self._record, self._resources, self._plan = record, resources, _plan_of(record)
@@ -71,8 +73,14 @@ class Training(Work):
         model = train(self._dataset, self._plan, runner, in_order(attempt.monitor, self._plan))
         # Named after the job, so that a second attempt overwrites the file that a crash left without a record.
         model_id = record.id.replace("job", "model")
-        with resources.models.saving(model, model_id, job_id=record.id, dataset_id=record.dataset_id) as saved:
-            attempt.succeed({"model_id": saved.id, "report": saved.report}, lambda: resources.store.models.put(saved))
+        origin = {"job_id": record.id, "file_crc32": resources.datasets.get(record.dataset_id).file_crc32}
+        with resources.models.saving(model, model_id, dataset_id=record.dataset_id, **origin) as saved:
+
+            def store_model(job: JobRecord) -> None:
+                names = job.model_dump(include={"name", "tags", "dataset_name"})  # as they are by now
+                resources.store.models.put(saved.model_copy(update=names))
+
+            attempt.succeed({"model_id": saved.id, "report": saved.report}, store_model)
 
 
 WORK = Training
