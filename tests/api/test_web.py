@@ -1,5 +1,6 @@
 """The web page, in a real browser against a real server."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -9,8 +10,8 @@ import pytest
 from kmdr_service.api.app import WEB_FOLDER
 from kmdr_service.examples.gallery import GALLERY
 from kmdr_service.formats.models.files import read_model
-from tests.support.browsers import button, card, drop, expect, fill_in, shown_id
-from tests.support.page_steps import QUICK, download, pet_file, predict, run_curl, train, turn_auto_off
+from tests.support.browsers import button, card, drop, expect, field, fill_in, shown_id
+from tests.support.page_steps import QUICK, confirming, download, pet_file, predict, run_curl, train, turn_auto_off
 from tests.support.processes import ROOT, wait_until
 from tests.support.servers import blobs, csv, npz
 
@@ -44,7 +45,7 @@ def test_a_dropped_file_leads_to_a_prediction(page, server):
     page.goto(server.url)
     drop(page, "pets.csv", pet_file())
     understood = card(page, "What was understood")
-    for text in ("600", "pet, with 2 different values", "x1", "x2", "cat", "dog"):
+    for text in ("600", "pet, with 2 different values", "cat", "dog"):
         expect(understood.get_by_text(text, exact=True)).to_be_visible()
 
     job = train(page, server, QUICK | {"C": 4})
@@ -125,7 +126,7 @@ def test_a_job_is_watched_live_and_cancelled(page, server, start_long_job):
     expect(card(page, "Accuracy against k").locator("circle").nth(1)).to_be_visible()
     expect(page.get_by_text("Solving sub-samples")).to_be_visible()
     expect(page.get_by_text("connection to the server is lost")).to_be_hidden()
-    button(page, "Cancel the job").click()
+    assert "noise.npz" in confirming(page, button(page, "Cancel the job"))
     expect(page.get_by_text("This job was cancelled")).to_be_visible()
     assert server.client.job(job)["state"] == "cancelled"
 
@@ -135,7 +136,7 @@ def test_a_refinement_shows_its_gap_live_and_is_cancelled_from_the_list(page, se
     page.goto(f"{server.url}/#/jobs/{job}")
     expect(card(page, "Duality gap against time").locator(PLOT)).to_be_visible()
     page.get_by_role("link", name="Jobs").click()
-    button(page, f"Cancel {job}").click()
+    confirming(page, button(page, f"Cancel noise.npz, {job}"))
     expect(page.get_by_role("row").filter(has_text=job)).to_contain_text("Cancelled")
     assert server.client.job(job)["state"] == "cancelled"
 
@@ -160,7 +161,7 @@ def test_a_bad_parameter_is_named_and_focused(page, server, pets):
     turn_auto_off(page)
     fill_in(page, {"C": "-1"})
     button(page, "Start training").click()
-    expect(page.get_by_role("alert")).to_contain_text("params.C")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("^C: "))
     expect(page.get_by_label("C", exact=True)).to_be_focused()
 
 
@@ -175,17 +176,19 @@ def test_markup_in_names_stays_text(page, server):
     page.goto(server.url)
     drop(page, f"{MARKUP}.csv", csv(header, X[:, 0], np.array([value, f"{MARKUP}3"])[y], np.array([label, "other"])[y]))
     shows_only_text(card(page, "What was understood"))
-    page.get_by_text("Read it differently").click()
-    fill_in(page, {"drop": "nothing"})
+    page.get_by_text("How to read the file").click()
+    field(page, "Strict").check()
     button(page, "Read again").click()
     shows_only_text(page.get_by_role("alert"))
-    fill_in(page, {"drop": "", "categorical": "constructor"})
+    field(page, "Strict").uncheck()
+    field(page, "Kind of constructor").select_option("Category")
     button(page, "Read again").click()
-    expect(page.get_by_label("categorical")).to_be_hidden()
-    shows_only_text(card(page, "What was understood"))
+    expect(field(page, "Strict")).to_be_hidden()
+    shows_only_text(card(page, "Columns"))
     expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}.csv")
 
-    job = train(page, server)
+    job = train(page, server, QUICK | {"Name": MARKUP, "Tags": f'{MARKUP}, "a, b"'})
+    assert (job["name"], job["tags"]) == (MARKUP, [MARKUP, "a, b"])
     for title in ("Confusion matrix", "Try a row", "Columns"):
         shows_only_text(card(page, title))
     page.get_by_label("constructor", exact=True).select_option(value)
@@ -194,6 +197,9 @@ def test_markup_in_names_stays_text(page, server):
     for section, record in (("Data", job["dataset_id"]), ("Jobs", job["id"]), ("Models", job["model_id"])):
         page.get_by_role("link", name=section, exact=True).click()
         shows_only_text(page.get_by_role("row").filter(has_text=record))
+    page.get_by_role("link", name=MARKUP, exact=True).last.click()
+    shows_only_text(page.get_by_role("link", name="Remove the filter"))
+    expect(page.locator("tbody tr")).to_have_count(1)
 
     plane = server.train(server.upload(csv(header, *X.T, np.array([label, "other"])[y])))
     page.goto(f"{server.url}/#/models/{plane['model_id']}")
@@ -222,11 +228,10 @@ def test_a_model_is_imported_evaluated_and_deleted(page, server, pets, pet_model
     expect(card(page, "Confusion matrix")).to_contain_text("600 rows")
 
     page.get_by_role("link", name="Models").click()
-    page.once("dialog", lambda dialog: dialog.accept())
-    button(page, f"Delete {model}").click()
-    expect(button(page, f"Delete {model}")).to_be_hidden()
+    assert "pets.kmdr" in confirming(page, button(page, f"Delete pets.kmdr, {model}"))
+    expect(button(page, f"Delete pets.kmdr, {model}")).to_be_hidden()
     page.go_back()
-    expect(page.get_by_role("alert")).to_contain_text(model)
+    expect(page.get_by_role("alert")).to_have_text(f"There is no model '{model}'; it may have been deleted")
 
 
 def test_the_package_takes_in_every_file_of_the_page():

@@ -36,6 +36,9 @@ def test_the_key_is_asked_for_and_the_keyboard_is_enough(page, server_with_key, 
     server, key = server_with_key, KEY
     (tmp_path / "pets.csv").write_bytes(pet_file())
     page.goto(f"{server.url}/#/jobs")
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.press("Escape")
+    tab_to(button(page, "Enter the key"))
     type_key("wrong ☃")
     expect(page.get_by_text("That key is wrong")).to_be_visible()
     type_key(key)
@@ -53,6 +56,14 @@ def test_the_key_is_asked_for_and_the_keyboard_is_enough(page, server_with_key, 
     page.get_by_role("link", name="Workers").click()
     [worker] = server.client.cluster()["workers"]
     expect(page.get_by_role("row").last).to_have_text(re.compile(f"Ready.*{worker['address']}"))
+    page.evaluate("sessionStorage.clear()")  # the next refresh then asks
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.get_by_text("This is out of date")).to_be_visible()
+    button(page, "Enter the key").click()
+    with page.expect_response(lambda response: response.url.endswith("/cluster") and response.ok):
+        type_key(key)
+    expect(page.locator(".notice")).to_have_count(0)
     button(page, "Forget the key").click()
     expect(page.get_by_label("API key")).to_be_focused()
 

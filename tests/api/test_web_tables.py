@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from kmdr_service.formats.options import ColumnOptions
-from tests.support.browsers import button, card, drop, expect, fill_in, shown_id
+from tests.support.browsers import button, card, drop, expect, field, shown_id
 from tests.support.made_tables import as_csv, graded_customers
 from tests.support.page_steps import download, predict, run_curl, train, turn_auto_off
 from tests.support.servers import blobs, csv, refusal
@@ -23,11 +23,11 @@ def test_a_table_trains_as_it_is_and_takes_a_row_with_blanks(page, server):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(server.url)
     drop(page, "customers.csv", as_csv(graded_customers(300)))
-    understood = card(page, "What was understood")
-    expect(line_of(understood, "age")).to_have_text(["age", "number", "43", "18 to 79"])
-    expect(line_of(understood, "town")).to_contain_text(["category", "5 values: Graz, Lima"])
-    expect(line_of(understood, "joined")).to_contain_text(["date", re.compile(r"2020-01-\d\d to 2022-06-\d\d")])
-    expect(line_of(understood, "ticket")).to_contain_text(["identifier"])
+    understood = card(page, "Columns")
+    expect(line_of(understood, "age")).to_have_text(["age", re.compile("^Number"), "43", "18 to 79"])
+    expect(line_of(understood, "town")).to_contain_text(["Category (found)", "5 values: Graz, Lima"])
+    expect(line_of(understood, "joined")).to_contain_text(["Date (found)", re.compile(r"2020-01-\d\d to 2022-06-\d\d")])
+    expect(line_of(understood, "ticket")).to_contain_text(["Identifier (found)"])
 
     turn_auto_off(page)
     scaling = page.get_by_label("Scaling", exact=True)
@@ -51,8 +51,8 @@ def test_a_table_trains_as_it_is_and_takes_a_row_with_blanks(page, server):
 
 def test_a_wide_tables_row_is_one_line_with_nulls_and_text(page, server):
     rows = graded_customers(100).assign(age=lambda frame: frame.age.where(frame.index > 50))
-    for number in range(25):
-        rows.insert(6, f"x{number}", np.arange(100) % (number + 3))
+    wide = pd.DataFrame({f"x{number}": np.arange(100) % (number + 3) for number in range(200)})
+    rows = pd.concat([rows.drop(columns="grade"), wide, rows.grade], axis=1)
     model = server.train(server.upload(as_csv(rows)))["model_id"]
     page.goto(f"{server.url}/#/models/{model}")
     expect(page.get_by_label("Values", exact=True)).to_have_value(re.compile('^null, .*"20'))
@@ -74,10 +74,13 @@ def test_a_refusal_is_shown_whole_and_its_options_settle_it(page, server):
     detail = refusal(server.http.post("/v1/datasets", content=content), 422)
     page.goto(server.url)
     drop(page, "things.csv", content)
-    assert page.get_by_role("alert").inner_text().splitlines() == detail.replace("`", "").splitlines()
-    assert {*page.locator("details label").all_inner_texts()} == {*ColumnOptions.model_fields}
-    fill_in(page, {"numeric": "size"})
-    page.get_by_label("day_first").select_option("false")
+    shown = page.get_by_role("alert").inner_text()
+    assert len(shown.splitlines()) == len(detail.splitlines()) and "set the column's kind to Number" in shown
+    assert "`day_first`" in detail and "Day first" in shown and not re.search("[`_]", shown)
+    offered = page.locator("label, select[aria-label='Kind of day'] option:not([value=''])").all_text_contents()
+    assert len(offered) == len({*ColumnOptions.model_fields} - {"no_label"}) and all(it[0].isupper() for it in offered)
+    field(page, "Kind of size").select_option("Number")
+    field(page, "Day first").select_option("No")
     button(page, "Read again").click()
     assert server.client.dataset(shown_id(page, "datasets"))["options"] == {"numeric": ["size"], "day_first": False}
 
@@ -94,4 +97,4 @@ def test_a_prediction_job_is_started_listed_and_downloaded(page, server, custome
     assert len(pd.read_parquet(download(page, "Parquet"))) == 70
 
     page.get_by_role("link", name="Jobs").click()
-    expect(page.get_by_role("row").filter(has_text=job)).to_have_text(re.compile("new.csv.*Succeeded.*Prediction"))
+    expect(page.get_by_role("row").filter(has_text=job)).to_have_text(re.compile("new.csv.*Prediction.*Succeeded"))

@@ -32,14 +32,18 @@ def card(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
 
+def field(page, label):
+    return page.get_by_label(label, exact=True).filter(visible=True)
+
+
 def drop(page, name, content):
-    page.get_by_text("Drop a data file here").wait_for()
+    page.locator(".drop").wait_for()
     page.evaluate(_DROP, [name, content.decode()])
 
 
 def fill_in(page, values):
     for label, value in values.items():
-        page.get_by_label(label, exact=True).fill(str(value))
+        field(page, label).fill(str(value))
 
 
 def shown_id(page, section):

@@ -18,6 +18,28 @@ def pet_file():
     return csv("x1,x2,pet", *X.T.round(3), np.array(["cat", "dog"])[y])
 
 
+def choose(page, name, content, within=None):
+    """Gives a file to the first file chooser of the page, or of the card `within`."""
+    file = {"name": name, "mimeType": "text/csv", "buffer": content}
+    (within or page).locator("input[type=file]").first.set_input_files(file)
+
+
+def row_of(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+def confirming(page, control):
+    """Clicks, says yes, and returns the question."""
+    asked = []
+    page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    control.click()
+    return asked[0]
+
+
+def overflow(page):
+    return page.evaluate("document.documentElement.scrollWidth - innerWidth")
+
+
 def turn_auto_off(page):
     page.get_by_label("Auto", exact=True).uncheck()
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,14 @@ class Server:
     def metric(self, name):
         [line] = [line for line in self.http.get("/metrics").text.splitlines() if line.startswith(name + " ")]
         return float(line.split()[-1])
+
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def upload(self, content, **query):
         return ok(self.http.post("/v1/datasets", params=query, content=content), 201)

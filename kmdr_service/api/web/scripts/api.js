@@ -1,14 +1,17 @@
 // Calls to the server. Paths are relative, so the page also works under a proxy's prefix.
 
+import { checkConnection } from "./connection.js";
 import { currentKey, replaceKey } from "./key.js";
 
 export class Problem extends Error {
-  /** `status` is 0 if there was no answer. `pointers` name the fields at fault. */
+  /** `status` is 0 if there was no answer. `pointers` name the fields at fault, and `columns` a refused table's. */
   constructor(status, body = "") {
     const problem = body.startsWith("{") ? JSON.parse(body) : {};
     super(problem.detail ?? (status ? `the server answered with status ${status}` : "the server cannot be reached"));
     this.status = status;
     this.pointers = (problem.errors ?? []).map((fault) => fault.pointer);
+    this.columns = problem.columns;
+    this.isOutage = status === 401 || !problem.detail; // no answer, or only a proxy's
   }
 }
 
@@ -28,7 +31,8 @@ async function answered(send, signal) {
   for (;;) {
     const key = currentKey();
     const response = await send(key ? { Authorization: `Bearer ${asBytes(key)}` } : {}).catch(() => {
-      signal?.throwIfAborted();
+      if (signal?.reason?.name === "AbortError") throw signal.reason;
+      checkConnection();
       throw new Problem(0);
     });
     if (response.status < 300) return response;
@@ -42,11 +46,18 @@ function request(url, { method = "GET", json, signal } = {}) {
   return answered((headers) => fetch(url, { method, body, signal, headers: { ...headers, ...type } }), signal);
 }
 
-const jsonOf = async (response) => parse(await response.text());
+export const jsonOf = async (response) => parse(await response.text());
 
 export const get = (url, signal) => request(url, { signal }).then(jsonOf);
 export const post = (url, json, signal) => request(url, { method: "POST", json, signal }).then(jsonOf);
+export const put = (url, json) => request(url, { method: "PUT", json }).then(jsonOf);
+export const amend = (url, json) => request(url, { method: "PATCH", json }).then(jsonOf);
 export const remove = (url) => request(url, { method: "DELETE" });
+
+let description;
+
+/** The server's OpenAPI description, from which the forms take their fields. */
+export const apiDescription = async () => (description ??= await get("openapi.json"));
 
 /** Null if the record has been deleted. */
 export const find = (url, signal) =>
@@ -58,22 +69,27 @@ export async function getFile(url, signal) {
   return new File([await response.blob()], name);
 }
 
-/** Sends a file as the body. Unlike fetch, XMLHttpRequest tells how much of it has gone. */
-export async function upload(url, file, options, { onProgress, signal } = {}) {
-  const query = new URLSearchParams([["filename", file.name], ...options]);
-  const send = (headers) =>
+/** Sends a file as the body, and gives the response. Unlike fetch, XMLHttpRequest tells how much of it has gone. */
+export function sendFile(url, file, query, { headers, onProgress, signal }) {
+  const send = (authorization) =>
     new Promise((resolve, reject) => {
-      const call = new XMLHttpRequest();
-      call.open("POST", `${url}?${query}`);
-      const all = { ...headers, "Content-Type": "application/octet-stream" };
+      signal.throwIfAborted();
+      const call = Object.assign(new XMLHttpRequest(), { responseType: "blob" });
+      call.open("POST", `${url}?${new URLSearchParams([["filename", file.name], ...query])}`);
+      const all = { ...authorization, ...headers, "Content-Type": "application/octet-stream" };
       Object.entries(all).forEach((header) => call.setRequestHeader(...header));
-      call.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
-      call.onload = () => resolve({ status: call.status, text: () => call.responseText });
+      call.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+      call.onload = () => resolve(responseOf(call));
       call.onerror = call.onabort = reject;
-      signal?.addEventListener("abort", () => call.abort());
+      signal.addEventListener("abort", () => call.abort());
       call.send(file);
     });
-  return jsonOf(await answered(send, signal));
+  return answered(send, signal);
+}
+
+function responseOf(call) {
+  const headers = [...call.getAllResponseHeaders().matchAll(/^(.+?): (.*)$/gm)].map((match) => match.slice(1));
+  return new Response(call.response, { status: call.status, headers });
 }
 
 /** The server-sent events at `url`. EventSource cannot send the key. */

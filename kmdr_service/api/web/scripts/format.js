@@ -8,10 +8,11 @@ export const percent = orDash((value) => `${(100 * value).toFixed(1)}%`);
 export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+/** To four digits or two decimals, whichever shows more. */
 export const number = orDash((value) => {
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-4 || size >= 1e9)) return Number(value.toPrecision(3)).toExponential();
-  return value.toLocaleString(LOCALE, size < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 });
+  if (size !== 0 && (size < 1e-4 || size >= 1e15)) return Number(value.toPrecision(3)).toExponential();
+  return value.toLocaleString(LOCALE, size < 100 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 2 });
 });
 
 export const duration = orDash((seconds) => {
@@ -36,25 +37,25 @@ export const day = (days) => new Date(days * 86_400_000).toISOString().slice(0, 
 
 /** A parameter's value, whatever its type. */
 export function setting(value) {
-  if (value === null) return "none";
+  if (value === null || value === undefined) return "none";
   if (typeof value === "object") return JSON.stringify(value);
   return typeof value === "number" && !Number.isInteger(value) ? number(value) : String(value);
 }
 
 export const TASKS = { classification: "Classification", regression: "Regression", one_class: "One class" };
 
-export const workOf = (record) => (record.kind === "predict" ? "Prediction" : TASKS[record.task]);
+export const workOf = (record) => ({ predict: "Prediction", compare: "Comparison" })[record.kind] ?? TASKS[record.task];
 
 export const MEASURES = {
   accuracy: { title: "Accuracy", write: percent },
   balanced_accuracy: { title: "Balanced accuracy", write: percent },
   auc: { title: "AUC", write: orDash((value) => value.toFixed(4)) },
   average_precision: { title: "Average precision", write: orDash((value) => value.toFixed(4)) },
-  log_loss: { title: "Log loss", write: number },
+  log_loss: { title: "Log loss", write: number, isLoss: true },
   f1_macro: { title: "Macro F1", write: orDash((value) => value.toFixed(3)) },
   f1: { title: "F1", write: orDash((value) => value.toFixed(3)) },
-  rmse: { title: "RMSE", write: number },
-  mae: { title: "MAE", write: number },
+  rmse: { title: "RMSE", write: number, isLoss: true },
+  mae: { title: "MAE", write: number, isLoss: true },
   r2: { title: "R²", write: orDash((value) => value.toFixed(3)) },
   flagged: { title: "Share flagged", write: percent },
 };

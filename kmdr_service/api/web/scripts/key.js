@@ -1,13 +1,16 @@
 // The API key: asked for when the server wants one, and kept until the tab closes.
 
-import { h, set } from "./dom.js";
+import { recover } from "./connection.js";
+import { fill, h, set } from "./dom.js";
 import { field } from "./parts/fields.js";
 import { notice } from "./parts/blocks.js";
 
 const STORED_AS = "kmdr-api-key";
+const banner = document.querySelector("#key");
 let asking = null;
 
 export const currentKey = () => sessionStorage.getItem(STORED_AS);
+export const isKeyDeclined = () => banner.hasChildNodes();
 export const forgetKey = () => sessionStorage.removeItem(STORED_AS);
 
 /** Resolves to whether there is a key other than `refused` to try. Requests that fail together share one prompt. */
@@ -43,5 +46,9 @@ async function prompt(wasWrong) {
   dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve));
   dialog.remove();
-  return currentKey() !== null;
+  const [isGiven, wasDeclined] = [currentKey() !== null, isKeyDeclined()];
+  const later = h("button", set({ click: () => replaceKey(null) }), "Enter the key");
+  fill(banner, !isGiven && h("div.notice.warn.row", "Without its key, the server shows nothing new.", later));
+  if (isGiven && wasDeclined) recover();
+  return isGiven;
 }

@@ -2,10 +2,13 @@
 
 import { failure } from "./activity.js";
 import { get } from "./api.js";
+import { recovery, watchConnection } from "./connection.js";
 import { fill, h, set } from "./dom.js";
 import { forgetKey } from "./key.js";
 import { heading } from "./parts/blocks.js";
 import { address, currentRoute } from "./routes.js";
+import { aliasesView } from "./views/aliases.js";
+import { compareView } from "./views/compare.js";
 import { datasetView } from "./views/dataset.js";
 import { jobView } from "./views/job.js";
 import { datasetsView, jobsView, modelsView } from "./views/lists.js";
@@ -18,6 +21,8 @@ const SECTIONS = new Map([
   ["datasets", { all: datasetsView, one: datasetView }],
   ["jobs", { all: jobsView, one: jobView }],
   ["models", { all: modelsView, one: modelView }],
+  ["compare", { all: compareView }],
+  ["aliases", { all: aliasesView }],
   ["workers", { all: workersView }],
 ]);
 
@@ -33,19 +38,23 @@ async function render(signal) {
   return view ? view({ ...route, signal }) : heading("There is no such page", "Choose a section above.");
 }
 
-async function show() {
+function apology(error, signal) {
+  if (error.isOutage) recovery(signal).then(() => show());
+  const again = h("button", set({ click: () => show() }), "Try again");
+  return [heading("This cannot be shown"), failure(error), h("div.row", again)];
+}
+
+/** A view that is only drawn again keeps its place on the screen, and its focus. */
+async function show({ isAgain = false } = {}) {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  main.inert = true;
-  const content = await render(signal).catch((error) => [
-    heading("This cannot be shown"),
-    failure(error),
-    h("div.row", h("button", set({ click: show }), "Try again")),
-  ]);
+  main.inert = !isAgain;
+  const content = await render(signal).catch((error) => apology(error, signal));
   if (signal.aborted) return;
   fill(main, h("div.stack", content));
   document.title = `${main.querySelector("h1").textContent} · KMDR Service`;
   main.inert = false;
+  if (isAgain) return;
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }
@@ -60,10 +69,12 @@ async function showFooter() {
   fill(document.querySelector("footer"), h("div.row", `KMDR Service ${health.version}`, forgetButton));
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => show());
+addEventListener("redraw", () => show({ isAgain: true }));
 // A file dropped where nothing takes it would replace the page.
 for (const type of ["dragover", "drop"]) {
   addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 }
 show();
-showFooter();
+showFooter().catch(() => recovery().then(showFooter));
+watchConnection();

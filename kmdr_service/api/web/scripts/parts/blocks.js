@@ -2,20 +2,15 @@
 
 import { h, set } from "../dom.js";
 import { sentence } from "../format.js";
+import { reworded } from "../wording.js";
 
-const TONES = { succeeded: "good", ready: "good", failed: "bad", down: "bad", cancelled: "idle", queued: "warn" };
+const TONES = { succeeded: "good", ready: "good", failed: "bad", down: "bad", cancelled: "idle", waiting: "warn" };
 
 export const badge = (state, text = state) => h("span.badge", set({ class: TONES[state] }), sentence(text));
 
-// Only a plain first word is capitalised: the server's messages may begin with a parameter's name or an id.
-const opening = (text) => (/^(the|this|there|a|an|no) /.test(text) ? sentence(text) : text);
-
-// The server puts the names of options in backticks.
-const withCode = (text) => text.split(/`(\w+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
-
-/** `tone` is "warn", "bad" or "idle". */
+/** `tone` is "warn", "bad" or "idle", with any further classes after dots. */
 export const notice = (tone, text) =>
-  h(`p.notice.${tone}`, set({ role: tone === "bad" && "alert" }), withCode(opening(text)));
+  h(`p.notice.${tone}`, set({ role: tone.startsWith("bad") && "alert" }), reworded(text));
 
 export const warnings = (texts = []) => texts.map((text) => notice("warn", text));
 

@@ -1,23 +1,18 @@
 // A model's files, and a job's table. They are fetched and then saved, because a plain link could not send the key or show a refusal.
 
-import { actionButton } from "../activity.js";
-import { getFile, path } from "../api.js";
-import { h, set } from "../dom.js";
+import { actionButton, failure } from "../activity.js";
+import { get, getFile, path } from "../api.js";
+import { fill, h } from "../dom.js";
 import { bytes } from "../format.js";
+import { reworded } from "../wording.js";
 import { card, facts } from "./blocks.js";
+import { save } from "./files.js";
 
 const FORMATS = [
   ["kmdr", "KMDR", "For Python, the command line or another server"],
   ["libsvm", "LIBSVM", "For svm-predict and LIBSVM's bindings"],
   ["onnx", "ONNX", "For ONNX Runtime"],
 ];
-const SAVING_MS = 60_000;
-
-function save(file) {
-  const href = URL.createObjectURL(file);
-  h("a", set({ href, download: file.name })).click();
-  setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
-}
 
 export function tableButtons(job, messages) {
   const download = (format) => async () => save(await getFile(`${path("jobs", job.id, "result")}?format=${format}`));
@@ -25,14 +20,24 @@ export function tableButtons(job, messages) {
   return h("div.row", button("CSV"), button("Parquet"));
 }
 
-export function downloadCard(model) {
-  const messages = h("div.stack");
+/** The formats come later than the card, since the server tries them out first. */
+export function downloadCard(model, signal) {
+  const [messages, list] = [h("div.stack"), h("div.stack.downloads")];
   const download = (format) => async () => save(await getFile(`${path("models", model.id, "file")}?format=${format}`));
   const saveReport = () => save(new File([JSON.stringify(model.report, null, 2)], `${model.id}.report.json`));
-  const list = facts([
-    ...FORMATS.map(([format, title, use]) => [actionButton(title, messages, download(format)), use]),
-    [actionButton("Report", messages, saveReport), "The figures of training, as JSON"],
-  ]);
-  list.classList.add("downloads");
+
+  function show(refusals) {
+    const line = ([format, title, use]) =>
+      refusals[format]
+        ? [`No ${title}`, h("small", reworded(refusals[format]))]
+        : [actionButton(title, messages, download(format)), use];
+    const report = [actionButton("Report", messages, saveReport), "The figures of training, as JSON"];
+    fill(list, facts([...FORMATS.map(line), report]));
+  }
+
+  get(path("models", model.id, "formats"), signal).then(show, (error) => {
+    show({});
+    fill(messages, failure(error));
+  });
   return card("Download", `${model.id}, ${bytes(model.bytes)}`, list, messages);
 }

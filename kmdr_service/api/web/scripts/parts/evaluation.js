@@ -3,42 +3,40 @@
 import { action, actionButton } from "../activity.js";
 import { path, post } from "../api.js";
 import { fill, h, set } from "../dom.js";
-import { moment, plural } from "../format.js";
+import { plural } from "../format.js";
 import { go } from "../routes.js";
-import { card, stats, warnings } from "./blocks.js";
-import { field, menu } from "./fields.js";
-import { measuresOf, scoreCards } from "./scores.js";
+import { card, notice, stats, warnings } from "./blocks.js";
+import { datasetPicker } from "./picker.js";
+import { measuresOf, scoreCards, weighting } from "./scores.js";
 
-export function evaluationSection(model, datasets, signal) {
-  const ready = datasets.filter((dataset) => dataset.state === "ready");
-  if (!ready.length) return null;
-  const title = (it) =>
-    `${it.filename ?? it.id} (${it.id === model.dataset_id ? "its training data" : moment(it.created_at)})`;
-  const choice = menu(ready.map((dataset) => [dataset.id, title(dataset)]));
+const SEEN = "The model was trained on these rows, so it will do worse on new ones.";
+
+/** The `card` with the form, and the place of its `plots`. */
+export async function evaluationSection(model, signal) {
   const [messages, figures, plots] = [h("div.stack"), h("div.stack", set({ role: "status" })), h("div.cards")];
+  const { element, menu, addButton } = await datasetPicker(model, null, messages, signal);
 
   async function evaluate() {
     fill(figures);
     fill(plots);
-    const name = choice.selectedOptions[0].text;
-    const evaluation = await post(path("models", model.id, "evaluate"), { dataset_id: choice.value }, signal);
-    fill(figures, stats(measuresOf(evaluation)), warnings(evaluation.warnings));
-    fill(plots, scoreCards(evaluation, `${plural(evaluation.rows, "row")} of ${name}`));
+    const [id, name] = [menu.value, menu.selectedOptions[0].text];
+    const evaluation = await post(path("models", model.id, "evaluate"), { dataset_id: id }, signal);
+    const seen = id === model.dataset_id && notice("warn", SEEN);
+    fill(figures, stats(measuresOf(evaluation)), seen, warnings(evaluation.warnings));
+    fill(plots, scoreCards(evaluation, `${plural(evaluation.rows, "row")} of ${name}${weighting(evaluation)}`, model));
   }
 
   async function predict() {
-    const job = await post(path("jobs"), { kind: "predict", model_id: model.id, dataset_id: choice.value }, signal);
+    if (!form.reportValidity()) return;
+    const job = await post(path("jobs"), { kind: "predict", model_id: model.id, dataset_id: menu.value }, signal);
     go("jobs", job.id);
   }
 
   const form = h(
     "form.stack",
     set({ submit: action(messages, evaluate) }),
-    field("Data set", choice),
-    h("div.row", h("button", "Evaluate"), actionButton("Predict its rows", messages, predict)),
+    element,
+    h("div.row", h("button", "Evaluate"), actionButton("Predict its rows", messages, predict), addButton),
   );
-  return [
-    card("Score on a data set", "Add a test file under Train, then choose it here", form, messages, figures),
-    plots,
-  ];
+  return { card: card("Score on a data set", "Evaluating needs its labels", form, messages, figures), plots };
 }

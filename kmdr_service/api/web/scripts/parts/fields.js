@@ -10,7 +10,7 @@ export function field(title, input, hint) {
   return h(
     "div.field",
     set({ class: input.type === "checkbox" && "switch" }),
-    h("label", set({ for: input.id, title }), title),
+    h("label", set({ for: input.id }), title),
     input,
     hint && h("small", set({ id: `${input.id}-hint` }), hint),
   );
@@ -19,14 +19,16 @@ export function field(title, input, hint) {
 export const textBox = (value, placeholder) =>
   h("input", set({ value, placeholder, autocomplete: "off", autocapitalize: "off", spellcheck: "false" }));
 
+export const searchBox = (value, input) =>
+  h("input", set({ type: "search", value, input, maxlength: 255, placeholder: "Words of a name, a tag or an id" }));
+
 export const checkBox = (checked) => h("input", set({ type: "checkbox", checked: Boolean(checked) }));
 
 /** `choices` are [value, title] pairs. */
-export const menu = (choices, chosen) =>
-  h(
-    "select",
-    choices.map(([value, title]) => h("option", set({ value, selected: value === chosen }), title)),
-  );
+export const menuOptions = (choices, chosen) =>
+  choices.map(([value, title]) => h("option", set({ value, selected: value === chosen }), title));
+
+export const menu = (choices, chosen) => h("select", menuOptions(choices, chosen));
 
 /** The values that a parameter's JSON schema lists, after "" if it may be left out; else undefined. */
 export function choicesIn(schema) {
@@ -35,23 +37,14 @@ export function choicesIn(schema) {
   return schema.enum ?? (values && second.type === "null" ? ["", ...values] : undefined);
 }
 
-/** A button that opens the file chooser. */
-export function fileButton(selector, title, onFile) {
-  const input = h("input", set({ type: "file", hidden: true, change }));
-
-  function change() {
-    if (input.files.length) onFile(input.files[0]);
-    input.value = ""; // or choosing the same file again, once mended, would go unnoticed
-  }
-
-  return [h(selector, set({ type: "button", click: () => input.click() }), title), input];
-}
-
+/** Values with commas between. One that holds a comma stands in double quotes. */
 export const listIn = (text) =>
-  text
-    .split(",")
-    .map((part) => part.trim())
+  [...text.matchAll(/\s*"((?:[^"]|"")*)"\s*(?=,|$)|[^,]+/g)]
+    .map(([plain, quoted]) => quoted?.replaceAll('""', '"') ?? plain.trim())
     .filter(Boolean);
+
+export const listText = (values) =>
+  values.map((value) => (/^"|,/.test(value) ? `"${value.replaceAll('"', '""')}"` : value)).join(", ");
 
 /** Text that is no number goes to the server as it is, which says what is wrong with it. */
 export const numberIn = (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text);

@@ -1,6 +1,7 @@
 // The fields of the training form. Defaults and choices come from the server's own description of its parameters.
 // `at` is the value's place in a job request, and `when` says whether it applies, given the form's values by name
-// and the data set. A field that `isManual` is hidden, and so left out, while auto is on.
+// and the data set. A field that `isManual` is hidden, and so left out, while auto is on. One that
+// `isAboutLabel` is emptied when another label is picked.
 
 const kernelIs =
   (...names) =>
@@ -14,8 +15,9 @@ const searches = (values) => values.search && hasLabels(values) && !values.auto;
 const unlessSearched = (name, applies) => (values) =>
   applies(values) && !(searches(values) && values[`${name}_values`]);
 
-const param = (name, title, hint, more) => ({ name, at: ["params", name], title, hint, ...more });
-const manual = (name, title, hint, more) => param(name, title, hint, { isManual: true, ...more });
+const param = (name, hint, more) => ({ name, at: ["params", name], hint, ...more });
+const manual = (name, hint, more) => param(name, hint, { isManual: true, ...more });
+const own = (name, hint, more) => ({ name, at: [name], hint, ...more });
 const grid = (name, hint, when) => ({
   name: `${name}_values`,
   at: ["search", "grid", name],
@@ -34,30 +36,40 @@ const scorings = Object.entries(SCORINGS).map(([task, names]) => ({
   at: ["search", "scoring"],
   title: "Scoring",
   hint: "What the search aims for",
-  isWide: true,
-  choices: ["", ...names],
+  choices: () => ["", ...names],
   placeholder: "automatic",
   when: (values) => (values.auto || searches(values)) && values.task === task,
 }));
 
+export const FIRST_FIELDS = [
+  own("task", null, { choices: () => ["", "classification", "regression", "one_class"], isAboutLabel: true }),
+  param("positive_label", "The one to find", {
+    isText: true,
+    isAboutLabel: true,
+    choices: (dataset) => ["", ...(dataset.classes?.length === 2 ? dataset.classes.map(String) : [])],
+    placeholder: "the second",
+    when: hasTwoClasses,
+  }),
+  own("name", "To find the model by", { isText: true, placeholder: "optional" }),
+  own("tags", "With commas between", { isList: true, isText: true, placeholder: "optional" }),
+];
+
 export const MAIN_FIELDS = [
-  param("auto", "Auto", "Chooses the scaling, kernel, C, gamma and feature weights, and scores the choice"),
-  { name: "task", at: ["task"], title: "Task", choices: ["classification", "regression", "one_class"] },
-  manual("kernel", "Kernel"),
-  manual("scaling", "Scaling", "numeric or rank suits a table"),
-  manual("C", "C", "Larger fits more closely", { when: unlessSearched("C", hasLabels) }),
-  param("nu", "nu", "The share of rows to flag", { when: taskIs("one_class") }),
-  manual("gamma", "gamma", "A number, scale or auto", { when: unlessSearched("gamma", hasGamma) }),
-  manual("degree", "degree", "Of the polynomial", { when: kernelIs("poly") }),
-  manual("coef0", "coef0", "The kernel's constant", { when: kernelIs("poly", "sigmoid") }),
-  manual("epsilon", "epsilon", "Smaller errors are free", { when: taskIs("regression") }),
-  manual("n_subsamples", "Sub-samples, k", "More is steadier"),
-  manual("subsample_size", "Rows in each, m", "More sees finer detail"),
-  { name: "test_fraction", at: ["test_fraction"], title: "Test fraction", hint: "Set aside for scoring", isManual: true },
-  manual("refine", "Refine to the exact SVM", "In place of the mean rule: slower, and often more accurate"),
+  param("auto", "Chooses the scaling, kernel, C, gamma and column weights. Untick it to set them yourself"),
+  manual("kernel"),
+  manual("scaling", "numeric or rank suits a table"),
+  manual("C", "Larger fits more closely", { when: unlessSearched("C", hasLabels) }),
+  param("nu", "The share of rows to flag", { when: taskIs("one_class") }),
+  manual("gamma", "A number, scale or auto", { when: unlessSearched("gamma", hasGamma) }),
+  manual("degree", "Of the polynomial", { when: kernelIs("poly") }),
+  manual("coef0", "The kernel's constant", { when: kernelIs("poly", "sigmoid") }),
+  manual("epsilon", "Smaller errors are free", { when: taskIs("regression") }),
+  manual("n_subsamples", "More is steadier"),
+  manual("subsample_size", "More sees finer detail"),
+  own("test_fraction", "Set aside for scoring", { isManual: true }),
+  manual("refine", "In place of the mean rule: slower, and often more accurate"),
   {
     name: "search",
-    title: "Search",
     hint: "Cross-validates a grid of values and keeps the best",
     isSwitch: true,
     isManual: true,
@@ -65,26 +77,25 @@ export const MAIN_FIELDS = [
   },
   grid("C", "With commas between", searches),
   grid("gamma", "Empty keeps one value", (values) => searches(values) && hasGamma(values)),
-  { name: "folds", at: ["search", "folds"], title: "Folds", when: searches },
-  ...scorings,
+  { name: "folds", at: ["search", "folds"], when: searches },
 ];
 
 export const MORE_FIELDS = [
-  param("class_weight", "Class weights", 'balanced, or {"label": 5}', { isJson: true, when: taskIs("classification") }),
-  param("positive_label", "Positive class", "Of precision, recall and threshold", {
-    isText: true,
-    placeholder: "the second",
-    when: hasTwoClasses,
+  ...scorings,
+  param("class_weight", 'balanced, or {"label": 5}', {
+    isJson: true,
+    isAboutLabel: true,
+    when: taskIs("classification"),
   }),
-  param("threshold", "Threshold", "A probability, or a scoring such as f1", { when: hasTwoClasses }),
-  param("missing", "Blanks and new values", "Are filled in, or an error", { placeholder: "automatic" }),
-  param("max_time", "Time limit", "In seconds"),
-  manual("tol", "tol", "Largest violation"),
-  manual("gap", "gap", "Refinement stops here", { when: (values) => values.refine }),
-  manual("pair_selection", "Pair selection", "How SMO chooses"),
-  manual("subsamples_per_task", "Solves per task", "Of the Dask graph", { placeholder: "automatic" }),
-  param("random_state", "Seed", "The same seed repeats a run", { placeholder: "random" }),
-  manual("probability", "Calibrate probabilities", "Predictions then have one for each class", {
+  param("threshold", "A probability, or a scoring such as f1", { when: hasTwoClasses }),
+  param("missing", "Are filled in, or an error", { placeholder: "automatic" }),
+  param("max_time", "In seconds"),
+  manual("tol", "Largest violation"),
+  manual("gap", "Refinement stops here", { when: (values) => values.refine }),
+  manual("pair_selection", "How SMO chooses"),
+  manual("subsamples_per_task", "Of the Dask graph", { placeholder: "automatic" }),
+  param("random_state", "One seed holds out the same rows", { placeholder: "random" }),
+  manual("probability", "Predictions then have one for each class", {
     when: taskIs("classification"),
   }),
 ];

@@ -4,25 +4,54 @@ import { h, set } from "../dom.js";
 import { count, duration, MAIN_MEASURE, MEASURES, number, percent, plural, sentence, setting } from "../format.js";
 import { gapPlot, scorePlot } from "../plots/curves.js";
 import { searchMap } from "../plots/heat.js";
-import { card, disclosure, facts, stats, warnings } from "./blocks.js";
-import { baselineCard, measuresOf, scoreCards } from "./scores.js";
+import { labelOf, reworded } from "../wording.js";
+import { card, disclosure, facts, stats } from "./blocks.js";
+import { baselineCard, measuresOf, measureTitle, scoreCards, weighting } from "./scores.js";
 import { table } from "./table.js";
-import { columnTable } from "./understood.js";
+import { columnTable, doneDetails } from "./understood.js";
 
-const MOST_IMPORTANCES = 12;
+const MOST_IMPORTANCES = 50;
 
 /** The scores on rows that neither trained nor chose anything, if there are such rows. */
 const unseenScores = (report) => report?.test ?? report?.auto?.scores;
 
 const settings = (params) => Object.entries(params).map(([name, value]) => [name, setting(value)]);
 
-/** The best estimate there is of how the model does: [which rows, measure, text], or null. */
+/** The best estimate there is of how the model does: { title, text }, or null. */
 export function mainScore(task, report) {
   const name = MAIN_MEASURE[task];
   const [source, scores] = unseenScores(report)
     ? [report.test ? "test" : "unseen", unseenScores(report)]
     : ["out of bag", report?.out_of_bag];
-  return typeof scores?.[name] === "number" ? [source, MEASURES[name].title, MEASURES[name].write(scores[name])] : null;
+  if (typeof scores?.[name] !== "number") return null;
+  return { title: `${measureTitle(scores, name)}, ${source}`, text: MEASURES[name].write(scores[name]) };
+}
+
+/** A solve that stopped short is not the exact SVM. */
+function methodOf({ method, converged, stop_reason: reason }) {
+  if (converged) return sentence(setting(method));
+  const why = setting(reason).includes("max_time") ? "out of time" : "not converged";
+  return `${method === "exact" ? "Refinement" : sentence(setting(method))}, ${why}`;
+}
+
+/** The main parameters in a line, of a report or of a job that has none yet. */
+export function recipe(report) {
+  const { params, task, method } = report;
+  if (!params) return "";
+  const value = (name) => (params[name] ?? null) !== null && `${name} = ${setting(params[name])}`;
+  const isMean = method ? method === "mean rule" : !(params.refine || params.auto);
+  return [
+    (report.auto || params.auto) && "auto",
+    params.kernel,
+    value(task === "one_class" ? "nu" : "C"),
+    params.kernel !== "linear" && value("gamma"),
+    params.scaling && `${setting(params.scaling)} scaling`,
+    method ? methodOf(report).toLowerCase() : params.refine && "exact",
+    isMean && `k = ${setting(params.n_subsamples)}, m = ${setting(params.subsample_size)}`,
+    value("threshold"),
+  ]
+    .filter((part) => part && typeof part === "string")
+    .join(", ");
 }
 
 export const scoreCard = (task, plot) =>
@@ -38,20 +67,20 @@ export const gapCard = (plot) =>
 export function headline(report) {
   const score = mainScore(report.task, report);
   const figures = stats([
-    score && [`${score[1]}, ${score[0]}`, score[2]],
+    score && [score.title, score.text],
     ...measuresOf(unseenScores(report) ?? {}, ["auc", "r2"]),
-    ["Method", sentence(report.method)],
+    ["Method", methodOf(report)],
     ["Support vectors", count(report.support_vectors)],
     ["Training time", duration(report.times.total)],
   ]);
-  return [h("div.card", figures), warnings(report.warnings)];
+  return h("div.card", figures);
 }
 
-function searchCard(search) {
+function searchCard(search, isWeighted) {
   const measure = MEASURES[search.scoring === "roc_auc" ? "auc" : search.scoring];
   const best = settings(search.best.params).map((pair) => pair.join(" = "));
   const score = `${measure.write(search.best.score)} ± ${measure.write(search.best.std)}`;
-  const summary = `${measure.title} over ${search.folds} folds`;
+  const summary = `${measure.title} over ${search.folds} folds${weighting({ weighted: isWeighted })}`;
   if (!best.length) return card("Cross-validation", summary, stats([[measure.title, score]]));
   return card("Search", `${summary}, shaded by rank. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
 }
@@ -61,30 +90,34 @@ function importanceCard(importances) {
   const columns = [
     { title: "Column", cell: ([name]) => name },
     { title: "Importance", kind: "number", cell: ([, share]) => percent(share) },
-    { title: "Relative", cell: ([name, value]) => h("progress", set({ value, max: shares[0][1], "aria-label": name })) },
+    {
+      title: "Relative",
+      cell: ([name, value]) => h("progress", set({ value, max: shares[0][1], "aria-label": name })),
+    },
   ];
   const summary = shares.length > MOST_IMPORTANCES && `The first ${MOST_IMPORTANCES} of ${count(shares.length)}`;
   return card("Which columns matter", summary, table("Importances", columns, shares.slice(0, MOST_IMPORTANCES)));
 }
 
-export function reportCards(report) {
+export function reportCards(report, model) {
   const { task, search, out_of_bag: unseen, refinement, params, baseline, importances } = report;
   const scores = unseenScores(report);
-  const rows = `${plural(scores?.rows, "row")} ${report.test ? "set aside for the test" : "that chose nothing"}`;
+  const which = report.test ? "set aside for the test" : "that chose nothing";
+  const rows = scores && `${plural(scores.rows, "row")} ${which}${weighting(scores)}`;
+  const hasWeights = report.columns?.some((column) => column.kind === "weight");
   return [
     scores && baseline && baselineCard(scores, baseline, rows),
     importances && importanceCard(importances),
-    search && searchCard(search),
+    scores && scoreCards(scores, rows, model),
+    search && searchCard(search, hasWeights),
     unseen?.curve.length > 1 && scoreCard(task, scorePlot(task).show(unseen.curve)),
     refinement && gapCard(gapPlot(params.gap).show(refinement)),
-    scores && scoreCards(scores, rows),
   ];
 }
 
 export function columnsCard({ columns }) {
   if (!columns?.length) return null;
-  const lines = columnTable(columns, { title: "What was done", cell: (line) => line.done });
-  return card("Columns", "An option of the upload overrules a kind", lines);
+  return card("Columns", "A kind can be changed on the data set's page", columnTable(columns, doneDetails));
 }
 
 export function trainingCard(report) {
@@ -106,10 +139,10 @@ export function trainingCard(report) {
         "Sub-samples",
         `k = ${count(params.n_subsamples)}, m = ${count(params.subsample_size)}`,
       ],
-      [report.converged ? "Converged" : "Stopped short", report.stop_reason],
+      [report.converged ? "Converged" : "Stopped short", reworded(report.stop_reason)],
       report.duality_gap !== null && ["Duality gap", number(report.duality_gap)],
       ["Stages", stages.map(([stage, seconds]) => `${stage.replaceAll("_", " ")} ${duration(seconds)}`).join(", ")],
     ]),
-    disclosure("All parameters", facts(settings(params))),
+    disclosure("All parameters", facts(settings(params).map(([name, text]) => [labelOf(name), text]))),
   );
 }

@@ -6,16 +6,21 @@ import { confusionMatrix } from "../plots/heat.js";
 import { precisionRecallPlot, residualPlot, rocPlot } from "../plots/curves.js";
 import { card, notice } from "./blocks.js";
 import { table } from "./table.js";
+import { thresholdCard } from "./threshold.js";
 
 const NARROW_MATRIX = 10;
 const LARGEST_MATRIX = 32;
 const MOST_CONFUSIONS = 50;
 
+/** What follows the name of the rows or of a measure, if the rows have weights. */
+export const weighting = (evaluation) => (evaluation.weighted ? ", weighted" : "");
+export const measureTitle = (evaluation, name) => `${MEASURES[name].title}${weighting(evaluation)}`;
+
 /** [title, text] for each of `names` that the evaluation has. */
 export const measuresOf = (evaluation, names = Object.keys(MEASURES)) =>
   names
-    .filter((name) => name in evaluation)
-    .map((name) => [MEASURES[name].title, MEASURES[name].write(evaluation[name])]);
+    .filter((name) => (evaluation[name] ?? null) !== null)
+    .map((name) => [measureTitle(evaluation, name), MEASURES[name].write(evaluation[name])]);
 
 function commonConfusions({ classes, confusion_matrix: matrix }) {
   const mistakes = matrix.flatMap((line, truth) =>
@@ -71,15 +76,16 @@ export function baselineCard(evaluation, baseline, rows) {
   return card("Scores", `${rows}. The trivial model always predicts ${always}`, table("Scores", columns, names));
 }
 
-/** `rows` says which rows these are. */
-export function scoreCards(evaluation, rows) {
+/** `rows` says which rows these are. `model` is null if it has been deleted. */
+export function scoreCards(evaluation, rows, model) {
   const { roc, precision_recall: precisions, residuals, classes } = evaluation;
   const caption = (name) =>
     `Positive class: ${evaluation.positive_label ?? classes[1]}. ${measuresOf(evaluation, [name])[0].join(" ")}`;
   return [
+    evaluation.thresholds && thresholdCard(evaluation, rows, model),
+    classes && confusionCard(evaluation, evaluation.weighted ? "Counts of rows, whatever their weights" : rows),
     roc && card("ROC curve", caption("auc"), rocPlot(roc)),
     precisions && card("Precision-recall curve", caption("average_precision"), precisionRecallPlot(precisions)),
-    classes && confusionCard(evaluation, rows),
     classes && !roc && classCard(evaluation, rows),
     residuals &&
       card(

@@ -1,16 +1,11 @@
-// A column is { title, cell(item, index), kind, optional }. An optional one is left out on a phone.
+// A column is { title, cell(item, index), kind, optional }. An optional one is left out on a narrow screen.
 
-import { h, patch, set } from "../dom.js";
+import { h, keepingFocus, patch, set } from "../dom.js";
 import { scrolling } from "./blocks.js";
 
 const selector = (tag, column) => [tag, column.kind, column.optional && "optional"].filter(Boolean).join(".");
 
-function cells(columns, item, index) {
-  return columns.map((column) => {
-    const content = column.cell(item, index);
-    return h(selector("td", column), set({ title: typeof content === "string" && content }), content);
-  });
-}
+const cells = (columns, item, index) => columns.map((column) => h(selector("td", column), column.cell(item, index)));
 
 export function table(name, columns, items) {
   const title = (column) => (column.kind === "actions" ? h("span.unseen", "Actions") : column.title);
@@ -20,26 +15,35 @@ export function table(name, columns, items) {
 }
 
 /**
- * A card whose `show(items)` lists them, or else says `empty`. Rows stay in place by their `key` field, and only the
- * cells that have changed are replaced.
+ * A card whose `show(items, isAsked)` lists them, or else says `empty`. Rows are known by their `key` field, and only
+ * the cells that have changed are replaced. While the pointer is on a row's buttons, no row moves unless the user asked
+ * for it: the click would hit another row's.
  */
 export function liveTable(name, columns, empty, key) {
   const [frame, nothing] = [table(name, columns, []), h("p.empty", empty)];
   const body = frame.querySelector("tbody");
   let rows = new Map();
+  let isAiming = false;
 
-  function show(items) {
+  function arrange(items) {
     const earlier = rows;
     rows = new Map(items.map((item) => [item[key], earlier.get(item[key]) ?? h("tr")]));
     earlier.forEach((row, id) => rows.has(id) || row.remove());
-    items.forEach((item, index) => {
-      const row = rows.get(item[key]);
-      patch(row, cells(columns, item));
-      if (body.children[index] !== row) body.insertBefore(row, body.children[index] ?? null);
-    });
+    [...rows.values()].forEach(
+      (row, at) => body.children[at] === row || body.insertBefore(row, body.children[at] ?? null),
+    );
     frame.hidden = !items.length;
     nothing.hidden = !frame.hidden;
   }
 
+  function show(items, isAsked = true) {
+    keepingFocus(frame, () => {
+      if (isAsked || !isAiming) arrange(items);
+      for (const item of items.filter((it) => rows.has(it[key]))) patch(rows.get(item[key]), cells(columns, item));
+    });
+  }
+
+  body.addEventListener("pointerover", (event) => (isAiming = Boolean(event.target.closest("td.actions, td.tick"))));
+  body.addEventListener("pointerleave", () => (isAiming = false));
   return { element: h("div.card.listing", frame, nothing), show };
 }

@@ -9,9 +9,12 @@ import { commandBox } from "./command.js";
 import { field, menu, numberIn, textBox } from "./fields.js";
 import { inputColumns } from "./understood.js";
 
-const MOST_FIELDS = 24;
+const MOST_FIELDS = { named: 200, numbered: 24 };
+const MOST_UNBOUNDED = 24; // more fields scroll, so that the button stays in sight
 const MOST_CHOICES = 200; // a category with more values is typed
 const MOST_PROBABILITIES = 5;
+const QUOTED = /"(?:[^"\\]|\\["\\nt])*"/g;
+const CELLS = new RegExp(`${QUOTED.source}|[^\\s,]+`, "g");
 
 // Stored rows may be float32, whose 0.1 is 0.10000000149 as a double.
 function shortest(value) {
@@ -21,7 +24,7 @@ function shortest(value) {
 
 const firstValue = ({ values, isDate }) => values?.[0] ?? (isDate ? day(Date.now() / 86_400_000) : 0);
 
-/** An empty cell is a blank. */
+/** An empty cell is a blank. The server reads the rest as it does in a file: 1,5 or $1,200.50 or 14 Mar 2021. */
 function cellIn(text, { values, isDate } = {}) {
   if (values) return text;
   return text.trim() ? (isDate ? text : numberIn(text)) : null;
@@ -34,11 +37,9 @@ function inputFor(column) {
 
 function fieldForEach(columns) {
   const inputs = columns.map(inputFor);
+  const fields = columns.map((column, index) => field(column.name, inputs[index], column.isDate && "A date"));
   return {
-    element: h(
-      "div.fields",
-      columns.map((column, index) => field(column.name, inputs[index])),
-    ),
+    element: h("div.fields", set({ class: fields.length > MOST_UNBOUNDED && "bounded" }), fields),
     read: () => inputs.map((input, index) => cellIn(input.value, columns[index])),
     write: (row) => inputs.forEach((input, index) => (input.value = row[index] ?? "")),
   };
@@ -48,13 +49,18 @@ function oneLine(columns) {
   const input = h("textarea", set({ rows: 5, spellcheck: "false" }));
   const write = (row) => (input.value = row.map((value) => JSON.stringify(value)).join(", "));
   const read = () => {
-    const cells = input.value.match(/"(?:[^"\\]|\\["\\nt])*"|[^\s,[\]]+/g) ?? [];
+    const line = input.value.replace(/^ *\[|]? *\n*$/g, "");
+    const cells = /[;\t]/.test(line.replace(QUOTED, "")) ? line.split(/[;\t]/) : (line.match(CELLS) ?? []);
     const text = (cell) => (/^".*"$/.test(cell) ? JSON.parse(cell) : cell);
-    return cells.map((cell, index) => (cell === "null" ? null : cellIn(text(cell), columns[index])));
+    return cells.map((cell, index) => (cell.trim() === "null" ? null : cellIn(text(cell), columns[index])));
   };
   write(columns.map(firstValue));
   return {
-    element: field("Values", input, `${plural(columns.length, "value")}, with commas or spaces between; null is a blank`),
+    element: field(
+      "Values",
+      input,
+      `${plural(columns.length, "value")}, with commas or spaces between, or semicolons or tabs beside decimal commas; null is a blank`,
+    ),
     read,
     write,
   };
@@ -81,7 +87,8 @@ function answerTo(model, { predictions: [prediction], scores: [score], probabili
 export function tryRowCards(model, sample, signal) {
   const url = path("models", model.id, "predict");
   const columns = inputColumns(model);
-  const editor = columns.length <= MOST_FIELDS ? fieldForEach(columns) : oneLine(columns);
+  const editor =
+    columns.length <= MOST_FIELDS[model.columns ? "named" : "numbered"] ? fieldForEach(columns) : oneLine(columns);
   const command = commandBox(url);
   const messages = h("div.stack");
   const answer = h("div.stack", set({ role: "status" }));

@@ -8,7 +8,6 @@ import { table } from "./table.js";
 
 const MOST_COLUMNS = 200;
 const MOST_VALUES = 6;
-const MANY_CLASSES = 30;
 
 /** A data set's or a model's input columns: { name, feature, isDate }, with `values` for a category. */
 export function inputColumns(record) {
@@ -21,13 +20,6 @@ export function inputColumns(record) {
     feature += column.values?.length ?? 1;
     return column;
   });
-}
-
-/** Whether the labels look like a quantity rather than classes. */
-export function isContinuous({ has_labels, classes }) {
-  if (!has_labels || !classes) return has_labels;
-  if (!classes.every((label) => typeof label === "number")) return false;
-  return classes.length > (classes.every(Number.isInteger) ? 100 : MANY_CLASSES);
 }
 
 function classTable({ classes, class_counts: counts, rows }) {
@@ -43,13 +35,14 @@ function classTable({ classes, class_counts: counts, rows }) {
   return table("Classes", columns, classes);
 }
 
-/** A line for each of `lines`, which have a name, a kind and blanks. `last` is one more column of the table. */
-export function columnTable(lines, last) {
+const BLANKS = { title: "Blanks", kind: "number", cell: (line) => count(line.blanks) };
+
+/** A line for each of `lines`, which have a name and a kind. `details` are further columns of the table. */
+export function columnTable(lines, details) {
   const columns = [
     { title: "Column", cell: (line) => line.name },
     { title: "Kind", cell: (line) => line.kind },
-    { title: "Blanks", kind: "number", cell: (line) => count(line.blanks) },
-    { kind: "prose", ...last },
+    ...details,
   ];
   return [
     table("Columns", columns, lines.slice(0, MOST_COLUMNS)),
@@ -57,7 +50,10 @@ export function columnTable(lines, last) {
   ];
 }
 
-function foundColumns(dataset) {
+export const doneDetails = [BLANKS, { title: "What was done", kind: "prose", cell: (line) => line.done }];
+
+/** The blanks and the values of a data set's columns, as columns of a table. */
+export function columnDetails(dataset) {
   const inputs = new Map(inputColumns(dataset).map((column) => [column.name, column]));
 
   function content({ values, feature, isDate }) {
@@ -67,9 +63,13 @@ function foundColumns(dataset) {
   }
 
   const cell = ({ name, note }) => [note, inputs.has(name) && content(inputs.get(name))].filter(Boolean).join(": ");
-  // Arrays, LIBSVM text and the sets that release 0.1.0 stored have features only.
-  const plain = () => [...inputs.values()].map(({ name, values }) => ({ name, kind: values ? "category" : "number" }));
-  return columnTable(dataset.found.length ? dataset.found : plain(), { title: "Values", cell });
+  return [BLANKS, { title: "Values", kind: "prose", cell }];
+}
+
+/** Arrays, LIBSVM text and the sets that release 0.1.0 stored have features only. */
+export function plainColumns(dataset) {
+  const lines = inputColumns(dataset).map(({ name, values }) => ({ name, kind: values ? "category" : "number" }));
+  return columnTable(lines, columnDetails(dataset));
 }
 
 export function understood(dataset) {
@@ -82,7 +82,6 @@ export function understood(dataset) {
       ["Features", count(dataset.features)],
       ["Label", hasLabels ? [dataset.label, dataset.label && ", with ", kinds] : "none"],
     ]),
-    classes && !isContinuous(dataset) && classTable(dataset),
-    foundColumns(dataset),
+    classes && dataset.task === "classification" && classTable(dataset),
   ];
 }

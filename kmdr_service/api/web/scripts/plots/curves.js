@@ -3,6 +3,7 @@
 import { set, svg } from "../dom.js";
 import { duration, MAIN_MEASURE, MEASURES, number } from "../format.js";
 import { extent, linearAxis, logAxis } from "./axes.js";
+import { classColour } from "./colours.js";
 import { plot } from "./frame.js";
 
 const SMALLEST_GAP = 1e-12; // a gap can round to zero or below, where a logarithmic axis has no place for it
@@ -58,21 +59,33 @@ export function gapPlot(goal) {
   });
 }
 
-export function rocPlot(roc) {
+/** `draw(places, index, corner)` gives the marks of each of the `curves`. */
+function rocFrame(curves, draw) {
   const unit = linearAxis([0, 1]);
-  return plot(({ fpr, tpr }) => ({
+  return plot(() => ({
     x: unit,
     y: unit,
     xTitle: "False positive rate",
     yTitle: "True positive rate",
     description: "The true positive rate against the false positive rate",
     marks({ across, up }) {
-      const places = fpr.map((rate, index) => [across(rate), up(tpr[index])]);
+      const placesOf = ({ fpr, tpr }) => fpr.map((rate, index) => [across(rate), up(tpr[index])]);
       const chance = [0, 1].map((rate) => [across(rate), up(rate)]);
-      return [line([...places, [across(1), up(0)]], "polygon.area"), line(chance, "polyline.guide"), line(places)];
+      return [
+        line(chance, "polyline.guide"),
+        curves.map((roc, index) => draw(placesOf(roc), index, [across(1), up(0)])),
+      ];
     },
-  })).show(roc);
+  })).show();
 }
+
+export const rocPlot = (roc) =>
+  rocFrame([roc], (places, _, corner) => [line([...places, corner], "polygon.area"), line(places)]);
+
+export const rocComparison = (curves) =>
+  rocFrame(curves, (places, index) =>
+    svg("polyline.line", set({ points: places.join(" "), style: { stroke: classColour(index) } })),
+  );
 
 export function precisionRecallPlot(curve) {
   const unit = linearAxis([0, 1]);

@@ -27,8 +27,10 @@ function draw({ x, y, xTitle, yTitle, description, marks }, width, height) {
       svg("line.grid", set({ x1: box.x, x2: right, y1: up(tick), y2: up(tick) })),
       label(y.write(tick), { x: box.x - 8, y: up(tick) + 4, "text-anchor": "end" }),
     ]),
-    label(clipped(xTitle, box.width), { x: box.x + box.width / 2, y: height - 3 }),
-    label(clipped(yTitle, box.height), { transform: `translate(10 ${box.y + box.height / 2}) rotate(-90)` }),
+    label([clipped(xTitle, box.width), svg("title", xTitle)], { x: box.x + box.width / 2, y: height - 3 }),
+    label([clipped(yTitle, box.height), svg("title", yTitle)], {
+      transform: `translate(10 ${box.y + box.height / 2}) rotate(-90)`,
+    }),
     marks({ across, up, box }),
   );
 }

@@ -8,7 +8,7 @@ const MOST_ROOMY_COLUMNS = 8;
 
 /** `cell(row, column)` gives { text, heat from 0 to 1, title, mark }. */
 function heatMap(name, { rowTitle, columnTitle, rows, columns, cell }) {
-  const header = (scope) => (text) => h("th", set({ scope, title: text }), text);
+  const header = (scope) => (text) => h("th", set({ scope }), text);
 
   function square({ text, heat, title, mark }) {
     // The middle of the range is skipped: neither dark nor light text reads well on it.

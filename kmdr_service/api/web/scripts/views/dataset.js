@@ -1,15 +1,19 @@
 // A data set: what was understood of it, and the form that trains on it.
 
-import { failure, pause } from "../activity.js";
-import { find, get, path } from "../api.js";
+import { failure } from "../activity.js";
+import { apiDescription, find, get, path } from "../api.js";
+import { pause, recovery } from "../connection.js";
 import { fill, h, set } from "../dom.js";
 import { moment, plural } from "../format.js";
-import { card, heading, notice, warnings } from "../parts/blocks.js";
+import { card, notice, warnings } from "../parts/blocks.js";
 import { planForm } from "../parts/plan_form.js";
-import { inputColumns, isContinuous, understood } from "../parts/understood.js";
-import { sentFiles, uploader } from "../parts/uploader.js";
+import { rereading } from "../parts/reading.js";
+import { aboutLine, recordHeading } from "../parts/records.js";
+import { inputColumns, understood } from "../parts/understood.js";
+import { redraw } from "../routes.js";
 
 const TEST = { fraction: 0.2, fewestRows: 20, mostTestRows: 100_000 };
+const SEED = 0; // one for all jobs, so that they hold out the same rows
 const UNEVEN_RANGES = 10;
 const IMPORT_POLL_MS = 1000;
 
@@ -24,8 +28,7 @@ function suggestedPlan(dataset) {
   const usual = Math.min(spans[(spans.length - 1) >> 1], columns.some((column) => column.values) ? 1 : Infinity);
   const fraction = Number(Math.min(TEST.fraction, TEST.mostTestRows / dataset.rows).toPrecision(1));
   return {
-    task: dataset.has_labels ? (isContinuous(dataset) ? "regression" : "classification") : "one_class",
-    params: { auto: true, scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
+    params: { auto: true, random_state: SEED, scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
     test_fraction: dataset.rows < TEST.fewestRows ? null : fraction,
   };
 }
@@ -34,21 +37,22 @@ function suggestedPlan(dataset) {
 async function firstPlan(dataset, query, signal) {
   const job = query.has("job") && (await find(path("jobs", query.get("job")), signal));
   const examples = query.has("example") ? await get("examples", signal) : [];
-  return job || { ...suggestedPlan(dataset), ...examples.find(({ name }) => name === query.get("example"))?.plan };
+  if (job) return { ...job, name: null };
+  return { ...suggestedPlan(dataset), ...examples.find(({ name }) => name === query.get("example"))?.plan };
 }
 
 async function content(dataset, query, signal) {
   if (dataset.state === "failed") return notice("bad", dataset.error);
-  const [plan, description] = await Promise.all([firstPlan(dataset, query, signal), get("openapi.json", signal)]);
-  const file = sentFiles.get(dataset.id);
-  const reader = file && uploader({ title: "Read it differently", description, given: dataset.options, file, signal });
+  const [plan, description] = await Promise.all([firstPlan(dataset, query, signal), apiDescription()]);
+  const reading = rereading(dataset, description, signal);
   return [
     warnings(dataset.warnings),
     h(
       "div.cards.uneven",
-      card("What was understood", null, understood(dataset), reader?.options, reader?.status),
-      card("Parameters", null, planForm(dataset, plan, description.components.schemas, signal)),
+      card("Train a model", null, planForm(dataset, reading, plan, description.components.schemas, signal)),
+      card("What was understood", null, understood(dataset)),
     ),
+    reading.card,
   ];
 }
 
@@ -71,6 +75,10 @@ export async function datasetView({ id, query, signal }) {
   else
     imported(dataset, body, signal)
       .then(show)
-      .catch((error) => fill(body, failure(error)));
-  return [heading(dataset.filename ?? "Data set", `${dataset.id} · ${moment(dataset.created_at)}`), body];
+      .catch((error) => {
+        fill(body, failure(error));
+        recovery(signal).then(redraw);
+      });
+  const about = aboutLine("datasets", dataset, dataset.id, moment(dataset.created_at));
+  return [recordHeading("datasets", dataset, about), body];
 }

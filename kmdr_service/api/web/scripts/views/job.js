@@ -1,15 +1,18 @@
 // A job: live while it runs, and then its results.
 
-import { actionButton, failure, pause } from "../activity.js";
+import { actionButton, failure } from "../activity.js";
 import { events, find, get, path, post } from "../api.js";
+import { isStale, pause, recovery } from "../connection.js";
 import { fill, h, patch, set } from "../dom.js";
 import { count, duration, moment, workOf } from "../format.js";
-import { badge, card, dashboardLink, heading, linkButton, notice, stats, warnings } from "../parts/blocks.js";
+import { badge, card, dashboardLink, linkButton, notice, stats, warnings } from "../parts/blocks.js";
+import { comparison } from "../parts/comparison.js";
 import { tableButtons } from "../parts/downloads.js";
+import { aboutLine, recordHeading, titleOf } from "../parts/records.js";
 import { gapCard, scoreCard } from "../parts/report.js";
-import { results } from "../parts/results.js";
+import { results, scoreFileButton } from "../parts/results.js";
 import { gapPlot, scorePlot } from "../plots/curves.js";
-import { address } from "../routes.js";
+import { address, redraw } from "../routes.js";
 
 const RECONNECT_MS = 1000;
 const CLOCK_MS = 200;
@@ -22,14 +25,23 @@ const STAGES = {
   calibrate: "Calibrating probabilities",
   test: "Scoring the test rows",
   predict: "Predicting",
+  compare: "Scoring each model",
 };
 
 export const isActive = (job) => job.state === "queued" || job.state === "running";
-export const cancel = (job) => post(path("jobs", job.id, "cancel"));
-export const percentDone = (job) => `${Math.floor(100 * job.progress.fraction)}%`;
+export const cancel = (job) =>
+  confirm(`Cancel “${titleOf(job)}” (${job.id})? Its work is lost.`) && post(path("jobs", job.id, "cancel"));
+// A job counts as running from when it leaves the queue, even if it then has no worker.
+const isWaiting = (job) => job.state === "queued" || (job.state === "running" && /^waiting/.test(job.message));
+const percentDone = (job) => `${Math.floor(100 * job.progress.fraction)}%`;
 export const secondsTaken = (job) =>
   job.started_at &&
   Math.max(0, (job.finished_at ? new Date(job.finished_at) : Date.now()) - new Date(job.started_at)) / 1000;
+
+export function stateBadge(job, showsProgress = false) {
+  if (isWaiting(job)) return badge("waiting");
+  return badge(job.state, showsProgress && isActive(job) && job.progress ? `running, ${percentDone(job)}` : job.state);
+}
 
 function progressPanel() {
   const [stage, figures] = [h("h2", set({ "aria-live": "polite" })), h("span.quiet")];
@@ -38,7 +50,7 @@ function progressPanel() {
 
   function show(job) {
     const progress = job.state === "running" && job.progress;
-    patch(stage, progress ? STAGES[progress.stage] : job.state === "queued" ? "Waiting in the queue" : "Starting");
+    patch(stage, isWaiting(job) ? "Waiting" : progress ? (STAGES[progress.stage] ?? "Working") : "Starting");
     patch(
       figures,
       [progress && percentDone(job), job.started_at && duration(secondsTaken(job))].filter(Boolean).join(" · "),
@@ -77,9 +89,11 @@ async function follow(job, onChange, trouble, signal) {
         onChange(job);
       }
     } catch (error) {
-      if (signal.aborted || (error.status >= 400 && error.status < 500)) throw error;
+      if (error.status === 401)
+        await recovery(signal); // the user has put off giving the key
+      else if (signal.aborted || (error.status >= 400 && error.status < 500)) throw error;
     }
-    patch(trouble, notice("warn", "The connection to the server is lost. Trying again…"));
+    patch(trouble, notice("warn.outage", "The connection to the server is lost. Trying again…"));
     await pause(RECONNECT_MS);
   }
 }
@@ -94,19 +108,20 @@ function predictions(job) {
   return [warnings(job.report.warnings), card("Predictions", `A table of ${header.join(", ")}`, content)];
 }
 
+const noPlots = () => ({ show() {} });
+
 // For each kind of job: what it draws while it runs, what it shows after success, and where the user may go next.
 const KINDS = {
   train: {
     livePlots,
     result: async (job, signal) => results(await find(path("models", job.model_id), signal), job.report, signal),
-    next: (job, dataset) =>
+    next: (job, dataset, body) => [
+      body.querySelector("#score-file") && scoreFileButton(),
       dataset && linkButton(address("datasets", dataset.id, { job: job.id }), "Change and train again"),
+    ],
   },
-  predict: {
-    livePlots: () => ({ show() {} }),
-    result: predictions,
-    next: (job) => linkButton(address("models", job.model_id), "The model"),
-  },
+  predict: { livePlots: noPlots, result: predictions },
+  compare: { livePlots: noPlots, result: comparison },
 };
 
 async function outcome(job, plots, signal) {
@@ -121,25 +136,31 @@ async function outcome(job, plots, signal) {
 export async function jobView({ id, signal }) {
   let job = await get(path("jobs", id), signal);
   const dataset = await find(path("datasets", job.dataset_id), signal);
-  const [state, actions] = [h("span", set({ role: "status" })), h("div.row")];
+  const [about, state, actions] = [h("span"), h("span", set({ role: "status" })), h("div.row")];
   const [messages, trouble, body] = [h("div.stack"), h("div.stack"), h("div.stack")];
   const [panel, plots] = [progressPanel(), KINDS[job.kind].livePlots(job)];
 
+  function showState() {
+    patch(about, aboutLine("jobs", job, workOf(job), job.id, moment(job.created_at)));
+    patch(state, stateBadge(job));
+  }
+
   function update(latest) {
     job = latest;
-    patch(state, badge(job.state));
+    showState();
     panel.show(job);
     plots.show(job);
   }
 
   async function finish(final) {
-    patch(state, badge(final.state));
-    fill(actions, KINDS[job.kind].next(job, dataset));
-    fill(body, await outcome(final, plots, signal));
+    job = final;
+    fill(body, await outcome(job, plots, signal));
+    fill(actions, KINDS[job.kind].next?.(job, dataset, body));
+    showState();
   }
 
   if (isActive(job)) {
-    const clock = setInterval(() => panel.show(job), CLOCK_MS);
+    const clock = setInterval(() => isStale() || panel.show(job), CLOCK_MS);
     const cancelButton = actionButton("Cancel the job", messages, () => cancel(job));
     update(job);
     fill(actions, cancelButton);
@@ -152,11 +173,12 @@ export async function jobView({ id, signal }) {
     follow(job, update, trouble, signal)
       .finally(() => clearInterval(clock))
       .then(finish)
-      .catch((error) => fill(trouble, failure(error)));
+      .catch((error) => {
+        fill(trouble, failure(error));
+        recovery(signal).then(redraw);
+      });
   } else {
     await finish(job);
   }
-  const name = dataset?.filename ?? job.dataset_id;
-  const summary = [`${workOf(job)} · ${job.id} · ${moment(job.created_at)}`];
-  return [heading(name, summary, state, actions), trouble, messages, body];
+  return [recordHeading("jobs", job, about, state, actions), trouble, messages, body];
 }

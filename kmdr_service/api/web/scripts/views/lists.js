@@ -1,43 +1,50 @@
 // The lists of data sets, jobs and models.
 
 import { failure } from "../activity.js";
-import { find, get, path, upload } from "../api.js";
-import { fill, h } from "../dom.js";
-import { bytes, count, duration, moment, workOf } from "../format.js";
-import { badge, heading, link, linkButton, notice } from "../parts/blocks.js";
-import { fileButton } from "../parts/fields.js";
+import { get, jsonOf, path } from "../api.js";
+import { fill, h, set } from "../dom.js";
+import { count, duration, moment, sentence, TASKS, workOf } from "../format.js";
+import { badge, heading, link, linkButton } from "../parts/blocks.js";
+import { fileButton, sender } from "../parts/files.js";
 import { listing } from "../parts/listing.js";
-import { mainScore } from "../parts/report.js";
+import { dotted, relatedLinks, tagLinks, titleOf } from "../parts/records.js";
+import { mainScore, recipe } from "../parts/report.js";
 import { address, go } from "../routes.js";
-import { cancel, isActive, percentDone, secondsTaken } from "./job.js";
+import { cancel, isActive, secondsTaken, stateBadge } from "./job.js";
 
-const named = (section, title, name) => ({
+const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
+const BY_TASK = { name: "task", title: "Task", choices: { "": "Any", ...TASKS } };
+const BY_STATE = {
+  name: "state",
+  title: "State",
+  choices: Object.fromEntries([["", "Any"], ...STATES.map((state) => [state, sentence(state)])]),
+};
+const BEST_FIRST = { "-score": "Best score first" };
+
+/** The ids of the models that are ticked, on whichever page. */
+const ticked = new Set();
+
+const named = (section, title, about) => ({
   title,
-  cell: (item) => [link(address(section, item.id), name(item) ?? item.id), h("small.optional", item.id)],
+  kind: "name",
+  cell: (item) => [
+    h("div.row.tight", link(address(section, item.id), titleOf(item)), tagLinks(section, item)),
+    h("small", dotted(about(item))),
+    h("small", dotted(relatedLinks(section, item)), h("span.optional", ` · ${item.id}`)),
+  ],
 });
 const figure = (title, cell, optional = true) => ({ title, cell, kind: "number", optional });
-const TASK = { title: "Task", optional: true, cell: workOf };
 const CREATED = figure("Created", (item) => moment(item.created_at));
 
 function scoreOf({ task, report }) {
   const score = mainScore(task, report);
-  return score ? [score[2], h("small", `${score[1]}, ${score[0]}`)] : "–";
-}
-
-/** Adds `source`, the name of a record's data file. Each is looked up once. */
-function sourceFinder(signal) {
-  const datasets = new Map();
-  const lookUp = (id) => find(path("datasets", id), signal).catch(() => void datasets.delete(id));
-  return async (item) => {
-    const id = item.dataset_id;
-    if (id && !datasets.has(id)) datasets.set(id, lookUp(id));
-    return { ...item, source: (await datasets.get(id))?.filename };
-  };
+  return score ? [score.text, h("small", score.title)] : "–";
 }
 
 export async function datasetsView(route) {
+  const about = (dataset) => [dataset.name && dataset.filename, dataset.label && `Label: ${dataset.label}`];
   const columns = [
-    named("datasets", "File", (dataset) => dataset.filename),
+    named("datasets", "Data set", about),
     { title: "State", optional: true, cell: (dataset) => badge(dataset.state) },
     figure("Rows", (dataset) => count(dataset.rows), false),
     figure("Features", (dataset) => count(dataset.features)),
@@ -45,52 +52,91 @@ export async function datasetsView(route) {
   ];
   return [
     heading("Data sets", null, linkButton(address(""), "Add a file")),
-    await listing(route, { name: "Data sets", columns }),
+    await listing(route, { name: "Data sets", columns, filter: BY_TASK, sorts: { "-rows": "Most rows first" } }),
   ];
 }
 
 export async function jobsView(route) {
-  const state = (job) =>
-    badge(job.state, job.state === "running" && job.progress ? `${job.progress.stage} ${percentDone(job)}` : job.state);
+  const about = (job) => [workOf(job), job.kind === "train" && recipe(job.report ?? job)];
   const columns = [
-    named("jobs", "Job", (job) => job.source),
-    { title: "State", cell: state },
-    TASK,
+    named("jobs", "Job", about),
+    { title: "State", cell: (job) => stateBadge(job, true) },
     figure("Score", scoreOf),
     figure("Time", (job) => duration(secondsTaken(job))),
     CREATED,
   ];
-  const otherAction = (job) => isActive(job) && ["Cancel", () => cancel(job)];
-  const complete = sourceFinder(route.signal);
-  return [heading("Jobs"), await listing(route, { name: "Jobs", columns, complete, otherAction })];
+  const otherAction = (job) => isActive(job) && ["Cancel", cancel];
+  const sorts = { ...BEST_FIRST, "-seconds": "Longest first" };
+  return [heading("Jobs"), await listing(route, { name: "Jobs", columns, filter: BY_STATE, sorts, otherAction })];
+}
+
+async function withAliases(models, signal) {
+  const aliases = Map.groupBy((await get(path("aliases"), signal)).items, (alias) => alias.model_id);
+  return models.map((model) => ({ ...model, aliases: (aliases.get(model.id) ?? []).map((alias) => alias.name) }));
+}
+
+/** A column of boxes to tick, and the `buttons` that compare the ticked models or forget them. */
+function ticking() {
+  const buttons = h("div.row");
+
+  function show() {
+    const comparing = address(
+      "compare",
+      null,
+      [...ticked].map((id) => ["model", id]),
+    );
+    const clear = h("button", set({ type: "button", click: untickAll }), "Untick all");
+    fill(buttons, linkButton(comparing, `Compare ${ticked.size} ticked`), clear);
+  }
+
+  function tick({ id }, isOn) {
+    ticked[isOn ? "add" : "delete"](id);
+    show();
+  }
+
+  function untickAll() {
+    ticked.clear();
+    document.querySelectorAll("td.tick input").forEach((box) => (box.checked = false));
+    show();
+  }
+
+  function cell(model) {
+    const change = (event) => tick(model, event.target.checked);
+    const box = h("input", set({ type: "checkbox", "aria-label": `Compare ${titleOf(model)}, ${model.id}`, change }));
+    return Object.assign(box, { checked: ticked.has(model.id) });
+  }
+
+  show();
+  return {
+    column: { title: h("span.unseen", "Compare"), kind: "tick", cell },
+    buttons,
+    untick: (it) => tick(it, false),
+  };
 }
 
 export async function modelsView(route) {
-  const { signal } = route;
-  const aliases = (await get(path("aliases"), signal)).items;
-  const aliasesOf = (model) => aliases.filter((alias) => alias.model_id === model.id).map((alias) => alias.name);
+  const { column, buttons, untick } = ticking();
+  const aliasesOf = ({ aliases }) => aliases.length > 0 && link(address("aliases"), `Alias: ${aliases.join(", ")}`);
+  const about = (model) => [TASKS[model.task], recipe(model.report) || model.kernel.name, aliasesOf(model)];
   const columns = [
-    named("models", "Model", (model) => model.filename ?? model.source),
-    aliases.length > 0 && { title: "Aliases", optional: true, cell: (model) => aliasesOf(model).join(", ") },
-    TASK,
+    column,
+    named("models", "Model", about),
     figure("Score", scoreOf, false),
     figure("Support vectors", (model) => count(model.support_vectors)),
-    figure("Size", (model) => bytes(model.bytes)),
     CREATED,
-  ].filter(Boolean);
+  ];
   const status = h("div.stack");
-
-  function importModel(file) {
-    fill(status, notice("idle", `Importing ${file.name}…`));
-    upload(path("models"), file, [], { signal }).then(
-      (model) => go("models", model.id),
-      (error) => fill(status, failure(error)),
-    );
-  }
-
+  const send = sender(status, route.signal);
+  const importModel = (file) =>
+    send(path("models"), file, [])
+      .then(jsonOf)
+      .then((model) => go("models", model.id))
+      .catch((error) => fill(status, failure(error)));
+  const sorts = { ...BEST_FIRST, support_vectors: "Fewest support vectors first" };
+  const summary = "Each score is on that model's own test rows. Tick several to compare them on the same rows.";
   return [
-    heading("Models", null, fileButton("button", "Import a model file", importModel)),
+    heading("Models", summary, buttons, fileButton("button", "Import a model file", importModel)),
     status,
-    await listing(route, { name: "Models", columns, complete: sourceFinder(signal) }),
+    await listing(route, { name: "Models", columns, filter: BY_TASK, sorts, complete: withAliases, onDeleted: untick }),
   ];
 }

@@ -1,19 +1,18 @@
 // A model, trained here or imported.
 
-import { find, get, path } from "../api.js";
-import { plural, TASKS } from "../format.js";
-import { heading } from "../parts/blocks.js";
-import { results } from "../parts/results.js";
+import { get, path } from "../api.js";
+import { TASKS } from "../format.js";
+import { linkButton } from "../parts/blocks.js";
+import { aboutLine, recordHeading } from "../parts/records.js";
+import { results, scoreFileButton } from "../parts/results.js";
+import { address } from "../routes.js";
 
 export async function modelView({ id, signal }) {
   const model = await get(path("models", id), signal);
-  const [dataset, content] = await Promise.all([
-    model.dataset_id && find(path("datasets", model.dataset_id), signal),
-    results(model, model.report, signal),
-  ]);
-  const name = model.filename ?? (dataset?.filename ? `Model of ${dataset.filename}` : "Model");
+  const about = aboutLine("models", model, `${TASKS[model.task]} model`, model.id);
+  const aliasButton = linkButton(address("aliases", null, { model: model.id }), "Give it an alias");
   return [
-    heading(name, `${TASKS[model.task]} · ${plural(model.support_vectors, "support vector")} · ${model.id}`),
-    content,
+    recordHeading("models", model, about, scoreFileButton(), aliasButton),
+    await results(model, model.report, signal),
   ];
 }

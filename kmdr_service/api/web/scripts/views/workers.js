@@ -21,8 +21,8 @@ export async function workersView({ signal }) {
   const [actions, trouble, faults, summary] = [h("div.row"), h("div.stack"), h("div.stack"), h("div.card")];
   const table = liveTable("Workers", COLUMNS, NOBODY, "address");
 
-  async function refresh() {
-    const cluster = await get(path("cluster"), signal);
+  async function refresh({ signal: limit }) {
+    const cluster = await get(path("cluster"), limit);
     patch(actions, dashboardLink(cluster));
     patch(faults, cluster.error && notice("bad", cluster.error));
     patch(

@@ -1,0 +1,63 @@
+// A menu of records that reaches all of them, however many there are.
+
+import { debounced, failure } from "../activity.js";
+import { get, jsonOf, path } from "../api.js";
+import { fill, h, set } from "../dom.js";
+import { moment, plural } from "../format.js";
+import { field, menuOptions, searchBox } from "./fields.js";
+import { fileButton, sender } from "./files.js";
+import { titleOf } from "./records.js";
+
+const MOST_OFFERED = 50;
+
+/** `chosen` is a record to start with, or null. `menu.value` is the id of the one that is picked. */
+export async function picker(section, title, { chosen, filter, describe, signal }) {
+  const [menu, messages] = [h("select", set({ required: true })), h("div.stack")];
+  const search = searchBox(
+    "",
+    debounced(() => load().catch((error) => fill(messages, failure(error)))),
+  );
+  const searchField = field("Search", search, " ");
+  search.ariaLabel = `Search for a ${title.toLowerCase()}`;
+
+  async function load() {
+    const q = search.value;
+    const page = await get(`${path(section)}?${new URLSearchParams({ ...filter, q, limit: MOST_OFFERED })}`, signal);
+    if (q !== search.value) return;
+    const records = chosen && !q ? [chosen, ...page.items.filter((it) => it.id !== chosen.id)] : page.items;
+    fill(
+      menu,
+      menuOptions(
+        records.map((it) => [it.id, `${titleOf(it)} (${describe(it)})`]),
+        menu.value,
+      ),
+    );
+    fill(searchField.lastChild, page.next ? `The menu has the newest ${MOST_OFFERED}` : `${records.length} found`);
+    fill(messages);
+  }
+
+  async function pick(record) {
+    [chosen, search.value] = [record, ""];
+    await load();
+    menu.value = record.id;
+  }
+
+  await load();
+  return { element: [h("div.fields.roomy", field(title, menu), searchField), messages], menu, pick };
+}
+
+/** Of the data sets to score `model` on. Its `addButton` stores a test file, and picks it. */
+export async function datasetPicker(model, chosen, messages, signal) {
+  const describe = (it) =>
+    `${it.id === model.dataset_id ? "training data" : plural(it.rows, "row")}, ${moment(it.created_at)}`;
+  const choice = await picker("datasets", "Data set", { chosen, filter: { state: "ready" }, describe, signal });
+  const options =
+    model.task === "one_class" ? [["no_label", "true"]] : model.columns && model.label ? [["label", model.label]] : [];
+  const send = sender(messages, signal);
+  const add = (file) =>
+    send(path("datasets"), file, options)
+      .then(jsonOf)
+      .then(choice.pick)
+      .catch((error) => fill(messages, failure(error)));
+  return { ...choice, addButton: fileButton("button", "Add a test file", add) };
+}
