@@ -6,6 +6,7 @@ x-cpu-image: &cpu-image
     args:
       BASE: ubuntu:24.04
       TARGET: "."
+      PRECOMPILE: cpu
 
 services:
   scheduler: *cpu-image

@@ -26,7 +26,7 @@ x-health: &health
   interval: 10s
   timeout: 5s
   retries: 3
-  start_period: 5m # the first start compiles the kernels
+  start_period: 5m # a machine that the image's kernels are not for compiles its own
 
 services:
   scheduler:

@@ -19,7 +19,9 @@ RUN pip install --no-cache-dir --constraint constraints.txt "${TARGET}"
 WORKDIR /app
 COPY deploy/probe.py deploy/
 
-# Compiled kernels outlive the container, in the cache volume.
 ENV CUPY_CACHE_DIR=/cache/cupy NUMBA_CACHE_DIR=/cache/numba KMDR_DATA_DIR=/data PYTHONUNBUFFERED=1
 USER kmdr
+# A new cache volume starts with these. The CPU's code is for the kind of processor that builds the image.
+ARG PRECOMPILE="cpu 80 89 90a"
+RUN python -m kmdr_service.cluster.precompile ${PRECOMPILE}
 CMD ["kmdr", "serve"]

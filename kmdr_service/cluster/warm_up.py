@@ -4,12 +4,15 @@ import asyncio
 import logging
 import signal
 import threading
+from contextlib import ExitStack
 
 from distributed import Worker, WorkerPlugin
 
 from kmdr_service.backends import get_backend, unused_gpu
 from kmdr_service.backends.protocol import Device
 from kmdr_service.cluster import dask_compat
+from kmdr_service.cluster.precompile import precompiling
+from kmdr_service.cluster.rehearsal import rehearse
 from kmdr_service.runtime.memory import reuse_freed_memory, total_bytes
 from kmdr_service.runtime.threads import thread_count
 
@@ -36,11 +39,13 @@ class WarmUp(WorkerPlugin):
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             # Delayed, not ignored: an exiting Python ends its children with SIGTERM, and waits for them.
             signal.signal(signal.SIGTERM, lambda *_: signal.alarm(TERM_SECONDS))
+        self._background = ExitStack()
         # On the worker's task thread, so that tasks queue behind it while heartbeats go on.
         warming = asyncio.get_running_loop().run_in_executor(worker.executor, self._warm)
         self._announcing = asyncio.create_task(self._announce(worker, warming))
 
     def teardown(self, worker: Worker) -> None:
+        self._background.close()
         if worker.nanny and dask_compat.is_closing(worker):
             # A heartbeat or task that the closing cuts short is no fault, but Dask would log its traceback.
             logging.getLogger("distributed.worker").setLevel(logging.CRITICAL)
@@ -48,7 +53,8 @@ class WarmUp(WorkerPlugin):
     def _warm(self) -> dict[str, object]:
         reuse_freed_memory()
         backend = get_backend(self.device)
-        backend.warm_up()
+        rehearse(self.device)
+        self._background.enter_context(precompiling(backend))
         threads = thread_count() if backend.device == "cpu" else 1
         return {
             "device": backend.device,

@@ -7,6 +7,13 @@ import tempfile
 from pathlib import Path
 
 
+def cupy_cache() -> Path:
+    ensure_cupy_cache()
+    folder = Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def ensure_cupy_cache() -> None:
     """Where the home folder cannot be written, kernels are kept only for as long as this process runs."""
     if os.environ.get("CUPY_CACHE_DIR"):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 
 from kmdr_service.arrays import Array
 
@@ -48,6 +49,23 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             super().save_overload(*arguments)
+
+
+def cache_folder() -> Path | None:
+    """Where compiled code of this package is kept, if anywhere."""
+    with suppress(RuntimeError):
+        return Path(FunctionCache(read_only).cache_path)
+    return None
+
+
+@cache
+def package_digest() -> str:
+    """Changes with any of the package's sources, with Numba, and with the kind of processor."""
+    digest = hashlib.sha256(repr((numba.__version__, cpu_target.target_context.codegen().magic_tuple())).encode())
+    for path in sorted((_ROOT / "kmdr_service").rglob("*")):
+        if path.suffix in (".py", ".cu", ".cuh"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 @cache

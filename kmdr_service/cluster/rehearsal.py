@@ -1,0 +1,49 @@
+"""Tiny fits and predictions, which load or compile the code that real ones need."""
+
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends import get_backend
+from kmdr_service.backends.protocol import Device
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.dataset import MemoryDataset
+from kmdr_service.model.predictor import Predictor
+from kmdr_service.training.params import Params, Plan
+from kmdr_service.training.runner import Runner
+from kmdr_service.training.train import train
+
+_MEAN_RULE = {"subsample_size": 32, "n_subsamples": 4}
+
+
+def rehearse(device: Device) -> None:
+    """Test the device, and then do what nearly every job does. With full caches it takes well under a second."""
+    backend = get_backend(device)
+    backend.warm_up()
+    _fit(device, 120, 2, 2, np.float32, **_MEAN_RULE)
+    _fit(device, 120, 2, 3, np.float64, refine=True)
+    _fit(device, backend.block_limit + 100, 2, 2, np.float64, refine=True)
+    backend.release_memory()
+
+
+def rehearse_everything_on_the_cpu() -> None:
+    rehearse("cpu")
+    in_rounds = get_backend("cpu").block_limit + 100
+    # Numba compiles a routine for each precision, and apart for the kernel that takes a root.
+    for gamma in (1 / 64, 1e4):  # the second calls for float64
+        for kernel in ("rbf", "exponential"):
+            for rows, features, classes in ((in_rounds, 64, 2), (in_rounds, 2, 2), (120, 64, 3), (120, 2, 12)):
+                _fit("cpu", rows, features, classes, np.float32, kernel=kernel, gamma=gamma, refine=True, gap=0.1)
+    for C in (1.0, 1e5):
+        _fit("cpu", in_rounds, 64, 2, np.float64, kernel="linear", C=C, refine=True, gap=0.1)
+        _fit("cpu", in_rounds, 64, 2, np.float64, C=C, refine=True, gap=0.1)
+    for classes in (2, 3):
+        _fit("cpu", 300, 2, classes, np.float64, probability=True, **_MEAN_RULE)
+
+
+def _fit(device: Device, rows: int, features: int, classes: int, dtype: type, **params: Any) -> None:
+    y = np.arange(rows) % classes
+    X: Array = (np.random.default_rng(0).normal(size=(rows, features)) + 4 * y[:, None]).astype(dtype)
+    model = train(MemoryDataset(Chunk(X, y)), Plan(params=Params(random_state=0, **params)), Runner(device))
+    Predictor(model, device).predict(X[:2], probabilities=model.sigmoids is not None)
