@@ -19,6 +19,8 @@ _WORST_SHARE = 0.25  # of the picks, where there are more violators than room
 _REDUCTION = 0.15  # of its violation, at which a block stops
 _STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
+_LEAST_GAIN = 1e-6  # of the gap
+_UPDATES_A_SOLVE = 1e9
 _UPDATE_SHARE = 0.3  # shrink if updates take this much of a round,
 _KEPT_ALONE, _KEPT_TOGETHER = 0.8, 0.6  # and no more than this would stay; several blocks unsettle the rest sooner
 
@@ -28,14 +30,13 @@ class Schedule:
         self._costs, self._tol, self._selection = costs, tol, selection
         self._random = random.Random(seed)
         self._last: Round | None = None
-        self._last_gap = 0.0
+        self._last_gap, self._last_gain, self._was_cautious, self._least_gain = 0.0, 0.0, False, _LEAST_GAIN
         self._damping = {False: 1.0, True: 1.0}  # for blocks split at random, and by neighbours
 
     def plan(self, status: Status, needed: float) -> Round:
         """`needed` is the share of the present gap that would end the run."""
         last, sides = self._last, status.ranks.sum(axis=1).tolist()
-        # Blocks that gained next to nothing are in each other's way. One block of the worst violators cannot fail.
-        cautious = last is not None and status.gain < 1e-6 * self._last_gap
+        cautious = self._is_stuck(status)
         # Room for the free variables and the strong violators.
         wanted = min(int(_COVER * (status.free + status.ranks[:, : _STRONG + 1].sum())), status.active)
         blocks, size = self._shape(wanted, status.active, cautious)
@@ -52,15 +53,28 @@ class Schedule:
         stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)
         stride = coprime_near(count, self._random.uniform(0.3, 0.7))
         self._last = Round(cuts, blocks, size, by_neighbours, stride, self._random.randrange(count), damping, stop)
-        self._last_gap = status.gap
+        self._last_gap, self._last_gain, self._was_cautious = status.gap, status.gain, cautious
         return self._last
+
+    def _is_stuck(self, status: Status) -> bool:
+        """Blocks that gained next to nothing may be in each other's way. One block of the worst violators cannot fail.
+
+        If it does no better, then gains are simply small beside the gap, as they are at a large C.
+        """
+        if self._was_cautious and status.gain < self._last_gain and status.free > self._costs.largest_block:
+            self._least_gain = min(self._least_gain, status.gain / max(self._last_gap, 1e-300)) / 4
+        return self._last is not None and status.gain < self._least_gain * self._last_gap
 
     def _shape(self, wanted: int, active: int, single: bool) -> tuple[int, int]:
         """How many blocks, and of what size, come nearest to holding `wanted` variables."""
         costs = self._costs
         if single or wanted <= costs.largest_block or costs.lanes == 1:
             return 1, min(max(math.ceil(wanted / 256) * 256, costs.smallest_block), costs.largest_block, active)
-        blocks = 2 ** min(math.ceil(math.log2(wanted / costs.block)), int(math.log2(costs.lanes)))
+        # Blocks that follow one another waste fewer moves than blocks side by side, which pays if moves are dear.
+        affordable = _UPDATES_A_SOLVE * (costs.round + costs.block * costs.step) / (costs.block * active * costs.value)
+        blocks = 2 ** min(
+            math.ceil(math.log2(wanted / costs.block)), int(math.log2(min(max(affordable, 2), costs.lanes)))
+        )
         return blocks, min(costs.block, active // blocks)
 
     def _learn_damping(self, status: Status) -> None:

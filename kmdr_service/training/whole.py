@@ -60,7 +60,7 @@ def _next_batch(kernel: KernelMatrix, problems: Problems, first: int, share: flo
         most = min(_BATCH_VARIABLES // width, qps_between_checks(kernel, width) if is_timed else len(problems))
     else:
         most = _TIMED_TOGETHER if is_timed else len(problems)
-    batch = problems.take(slice(first, first + most))
+    batch = problems.take(slice(first, first + max(most, 1)))
     if share < 1:
         fewer = np.maximum((batch.counts * max(share, 0)).astype(np.int64), _LEAST_CLASS_ROWS)
         batch = dataclasses.replace(batch, counts=np.minimum(batch.counts, fewer))

@@ -122,6 +122,12 @@ def upload(array: Array, dtype: Any = None) -> DeviceArray:
     return out
 
 
+def download(array: DeviceArray) -> Array:
+    """A copy that waited for its stream by itself would hold up other threads' launches meanwhile."""
+    cupy.cuda.get_current_stream().synchronize()
+    return np.asarray(array.get())
+
+
 @cached_by_device()
 def _stages() -> list[tuple[Array, Any]]:
     """Each a buffer, and the event that says it has been sent."""

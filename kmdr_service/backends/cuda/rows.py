@@ -18,6 +18,7 @@ from kmdr_service.backends.cuda.launch import (
     ceil_div,
     concatenate,
     covering_grid,
+    download,
     kernels,
     upload,
     uses_hopper,
@@ -54,7 +55,7 @@ class CudaRows:
             rows.kernels("load.cu").load_rows(
                 ceil_div(len(part), 64), 256, source, *sizes, *_on_device(transform), steps, *outputs
             )
-        return dataclasses.replace(rows, largest_square=float(largest.get()[0]))
+        return dataclasses.replace(rows, largest_square=float(download(largest)[0]))
 
     @property
     def precise(self) -> bool:

@@ -7,8 +7,16 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.cuda.compiler import MOST_BLOCKS, SKETCH
-from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, covering_grid, free_bytes, kernels, upload
-from kmdr_service.backends.cuda.rows import CudaRows
+from kmdr_service.backends.cuda.launch import (
+    DeviceArray,
+    ceil_div,
+    covering_grid,
+    download,
+    free_bytes,
+    kernels,
+    upload,
+)
+from kmdr_service.backends.cuda.rows import NARROW_STEPS, CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_parts, partial_sums
 from kmdr_service.backends.qp import QPBatch
@@ -63,12 +71,12 @@ class CudaState:
         ranking.survey(active.grid, 256, active.vectors, active.n, self._summary)
         ranking.find_threshold(active.grid, 256, active.vectors, active.n, self._summary)
         ranking.rank(active.grid, 256, active.vectors, active.n, self._summary, active.places)
-        words = self._shown.get()
+        words = download(self._shown)
         return Status._make([*words[:_STATUS_FIELDS].tolist(), words[_STATUS_FIELDS:].view(np.int32).reshape(2, BINS)])
 
     def multipliers(self) -> Floats:
         self._store_multipliers()
-        return np.asarray(self._whole.vectors[_BETA].get())
+        return download(self._whole.vectors[_BETA])
 
     def _store_multipliers(self) -> None:
         active, whole = self._active, self._whole
@@ -100,7 +108,7 @@ class CudaState:
         self._store_multipliers()
         whole = self._active = self._whole
         self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._summary, whole.places)
-        if count := int(self._shown.get()[Status._fields.index("moved")]):
+        if count := int(download(self._shown)[Status._fields.index("moved")]):
             changed = self._select((Cut.before(1),) * 2, count, coprime_near(count))  # as in Groups.single
             rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
             sources = (whole.vectors, whole.n, whole.row_of, before, changed, count)
@@ -116,15 +124,17 @@ class CudaState:
         self._ranking.write_picks(active.grid, 256, *shared, np.int64(stride), shift, count, picks)
         return picks
 
-    def _subtract(self, vectors: CudaRows | DeviceArray, coefficients: DeviceArray) -> None:
-        """g -= the kernel sum of `vectors`: rows, or their numbers where the kernel is stored."""
-        active, terms = self._active, Terms(coefficients, self._all_terms, 1)
+    def _sums(self, vectors: CudaRows | DeviceArray, terms: Terms) -> DeviceArray:
+        """`partial_sums` at the active variables. `vectors` are rows, or their numbers where the kernel is stored."""
+        active = self._active
         if self._stored:
-            parts = self._stored.partial_sums(active.row_of, vectors, terms)
-        else:
-            active.rows = active.rows or self._rows.gather(active.row_of)
-            parts = partial_sums(active.rows, vectors, terms)
-        add_parts(parts, active.g, active.g, -1.0)
+            return self._stored.partial_sums(active.row_of, vectors, terms)
+        active.rows = active.rows or self._rows.gather(active.row_of)
+        return partial_sums(active.rows, vectors, terms)
+
+    def _subtract(self, vectors: CudaRows | DeviceArray, coefficients: DeviceArray) -> None:
+        g = self._active.g
+        add_parts(self._sums(vectors, Terms(coefficients, self._all_terms, 1)), g, g, -1.0)
 
     def advance(self, plan: Round) -> None:
         active, join, summary = self._active, self._join, self._summary
@@ -147,10 +157,12 @@ class CudaState:
         join.list_moved(blocks, 256, steps, rows, size, starts, moved, moved_rows, coefficients)
         vectors = moved_rows if self._stored else self._rows.gather(moved_rows, moved_count)
         terms, weights = cupy.empty((blocks + 1, blocks)), cupy.empty(blocks)
+        # Wide rows' values are so dear that each block's sum is taken once, for both the join and the update.
+        sums_once = blocks > 1 and self._rows.steps > NARROW_STEPS
         if blocks > 1:
             by_block = Terms(coefficients, starts, blocks)
-            if self._stored:  # whole kernel rows are quicker to read than scattered values
-                sums, places = self._stored.partial_sums(active.row_of, vectors, by_block), picks
+            if sums_once:
+                sums, places = self._sums(vectors, by_block), picks
             else:
                 sums, places = partial_sums(vectors, vectors, by_block, moved_count), None
             parts = (sums, sums.shape[1], np.int64(sums.shape[2]))
@@ -159,7 +171,10 @@ class CudaState:
             )
         join.best_weights(1, max(blocks, 32), terms, blocks, results, summary, weights)
         join.take_steps(blocks, 256, active.vectors, active.n, picks, steps, starts, moved, weights, coefficients)
-        self._subtract(vectors, coefficients)
+        if sums_once:
+            add_parts(sums, active.g, active.g, -1.0, weights)
+        else:
+            self._subtract(vectors, coefficients)
 
     @functools.cached_property
     def _sketches(self) -> DeviceArray:

@@ -83,11 +83,18 @@ def _streamed_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: De
     return out
 
 
-def add_parts(parts: DeviceArray, out: DeviceArray, base: DeviceArray | None = None, sign: float = 1.0) -> None:
+def add_parts(
+    parts: DeviceArray,
+    out: DeviceArray,
+    base: DeviceArray | None = None,
+    sign: float = 1.0,
+    weights: DeviceArray | None = None,
+) -> None:
+    """Each group's sum of `partial_sums`; or with `weights`, one weighted sum of all the groups."""
     groups, lines, n = parts.shape
-    kernels("weigh.cu", PRECISE=False).add_parts(
-        covering_grid(groups * n), 256, parts, lines, np.int64(n), n, groups, base, sign, out
-    )
+    outputs, terms = (groups, 1) if weights is None else (1, groups)
+    arguments = (parts, weights, terms, lines, n, outputs, base, sign, out)
+    kernels("weigh.cu", PRECISE=False).add_parts(covering_grid(outputs * n), 256, *arguments)
 
 
 @dataclass(frozen=True)
@@ -127,7 +134,7 @@ class CudaExpansion:
 
     def evaluate(self, queries: CudaRows) -> Floats:
         with cupy.cuda.Device(self._gpu):
-            return np.asarray(self._sums(queries).get())
+            return launch.download(self._sums(queries))
 
     def pair_outputs(self, queries: CudaRows, intercepts: Floats) -> CudaPairOutputs:
         with cupy.cuda.Device(self._gpu):

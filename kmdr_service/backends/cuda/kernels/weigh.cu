@@ -27,14 +27,19 @@ KERNEL __launch_bounds__(128) weigh_sets(const real* __restrict__ matrix, int64 
     if (first_set + s < sets && query < n) out[(blockIdx.z * (int64)sets + first_set + s) * out_pitch + query] += sum[s];
 }
 
-// parts: (groups, lines, pitch). out[group][i] = base[i] + sign * the sum of the group's lines, for i < n.
-// base may be null, or `out` itself. Any grid.
-KERNEL add_parts(const double* parts, int lines, int64 pitch, int n, int groups, const double* base, double sign, double* out) {
+// parts: (groups, terms, lines, n). out[group][i] = base[i] + sign * the sum of the group's lines, each times its term's
+// weight. weights may be null, and so may base, or be `out` itself. Any grid.
+KERNEL add_parts(const double* parts, const double* weights, int terms, int lines, int n, int groups, const double* base,
+                 double sign, double* out) {
   for (int64 at = blockIdx.x * (int64)blockDim.x + threadIdx.x; at < (int64)groups * n; at += gridDim.x * blockDim.x) {
     const int64 group = at / n, i = at - group * n;
     double sum = 0;
+    for (int term = 0; term < terms; term++) {
+      double part = 0;
 #pragma unroll 4
-    for (int line = 0; line < lines; line++) sum += parts[(group * lines + line) * pitch + i];
+      for (int line = 0; line < lines; line++) part += parts[((group * terms + term) * lines + line) * n + i];
+      sum += weights ? weights[term] * part : part;
+    }
     out[at] = (base ? base[i] : 0) + sign * sum;
   }
 }
