@@ -98,9 +98,9 @@ def _too_old(capability: tuple[int, int]) -> str:
 @functools.cache
 def _backend(gpu: int | None) -> Backend:
     if gpu is not None:
-        from kmdr_service.backends.cuda.backend import CudaBackend
+        from kmdr_service.backends.cuda.sparse import CudaBackendWithSparse
 
-        return CudaBackend()
-    from kmdr_service.backends.cpu.backend import CpuBackend
+        return CudaBackendWithSparse()
+    from kmdr_service.backends.cpu.sparse import CpuBackendWithSparse
 
-    return CpuBackend()
+    return CpuBackendWithSparse()

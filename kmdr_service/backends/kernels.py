@@ -79,3 +79,8 @@ class InputTransform:
     kernel: Kernel
     offset: Floats
     factor: Floats
+
+    @property
+    def row_values(self) -> int:
+        """The numbers that a loaded row holds, for budgets of memory and time."""
+        return len(self.factor)

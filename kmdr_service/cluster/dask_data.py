@@ -1,6 +1,7 @@
 """A user's Dask arrays as a training set. Chunks stay on the workers; only summaries and drawn rows come back."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -9,9 +10,11 @@ import numpy as np
 from distributed import Client
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Argument, Dataset, Result
+from kmdr_service.data.matrix import NARROW
 from kmdr_service.errors import InvalidInput
 
 
@@ -75,4 +78,6 @@ def _aligned(values: Any, X: Any, name: str) -> Any:
 
 def _read(*parts: Any) -> Chunk:
     X, y, weights, groups, order = (part.get() if hasattr(part, "__cuda_array_interface__") else part for part in parts)
-    return Chunk(X, y, weights, groups=groups, order=order).normalised()
+    rows = Chunk(X, y, weights, groups=groups, order=order).normalised()
+    # By the width alone, so that all blocks of sparse rows take the same form.
+    return replace(rows, X=as_dense(rows.X)) if rows.X.shape[1] <= NARROW else rows

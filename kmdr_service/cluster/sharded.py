@@ -16,6 +16,7 @@ from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, Device, DeviceRows, Expansion, Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
+from kmdr_service.backends.sparse.matrix import SparseRows, row_values
 from kmdr_service.cluster.peers import PeerLost, Peers
 from kmdr_service.cluster.shards import Shard, WeightedRows
 from kmdr_service.data.chunks import take_rows
@@ -47,7 +48,7 @@ def _update_seconds(costs: Costs, variables: int) -> float:
 
 
 def _fits(backend: Backend, X: Array, variables: int) -> bool:
-    return bool(3 * variables * (4 * X.shape[1] + 100) <= backend.free_bytes())
+    return bool(3 * variables * (4 * row_values(X) + 100) <= backend.free_bytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +148,8 @@ class _ShardedEngine:
         self._expected: list[WeightedRows] = []  # those of them that go with the next call
 
     def features(self, rows: Array) -> Array:
+        if isinstance(self._rows.X, SparseRows):  # whose rows are all about equally far apart
+            return np.zeros((len(rows), 1))
         features: Array = (take_rows(self._rows.X, rows) - self._rows.transform.offset) * self._rows.transform.factor
         return features
 

@@ -12,15 +12,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.data.matrix import fits_dense, from_scipy, suits_dense
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.array_types import column_names, is_cupy, is_dask, is_frame, library, on_host
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.model.model import Task
-from kmdr_service.runtime.memory import check_fits_memory
 
 DENSE_BLOCK_BYTES = 64 << 20
 _TABLE_DTYPE = re.compile("categor|dictionary|enum|date|time", re.IGNORECASE)  # some of which would pass for numbers
@@ -67,7 +67,7 @@ def training_set(
     return dataset(rows, found.model_copy(update={"label": label}))
 
 
-def row_blocks(X: Any, inputs: Inputs) -> Iterator[Array]:
+def row_blocks(X: Any, inputs: Inputs) -> Iterator[Matrix]:
     """Coded rows to predict, a block at a time where the whole need not fit in memory. CuPy rows stay on the GPU."""
     columns = inputs.columns
     if is_dask(X):
@@ -86,9 +86,11 @@ def row_blocks(X: Any, inputs: Inputs) -> Iterator[Array]:
             rows = frame_for_model(X, inputs)
         yield rows
     elif sparse.issparse(X) and X.ndim == 2 and min(X.shape):
-        rows, step = X.tocsr(), max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1]))
-        for start in range(0, X.shape[0], step):
-            yield _from_public(_matrix(rows[start : start + step], least_rows=0), columns)
+        rows = from_scipy(X)
+        # A model that prepares its columns takes them dense.
+        step = max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1])) if inputs.fills or columns.levels else len(rows)
+        for start in range(0, len(rows), step):
+            yield _from_public(rows[start : start + step], columns)
     elif (columns.levels or columns.dates) and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
         from kmdr_service.formats.tables.in_memory import rows_for_model
 
@@ -128,7 +130,7 @@ def _coded(X: Any, columns: Columns) -> Any:
     return columns.coded(rows)
 
 
-def _from_public(X: Array, columns: Columns) -> Array:
+def _from_public(X: Matrix, columns: Columns) -> Matrix:
     if columns.levels and X.shape[1] != (width := len(columns.feature_names or [])):
         raise InvalidInput(
             f"X has {X.shape[1]} features, and this model takes a data frame with its training columns, or {width} "
@@ -137,16 +139,15 @@ def _from_public(X: Array, columns: Columns) -> Array:
     return columns.coded(X)
 
 
-def _matrix(X: Any, least_rows: int) -> Array:
+def _matrix(X: Any, least_rows: int) -> Matrix:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return X  # scikit-learn's check takes longer than a small prediction
-    if sparse.issparse(X):
-        dense = np.result_type(X.dtype, np.float32)
-        shape = " x ".join(f"{size:,}" for size in X.shape)
-        check_fits_memory(
-            int(np.prod(X.shape, dtype=float)) * dense.itemsize, f"the sparse {shape} matrix, made dense,"
-        )
-        X = X.astype(dense, copy=False).toarray(order="C")
+    if sparse.issparse(X) and X.ndim == 2 and min(X.shape) and X.dtype.kind != "c":
+        rows = from_scipy(X)
+        wants_dense = suits_dense(*rows.shape, len(rows.values)) or np.isnan(rows.values).any()  # to fill the blanks
+        return rows.dense() if wants_dense and fits_dense(*rows.shape, rows.itemsize) else rows
+    if sparse.issparse(X):  # to be refused below, in scikit-learn's words
+        X = X[:1].toarray() if X.ndim == 2 else X.toarray()
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise InvalidInput("X has masked values; fill them in or drop their rows")
     is_narrow = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.itemsize <= 2

@@ -6,12 +6,13 @@ the vectors are then zero in the rest.
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Matrix
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.matrix import check_sparse_width, suits_dense
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.filled_cells import FilledCells
 from kmdr_service.model.model import Model
@@ -55,11 +56,16 @@ class Inputs:
         )
         return [note] if width > self.n_features else []
 
-    def folded(self, X: Any) -> Array:
+    def folded(self, X: Matrix) -> Matrix:
         """Rows for `with_width(model, n_features + 1)`, which so serves every width without growing.
 
         Where every support vector is zero a kernel sees only the row's length, so one feature stands for the rest.
         """
+        if isinstance(X, SparseRows):
+            rest, length = X.between(self.n_features, X.width), np.zeros(len(X))
+            with np.errstate(over="ignore"):
+                np.hypot.at(length, rest.entry_rows, rest.values)
+            return X.between(0, self.n_features).beside(SparseRows.of(length[:, None]))
         X = X if isinstance(X, np.ndarray) else X.get()
         with np.errstate(over="ignore"):  # an infinite length is refused like any other infinity
             length = np.hypot.reduce(X[:, self.n_features :], axis=1, dtype=np.float64, initial=0)
@@ -70,7 +76,12 @@ def with_width(model: Model, n_features: int | None) -> Model:
     """`model` for rows of just this width, which must be one that it takes."""
     if n_features is None or Inputs.of(model).closed_at(n_features) == Inputs.of(model):
         return model
-    check_fits_memory(8 * len(model.support_vectors) * n_features, "the model's support vectors")
-    vectors = np.pad(model.support_vectors, ((0, 0), (0, n_features - model.n_features)))
+    vectors = model.support_vectors
+    if model.is_sparse or not suits_dense(len(vectors), n_features, vectors.size):
+        check_sparse_width(n_features)
+        vectors = dataclasses.replace(SparseRows.of(vectors), width=n_features)
+    else:
+        check_fits_memory(8 * len(vectors) * n_features, "the model's support vectors")
+        vectors = np.pad(vectors, ((0, 0), (0, n_features - model.n_features)))
     report = model.report | {"features": n_features, OPEN_WIDTH: False}
     return dataclasses.replace(model, support_vectors=vectors, report=report)

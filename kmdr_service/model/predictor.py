@@ -8,6 +8,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import get_backend
 from kmdr_service.backends.protocol import Device, DeviceRows, Expansion, Groups
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.backends.voting import PairOutputs, VotingExpansion, pair_outputs
 from kmdr_service.data.chunks import MAX_MAGNITUDE, as_matrix, check_values
 from kmdr_service.data.moments import Moments
@@ -50,7 +51,7 @@ class Predictor:
         model = with_width(model, model.n_features + 1) if self.inputs.is_open else model
         self.model, self._backend = model, get_backend(device)
         self.device = self._backend.device
-        if model.kernel.name == "linear" and len(model.intercept) <= max(len(model.support), 3):
+        if model.kernel.name == "linear" and not model.is_sparse and len(model.intercept) <= max(len(model.support), 3):
             # One weight vector stands for each output's vectors. It is already scaled, unlike the queries.
             vectors, scaling = model.linear_weights, model.scaling
             self._transform = input_transform(model.kernel, scaling, Moments.of(vectors))
@@ -65,13 +66,13 @@ class Predictor:
             if len(model.dual_coef) == 1:
                 groups = Groups.single(everything, model.dual_coef[0])
             else:
-                groups = pair_groups(groups, vectors.shape[1])
+                groups = pair_groups(groups, self._transform.row_values)
             matrix = KernelMatrix(self._backend, vectors, self._transform, FAST_MAGNITUDE)
             if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, vectors, matrix, groups), groups):
                 matrix.use_float64()
             rows = matrix.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
-        self._tile_rows = tile_rows(self._expansion, vectors.shape[1], len(model.intercept))
+        self._tile_rows = tile_rows(self._expansion, self._transform.row_values, len(model.intercept))
         self.nbytes = self._expansion.nbytes
 
     def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
@@ -128,7 +129,7 @@ class Predictor:
     def _load(self, X: Any, first_row: int) -> DeviceRows:
         X = self.inputs.folded(X) if self.inputs.is_open else X
         if self.model.preparation.steps:
-            X = X if isinstance(X, np.ndarray) else X.get()
+            X = X if isinstance(X, np.ndarray | SparseRows) else X.get()
             check_values(X, "X", first_row, blanks=self.inputs.fills)  # a step may hide a fault, or move its column
             X = self.model.preparation.apply(X)
         queries = self._backend.load(X, self._transform, self._precise)

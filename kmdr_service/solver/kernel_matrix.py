@@ -98,7 +98,7 @@ class KernelMatrix:
             return self.backend.load(take_rows(self.X, rows), self.transform, precise=True)
 
         expansion = self.backend.expansion(loaded(groups.indices), groups.in_order())
-        pieces = np.array_split(rows, len(rows) * self.X.shape[1] // _PIECE_VALUES + 1)
+        pieces = np.array_split(rows, len(rows) * self.transform.row_values // _PIECE_VALUES + 1)
         return np.concatenate([expansion.evaluate(loaded(piece)) for piece in pieces if len(piece)], axis=2)
 
     def sums(self, groups: Groups, X: Any) -> Floats:

@@ -31,7 +31,7 @@ def fit_exact(run: Run, problems: Problems, kernel: FittedKernel, deadline: floa
 def solve_exactly(run: Run, problems: Problems, kernel: FittedKernel, deadline: float) -> tuple[SolvedProblems, Usage]:
     dataset, params, workers = run.dataset, problems.params, run.runner.workers()
     stage = Progress(stage="refine" if params.refine else "solve", fraction=0.0)
-    setup, parts = SolverSetup.of(problems, kernel, deadline), _deal(problems, len(kernel.transform.factor), workers)
+    setup, parts = SolverSetup.of(problems, kernel, deadline), _deal(problems, kernel.transform.row_values, workers)
     before = np.cumsum([0, *map(len, parts)]).tolist()
     # A task leaves time for those that its worker has still to run.
     turns = [math.ceil((len(parts) - number) / workers) for number in range(len(parts))]

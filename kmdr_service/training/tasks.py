@@ -107,7 +107,7 @@ def divide(
     per_task = problems[0].params.subsamples_per_task
     variables = sum(len(wave[: max(it.members - wave.start, 0)]) * max(it.variables, _LEAST_COUNTED) for it in problems)
     room = min(TASK_VARIABLES, math.ceil(variables / workers))
-    row_bytes = 8 * len(setup.transform.factor)
+    row_bytes = 8 * setup.transform.row_values
     if n_rows * row_bytes > TASK_ROW_BYTES:
         room = min(room, TASK_ROW_BYTES // row_bytes)
     tasks: list[list[Share]] = []

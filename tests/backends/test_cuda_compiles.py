@@ -21,6 +21,7 @@ VARIANTS = {
     "smo.cu": [
         {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3} for i in range(4)
     ],
+    "sparse.cu": [macros | {"GOLDEN": 0x9E3779B1} for macros in EVERY_KIND[3:6] + EVERY_KIND[8:9]],
     "weigh.cu": EITHER_PRECISION,
     "join.cu": EITHER_PRECISION,
     "ranking.cu": [{}],

@@ -154,12 +154,6 @@ def test_a_files_categories_are_kept_in_the_model(tmp_path):
     np.testing.assert_allclose(outputs(loaded, table), outputs(loaded, data.X))
 
 
-def test_sparse_rows_too_large_to_be_dense_are_refused_with_the_size():
-    wide = sparse.eye(100_000, 2_000_000, format="csr")
-    with pytest.raises(InvalidInput, match=r"1,600\.0 GB"):
-        KMDRClassifier().fit(wide, np.arange(100_000) % 2)
-
-
 def test_a_fitted_estimator_shows_its_draws_without_holding_the_rows():
     rows = X.copy()
     fitted, alive = KMDRClassifier(**SMALL, gamma=0.1).fit(rows, y), weakref.ref(rows)

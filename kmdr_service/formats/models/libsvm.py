@@ -13,15 +13,16 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.backends.kernels import Kernel, KernelName
+from kmdr_service.backends.sparse.matrix import SparseRows, starts_of
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.matrix import suits_dense, without_zeros
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.models.checks import check_class_count, check_width
 from kmdr_service.model.inputs import OPEN_WIDTH
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.one_vs_one import class_pairs, later_class_sign
-from kmdr_service.runtime.memory import check_fits_memory
 
 MAX_LINE_BYTES = 32 << 20
 INT32 = range(-(2**31), 2**31)
@@ -120,11 +121,12 @@ def libsvm_lines(model: Model) -> Iterator[bytes]:
     for key, values in header.items():
         yield _line([key, *values])
     index_base = 0 if model.columns.index_base == 0 else 1
-    for row, (coefficients, vector) in enumerate(zip(model.dual_coef.T, model.support_vectors, strict=True)):
-        is_written = vector != 0
-        is_written[[0, -1]] |= row == 0
-        features = zip((np.flatnonzero(is_written) + index_base).tolist(), vector[is_written].tolist(), strict=True)
-        yield _line([*coefficients.tolist(), *(f"{index}:{value}" for index, value in features)])
+    for row, coefficients in enumerate(model.dual_coef.T):
+        vector = SparseRows.of(model.support_vectors[row : row + 1])
+        features = dict(zip(vector.columns.tolist(), vector.values.tolist(), strict=True))
+        if row == 0:
+            features = dict(sorted(({0: 0.0, vector.width - 1: 0.0} | features).items()))
+        yield _line([*coefficients.tolist(), *(f"{column + index_base}:{value}" for column, value in features.items())])
 
 
 class _Header:
@@ -172,8 +174,8 @@ def _split_lines(file: BinaryIO) -> Lines:
             yield number, words
 
 
-def _read_vectors(lines: Lines, n_vectors: int, n_coefficients: int) -> tuple[Floats, Floats, int]:
-    """The coefficients, the dense vectors and their index base."""
+def _read_vectors(lines: Lines, n_vectors: int, n_coefficients: int) -> tuple[Floats, Matrix, int]:
+    """The coefficients, the vectors and their index base."""
     coefficients, values, indices, lengths = array("d"), array("d"), array("i"), array("q")
     for number, words in lines:
         if len(lengths) == n_vectors:
@@ -198,9 +200,9 @@ def _read_vectors(lines: Lines, n_vectors: int, n_coefficients: int) -> tuple[Fl
     index_base = int(np.min(indices, initial=1))
     n_features = int(np.max(indices, initial=index_base)) + 1 - index_base
     check_width(n_features)
-    check_fits_memory(2 * 8 * n_vectors * n_features, "the model's support vectors")
-    vectors = np.zeros((n_vectors, n_features))
-    vectors[np.repeat(np.arange(n_vectors), lengths), np.asarray(indices) - index_base] = values
+    columns = np.array(indices, np.int32) - np.int32(index_base)
+    rows = without_zeros(SparseRows(starts_of(np.array(lengths, np.int64)), columns, np.array(values), n_features))
+    vectors = rows.dense() if suits_dense(n_vectors, n_features, len(values)) else rows
     return np.reshape(coefficients, (n_vectors, n_coefficients)).T.copy(), vectors, index_base
 
 

@@ -32,7 +32,7 @@ class Pilot:
     """Cross-validation on about `size` of a run's rows, with as few of its folds as hold about `scored_rows`."""
 
     def __init__(self, run: Run, params: Params, size: int, scored_rows: int = 1500) -> None:
-        size = min(size, max(_LEAST_ROWS, MOST_VALUES // run.dataset.n_features))
+        size = min(size, max(_LEAST_ROWS, MOST_VALUES // run.dataset.row_values))
         self._run, self._measure = sample_run(run, params, size, _MOST_CLASSES), measure_for(run, params)
         cheaper = {"n_subsamples": min(params.n_subsamples, _MEMBERS), "tol": max(params.tol, _TOL)}
         self._params = params.model_copy(update=cheaper | {"class_weight": None})

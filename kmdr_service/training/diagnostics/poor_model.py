@@ -35,10 +35,11 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     """`missed` tells of a class that is never predicted. It names a cure too, so it stands only if none is found."""
     params, rows, out_of_bag = fit.params, int(run.statistics.subset.sizes.sum()), _out_of_bag(run, fit)
     is_doubtful = bool(_verdict(run, *out_of_bag, "")) if out_of_bag else _may_be_poor(run, fit)
-    may_scale, rising = not params.scaling and (is_doubtful or looks_unscaled(run, fit)), _rising_with_m(fit)
+    may_scale = not (params.scaling or run.dataset.is_sparse) and (is_doubtful or looks_unscaled(run, fit))
+    rising = _rising_with_m(fit)
     # The exact SVM needs a few times m rows to show what it gains over the mean rule.
     size = _ROWS if fit.method == "exact" else min(max(_ROWS, int(5.3 * params.subsample_size)), _MOST_ROWS)
-    if not (is_doubtful or may_scale) and (not rising or min(size, rows) * run.dataset.n_features > MOST_VALUES):
+    if not (is_doubtful or may_scale) and (not rising or min(size, rows) * run.dataset.row_values > MOST_VALUES):
         return missed or rising
 
     cures, pilot = _cures(fit, may_scale), Pilot(run, params, size, _ROWS if may_scale else _ROWS // 2)
@@ -53,7 +54,7 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     if verdict and not any(
         losses.clearly_beats(pilot.trivial) and _helps(cure, losses, plain) for cure, losses in found
     ):
-        guess = _AUTO_GUESS | {"scaling": params.scaling or "numeric"}
+        guess = _AUTO_GUESS | {"scaling": params.scaling or (None if run.dataset.is_sparse else "numeric")}
         found += [(guess, losses) for losses in pilot.tried([guess]) if losses]
 
     for cure, losses in found:  # the simplest that is as good as any

@@ -49,7 +49,7 @@ def cross_validate(
     seconds_each = (deadline - worked()) / math.ceil(len(candidates) * len(splits) / workers)
     chains = _chains(run, candidates, splits, deadline < math.inf, steps_a_variable)
     variables = int(chains[0][0].problems.variables.sum())
-    values = run.dataset.n_rows * len(chains[0][0].setup.transform.factor)
+    values = run.dataset.n_rows * chains[0][0].setup.transform.row_values
     size = min(_TASK_CHAINS, math.ceil(len(chains) / workers), _TASK_VARIABLES // variables, _TASK_VALUES // values)
     size = max(size, 1)
     tasks = [

@@ -28,7 +28,7 @@ class PairsAt:
 
     def __init__(self, kernel: KernelMatrix, rules: Rules, rows: Array) -> None:
         kernel, (support, dual_coef, sizes) = kernel.for_scores(), rules.by_class(len(kernel.rows))
-        groups = pair_groups(Groups(np.cumsum([0, *sizes]), support, dual_coef), len(kernel.transform.factor))
+        groups = pair_groups(Groups(np.cumsum([0, *sizes]), support, dual_coef), kernel.transform.row_values)
         self._kernel, self._rows, self._expansion = kernel, rows, kernel.backend.expansion(kernel.rows, groups)
         self._intercepts = later_class_sign(len(rules)) * rules.intercepts_in_order
 
