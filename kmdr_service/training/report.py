@@ -68,9 +68,26 @@ class ColumnLine(TypedDict):
     done: str  # how it was read, and what training did with it
 
 
+class SizeScore(TypedDict):
+    vectors: int
+    score: NotRequired[float]
+
+
+class RefitReport(TypedDict):
+    passes: int  # over all the rows, those for the smaller models included
+    objective: float | None  # the sum over the outputs; None if time ran out before a pass
+    remaining: float  # an estimate of how far it could still fall, as a share; the rule is that this is under `gap`
+    width: float  # over which the loss is rounded
+    ridge: float  # added to the diagonal of the vectors' kernel matrix
+    held_out_rows: int
+    metric: Literal["accuracy", "balanced_accuracy", "rmse"]
+    scores: list[SizeScore]  # on the held-out rows, of M / 4, M / 2 and M vectors that were fitted without them
+    exact: NotRequired[SizeScore]  # with `refine`: the exact SVM, which had too many vectors
+
+
 class Report(TypedDict):
     task: str
-    method: str  # "mean rule" or "exact"
+    method: str  # "mean rule", "exact" or "refit"
     device: str  # "cpu" or "cuda"
     device_name: str
     params: dict[str, Any]  # as resolved: gamma is a number, random_state is set
@@ -79,7 +96,7 @@ class Report(TypedDict):
     support_vectors: int
     converged: bool
     stop_reason: str
-    duality_gap: float | None  # relative, the worst over the outputs; None for the mean rule and the sigmoid kernel
+    duality_gap: float | None  # relative, the worst over the outputs; only for the exact SVM of a definite kernel
     violation: float | None
     dual_objective: float | None
     rounds: int
@@ -92,12 +109,13 @@ class Report(TypedDict):
     columns: NotRequired[list[ColumnLine]]
     out_of_bag: NotRequired[OutOfBag]
     refinement: NotRequired[list[GapPoint]]
+    refit: NotRequired[RefitReport]
     search: NotRequired[SearchTable]
     test: NotRequired[dict[str, Any]]  # `metrics.evaluate` on the rows that `test_fraction` set aside
 
 
 class Progress(TypedDict):
-    stage: Literal["prepare", "search", "solve", "refine", "calibrate", "test"]
+    stage: Literal["prepare", "search", "solve", "refine", "refit", "calibrate", "test"]
     fraction: float  # of this stage, 0 to 1
     curve: NotRequired[list[CurvePoint]]  # so far
     refinement: NotRequired[list[GapPoint]]  # so far

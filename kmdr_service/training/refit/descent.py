@@ -1,0 +1,156 @@
+"""L-BFGS, preconditioned by a sampled Hessian. Each step costs one pass, and all outputs step together."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.hessian import Hessian
+from kmdr_service.solver.certificate import StopReason
+from kmdr_service.training.refit.loss import LONGEST_STEP, derivatives, line_search
+from kmdr_service.training.refit.objective import Basis
+from kmdr_service.training.refit.sample import LoadedSample, overflow
+
+MOST_PASSES = 300
+_MEMORY = 8  # steps that L-BFGS remembers
+_CHANGED_SHARE = 0.6  # of the curvature, past which a Hessian is made anew
+_IDLE_PASSES = 6
+_LEAST_SCALE = 1e-6  # of the objective
+_NEGLIGIBLE = 1e-12  # of the objective at zero
+_FIRST_STEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """All that decides the next step, so that any process can take it. Short arrays have an entry for each output."""
+
+    point: Floats  # the best so far
+    step: Floats  # the next pass is at point + step
+    anchor: Floats  # where each output's Hessian is taken
+    values: Floats  # the objective at `point`
+    gradient: Floats
+    size: Floats  # of the step, as a multiple of the quasi-Newton step
+    reach: Floats  # the most that the next may be
+    age: Array  # passes since the anchor moved
+    history: tuple[tuple[Floats, Floats], ...] = ()  # steps, and the changes of the gradient over them
+    passes: int = 0
+    idle: int = 0  # passes in a row that gained next to nothing
+    remaining: float = 1.0  # the gain that the next step promises, as a share of the objective's scale
+    stop: StopReason | None = None
+
+    @classmethod
+    def at(cls, point: Floats, outputs: int) -> "Descent":
+        zeros, reach = np.zeros(len(point)), np.full(outputs, LONGEST_STEP)
+        return cls(
+            point, zeros, point, np.full(outputs, np.inf), zeros, np.ones(outputs), reach, np.zeros(outputs, int)
+        )
+
+    @property
+    def trial(self) -> Floats:
+        return self.point + self.step
+
+
+class Stepper:
+    """Turns a pass's sums into the next step. It keeps the factorised Hessians, and can make any of them again."""
+
+    def __init__(self, basis: Basis, sample: LoadedSample) -> None:
+        self._basis, self._sample, self._layout = basis, sample, basis.layout
+        self._hessians: dict[int, Hessian] = {}
+        self._anchor, self._anchor_curvatures = np.full(len(basis.layout), np.nan), np.zeros(0)
+
+    def first_guess(self, check: Callable[[], None]) -> Floats:
+        """A few steps on the sample alone. They need no pass, so there is a model however little time is left."""
+        descent = Descent.at(np.zeros(len(self._layout)), self._layout.outputs)
+        while descent.passes < _FIRST_STEPS and not descent.stop:
+            sums = self._basis.loss_and_gradient(self._sample.parts, descent.trial)
+            descent = self.advance(descent, sums, 1e-2, check)
+        return descent.trial
+
+    def advance(self, before: Descent, sums: Floats, tolerance: float, check: Callable[[], None]) -> Descent:
+        """`sums` are `Basis.loss_and_gradient` of all rows at the trial point."""
+        layout, probe, loss = self._layout, self._sample.probe, self._basis.objective.loss
+        if not np.isfinite(sums).all():
+            raise overflow(self._basis.objective.transform.kernel.name)
+        now = self._accepted(before, sums)
+        scores = probe.scores(now.point)
+        slopes, curvatures = derivatives(loss, scores, probe.targets)
+        now = self._anchored(now, curvatures, check)
+
+        direction = self._direction(now)
+        bends = layout.dots(direction, self._basis.regulariser_gradient(direction))
+        line = (probe.scores(direction), probe.targets, probe.costs, layout.dots(direction, now.gradient), bends)
+        size, gains = line_search(loss, probe.starts, scores, *line)
+        size = np.minimum(size, now.reach)
+
+        # As for the duality gap, the objective alone can be large for reasons that the model has no say in.
+        scales = np.clip(probe.totals(abs(slopes)) * probe.spreads(scores), _LEAST_SCALE * now.values, now.values)
+        scale = float(scales.sum() + _NEGLIGIBLE * loss.width * probe.costs.sum())
+        remaining, gained = float(gains.sum()) / scale, float((before.values - now.values).sum()) / scale
+        idle, stop = (now.idle + 1) * (gained < tolerance / 100), None
+        # A Hessian can mislead, so the last step must bear its estimate out.
+        if (remaining < tolerance and gained < 3 * tolerance) or (math.isinf(gained) and remaining < tolerance / 10):
+            stop = StopReason.GAP
+        elif idle >= _IDLE_PASSES or now.passes >= MOST_PASSES:
+            stop = StopReason.STALLED if idle >= _IDLE_PASSES else StopReason.STEP_LIMIT
+        step = direction * size[layout.output_of]
+        return dataclasses.replace(now, step=step, size=size, idle=idle, remaining=remaining, stop=stop)
+
+    def _accepted(self, before: Descent, sums: Floats) -> Descent:
+        """An output whose objective rose stays where it was, and takes a shorter step. It has learnt a curvature."""
+        layout, trial = self._layout, before.trial
+        pull = self._basis.regulariser_gradient(trial)
+        values, gradient = sums[: layout.outputs] + layout.dots(trial, pull) / 2, sums[layout.outputs :] + pull
+        fell = values <= before.values
+        return dataclasses.replace(
+            before,
+            point=np.where(fell[layout.output_of], trial, before.point),
+            gradient=np.where(fell[layout.output_of], gradient, before.gradient),
+            values=np.minimum(values, before.values),
+            reach=np.where(fell, np.minimum(4 * before.reach, LONGEST_STEP), np.minimum(before.size, 1) / 2),
+            age=before.age + 1,
+            history=(*before.history, (before.step, gradient - before.gradient))[-_MEMORY:] if before.passes else (),
+            passes=before.passes + 1,
+        )
+
+    def _anchored(self, now: Descent, curvatures: Floats, check: Callable[[], None]) -> Descent:
+        """With new Hessians for the outputs whose curved rows have changed much, or at all in a long time."""
+        layout, probe = self._layout, self._sample.probe
+        at_anchor = (
+            self._anchor_curvatures if np.array_equal(now.anchor, self._anchor) else self._curvatures(now.anchor)
+        )
+        allowed = _CHANGED_SHARE * probe.totals(curvatures)
+        is_stale = (probe.totals(abs(curvatures - at_anchor)) > allowed) | (now.age > _MEMORY)
+        is_stale &= layout.dots(now.point - now.anchor, now.point - now.anchor) > 0
+        moves = is_stale[layout.output_of]
+        anchor = np.where(moves, now.point, now.anchor)
+        lacking = np.flatnonzero(np.logical_or.reduceat(anchor != self._anchor, layout.starts[:-1]))
+        self._anchor = np.full(len(anchor), np.nan)  # until all are made, which a cancellation may prevent
+        for output in lacking.tolist():
+            self._hessians.pop(output, None)  # two may not fit
+        self._hessians.update(zip(lacking.tolist(), self._sample.hessians(lacking, anchor, check), strict=True))
+        self._anchor = anchor
+        self._anchor_curvatures = np.where(np.repeat(is_stale, np.diff(probe.starts)), curvatures, at_anchor)
+        history = tuple((np.where(moves, 0.0, step), change) for step, change in now.history)
+        return dataclasses.replace(now, anchor=anchor, age=np.where(is_stale, 0, now.age), history=history)
+
+    def _curvatures(self, anchor: Floats) -> Floats:
+        probe, loss = self._sample.probe, self._basis.objective.loss
+        is_zero = np.repeat(self._layout.dots(anchor, anchor) == 0, np.diff(probe.starts))
+        return np.where(is_zero, 1 / loss.width, derivatives(loss, probe.scores(anchor), probe.targets)[1])
+
+    def _direction(self, now: Descent) -> Floats:
+        """L-BFGS's two loops. A step without curvature, such as one that a new Hessian has erased, has no effect."""
+        layout, direction, terms = self._layout, -now.gradient, []
+        for step, change in reversed(now.history):
+            curvature = layout.dots(step, change)
+            inverse = np.divide(1, curvature, out=np.zeros(layout.outputs), where=curvature > 1e-300)
+            terms.append((step, change, inverse, inverse * layout.dots(step, direction)))
+            direction -= terms[-1][-1][layout.output_of] * change
+        sides = np.split(direction, layout.starts[1:-1])
+        direction = np.concatenate([self._hessians[output].solve(side) for output, side in enumerate(sides)])
+        for step, change, inverse, share in reversed(terms):
+            direction += (share - inverse * layout.dots(change, direction))[layout.output_of] * step
+        return direction
