@@ -4,14 +4,16 @@ python -m benchmarks.sweep [--device cpu] [--rows 15000] [--only 'classes|kernel
 """
 
 import argparse
+import contextlib
 import importlib
 import importlib.util
 import math
 import multiprocessing
 import re
+import signal
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +41,7 @@ class Timing(NamedTuple):
     quality: str
 
 
-def ours(shape: Shape, device: str, max_time: float) -> Any:
+def ours(shape: Shape, device: str, max_time: float | None = None) -> Any:
     kind = getattr(kmdr_service, KINDS[shape.task][0])
     return kind(device=device, refine=shape.refine, max_time=max_time, random_state=0, **shape.params)
 
@@ -58,11 +60,27 @@ def measure(model: Any, shape: Shape, data: tuple[np.ndarray, ...], clock: Clock
     return Timing(*seconds, f"{100 * np.mean(predicted == (1 if shape.task == 'one_class' else y_test)):.1f}")
 
 
+@contextlib.contextmanager
+def cut_off_after(seconds: float) -> Iterator[None]:
+    """`max_time` would not do: under it, a refinement first trains the mean rule to fall back on."""
+
+    def interrupt(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        with contextlib.suppress(TimeoutError):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 def warm(model: Any, data: tuple[np.ndarray, ...], rows: int) -> None:
     """On a few rows of at most three classes."""
     X, y, X_test, _ = data
     some = np.arange(len(y)) if y.dtype.kind == "f" else np.flatnonzero(y < 3)
-    some = some[:: len(some) // rows + 1]
+    some = np.union1d(some[:: len(some) // rows + 1], [y.argmin(), np.argmax(y == 1)])
     model.fit(X[some], y[some]).predict(X_test[:100])
 
 
@@ -135,12 +153,18 @@ def sweep_speed(chosen: list[Shape], device: str, clock: Clock) -> None:
     for shape in chosen:
         data = shape.make(test_rows)
         warm(ours(shape, device, 0.2), data, WARM_ROWS)
-        own = measure(model := ours(shape, device, limit), shape, data, clock)
+        model, own = ours(shape, device), None
+        with cut_off_after(limit):
+            own = measure(model, shape, data, clock)
+        if own is None:
+            lines.append(((math.inf,), (shape, f"over {limit:g}", *[""] * (len(names) - 2))))
+            row(*lines[-1][1])
+            continue
         other, name = (
             (modelled(shape, model, data), "model") if device == "cuda" else best_peer(shape, test_rows, clock, limit)
         )
         ratios = own.fit / other.fit, own.predict / other.predict
-        stop = "" if model.report_["converged"] else "cut off"
+        stop = "" if model.report_["converged"] else "not converged"
         cells = (shape, own.fit, name, other.fit, ratios[0], own.predict, other.predict, ratios[1], own.quality)
         lines.append((ratios, (*cells, other.quality, len(model.support_), model.report_["rounds"], stop)))
         row(*lines[-1][1])
@@ -176,6 +200,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     backend = get_backend(options.device)
     print(backend.description)
+    from kmdr_service.cluster.precompile import precompile, target_of  # which the peers' processes need not import
+
+    precompile(target_of(backend))
     rows = options.rows or SIZES[backend.device][0]
 
     def only(some: list[Shape]) -> list[Shape]:

@@ -19,6 +19,14 @@ from kmdr_service.runtime.cupy_cache import cupy_cache
 _LOWEST_PRIORITY = 19
 
 
+def target_of(backend: Backend) -> str:
+    if backend.device == "cpu":
+        return "cpu"
+    from kmdr_service.backends.cuda.launch import architecture
+
+    return architecture()
+
+
 def precompile(target: str) -> None:
     """For `cpu`, which is this machine's, or for a GPU architecture as NVRTC names it."""
     if target == "cpu":
@@ -41,11 +49,7 @@ def precompiling(backend: Backend) -> Iterator[None]:
     """
     import fcntl
 
-    target = "cpu"
-    if backend.device == "cuda":
-        from kmdr_service.backends.cuda.launch import architecture
-
-        target = architecture()
+    target = target_of(backend)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # the cache cannot be written, or the lock is taken
             if (record := _record(target)) and not (record.exists() and record.stat().st_size):
