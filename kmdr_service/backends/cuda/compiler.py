@@ -12,6 +12,7 @@ from pathlib import Path
 from cupy_backends.cuda.libs import nvrtc
 
 from kmdr_service.backends import kernels, qp, rounds, voting
+from kmdr_service.runtime.cupy_cache import cupy_cache
 
 _FOLDER = Path(__file__).parent / "kernels"
 
@@ -61,11 +62,10 @@ def compile_cubin(file: str, architecture: str, macros: dict[str, int]) -> bytes
 
 def cached_cubin(file: str, architecture: str, macros: dict[str, int]) -> Path:
     """The compiled file, kept beside CuPy's own kernels between runs."""
-    folder = Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
+    folder, macros = cupy_cache(), {name: int(value) for name, value in macros.items()}
     identity = repr((source(file), architecture, sorted((_DEFINES | macros).items()), nvrtc.getVersion()))
     path = folder / f"kmdr-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
         cubin = compile_cubin(file, architecture, macros)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(cubin)

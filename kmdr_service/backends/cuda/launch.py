@@ -11,6 +11,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cuda import compiler
+from kmdr_service.backends.cuda.streams import wait_for_stream
 from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
@@ -123,8 +124,8 @@ def upload(array: Array, dtype: Any = None) -> DeviceArray:
 
 
 def download(array: DeviceArray) -> Array:
-    """A copy that waited for its stream by itself would hold up other threads' launches meanwhile."""
-    cupy.cuda.get_current_stream().synchronize()
+    """Waits before it copies: a copy that waited by itself would hold up other threads' launches meanwhile."""
+    wait_for_stream()
     return np.asarray(array.get())
 
 

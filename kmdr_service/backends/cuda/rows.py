@@ -14,6 +14,7 @@ from kmdr_service.backends.cuda.compiler import BAND, MATRIX_TILE, STAGE_STEPS, 
 from kmdr_service.backends.cuda.launch import (
     DeviceArray,
     Kernels,
+    architecture,
     cached_by_device,
     ceil_div,
     concatenate,
@@ -23,11 +24,11 @@ from kmdr_service.backends.cuda.launch import (
     upload,
     uses_hopper,
 )
+from kmdr_service.backends.cuda.variants import NARROW_STEPS, compile_for_rows
 from kmdr_service.backends.kernels import InputTransform, Kernel
 
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
 _UPLOAD_BYTES = _ARRANGED_BYTES = 512 << 20
-NARROW_STEPS = 8  # the widest rows that a warp can keep in registers
 STREAM_BYTES = STAGES * MATRIX_TILE * STAGE_STEPS * 64  # the shared memory of hopper_tiles.cu
 
 
@@ -43,6 +44,8 @@ class CudaRows:
     def load(cls, X: Any, transform: InputTransform, precise: bool) -> "CudaRows":
         count, features = X.shape
         steps = ceil_div(features, 8 if precise else 16)
+        if not precise:
+            compile_for_rows(architecture(), transform.kernel.code, min(steps, NARROW_STEPS + 1))
         packed = cupy.empty((count, steps * 16), np.uint32)
         rows = cls(transform.kernel, features, packed, cupy.empty(count, np.float64 if precise else np.float32), 0.0)
         largest = upload(np.zeros(1))

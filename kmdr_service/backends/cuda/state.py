@@ -16,9 +16,10 @@ from kmdr_service.backends.cuda.launch import (
     kernels,
     upload,
 )
-from kmdr_service.backends.cuda.rows import NARROW_STEPS, CudaRows
+from kmdr_service.backends.cuda.rows import CudaRows
 from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_parts, partial_sums
+from kmdr_service.backends.cuda.variants import NARROW_STEPS
 from kmdr_service.backends.qp import QPBatch
 from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near
 
@@ -27,6 +28,7 @@ _STATUS_FIELDS = len(Status._fields) - 1
 _SUMMARY_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * MOST_BLOCKS
 _CUTS = np.dtype([("sides", "i4", (2, len(Cut._fields)))])
 _STORED_FROM_STEPS = 33  # rows of over 512 features
+_RECOMPUTED_STEPS = 128
 _P, _BETA, _G = 0, 3, 4
 
 
@@ -146,9 +148,10 @@ class CudaState:
         posed, rows = cupy.empty((5, blocks, size)), cupy.empty((blocks, size), np.int32)
         arguments = (active.vectors, active.n, active.row_of, picks, count, summary, float(plan.damping), posed, rows)
         join.pose_blocks(covering_grid(count), 256, *arguments)
-        results = run_smo(
-            self._rows.kernel, (self._stored or self._rows).grams(rows, gram_side(size)), posed, plan.stop
-        )
+        # Tensor cores make a block's values sooner than they can be picked out of a large stored matrix.
+        recomputes = self._rows.is_streamed and self._rows.steps <= _RECOMPUTED_STEPS
+        source = self._stored if self._stored and not recomputes else self._rows
+        results = run_smo(self._rows.kernel, source.grams(rows, gram_side(size)), posed, plan.stop)
 
         steps, starts = posed[_BETA], cupy.empty(blocks + 1, np.int32)
         moved, moved_rows = cupy.empty(count, np.int32), cupy.empty(count, np.int32)

@@ -1,6 +1,12 @@
-"""Several solves at once on one GPU. A block of SMO keeps one processor busy, and would leave the others idle."""
+"""Several solves at once on one GPU. A block of SMO keeps one processor busy, and would leave the others idle.
+
+The threads take turns, and hand over only to wait for the GPU. Left to the GIL they would hand over at every launch,
+which costs several times the launch.
+"""
 
 import contextvars
+import functools
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,21 +14,31 @@ from typing import Any
 
 import cupy
 
-from kmdr_service.backends.cuda.launch import cached_by_device, current_device
-
 MOST_STREAMS = 8
 
+_turn = contextvars.ContextVar[Any]("turn", default=None)  # the lock that this thread holds
 
-@cached_by_device()
-def _streams() -> list[Any]:
+
+@functools.cache
+def _streams(gpu: int) -> list[Any]:
     """Kept, since CuPy's pool keeps memory for each. They wait for the default stream, which has loaded the rows."""
     return [cupy.cuda.Stream() for _ in range(MOST_STREAMS)]
 
 
+def wait_for_stream() -> None:
+    stream, turn = cupy.cuda.get_current_stream(), _turn.get()
+    if turn and not stream.done:
+        turn.release()
+        try:
+            stream.synchronize()
+        finally:
+            turn.acquire()
+
+
 def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
     """Call `work(i)` for each i below `count`, on up to `most` threads with a stream each."""
-    streams, gpu = _streams()[: min(count, most)], current_device()
-    waiting = iter(range(count))
+    gpu, waiting, turn = cupy.cuda.runtime.getDevice(), iter(range(count)), threading.Lock()
+    streams = _streams(gpu)[: min(count, most)]
     if len(streams) < 2:
         for number in waiting:
             work(number)
@@ -32,8 +48,9 @@ def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
         deque(waiting, maxlen=0)  # after an error, nothing more is started
 
     def drain(stream: Any) -> None:
+        _turn.set(turn)
         try:
-            with cupy.cuda.Device(gpu), stream:
+            with turn, cupy.cuda.Device(gpu), stream:
                 for number in waiting:
                     work(number)
         finally:

@@ -10,7 +10,8 @@ from kmdr_service.arrays import Floats
 from kmdr_service.backends.cuda import launch
 from kmdr_service.backends.cuda.compiler import BAND, MATRIX_TILE, SETS
 from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, covering_grid, kernels, processors, upload
-from kmdr_service.backends.cuda.rows import NARROW_STEPS, STREAM_BYTES, CudaRows
+from kmdr_service.backends.cuda.rows import STREAM_BYTES, CudaRows
+from kmdr_service.backends.cuda.variants import NARROW_STEPS, hopper_shape
 from kmdr_service.backends.cuda.voting import CudaPairOutputs
 from kmdr_service.backends.protocol import Groups
 
@@ -50,10 +51,9 @@ def _sum_kernel(rows: CudaRows) -> _SumKernel:
         return _SumKernel(rows.kernels("tiles.cu"), 256, MATRIX_TILE, lines=4)
     if not launch.uses_hopper():
         return _SumKernel(kernels("narrow_sums.cu", KIND=kind, STEPS=steps), 256, 256)
-    # As many queries as the registers hold, since every block reads all the vectors.
-    fragments, tile = (4, 512) if steps == 1 else (2, 256) if steps <= 4 else (1, 128)
-    code = kernels("hopper_sums.cu", KIND=kind, STEPS=steps, FRAGMENTS=fragments, TILE=tile)
-    return _SumKernel(code, 512, 256 * fragments, shared_bytes=128 * tile * steps)
+    shape = hopper_shape(steps)
+    code = kernels("hopper_sums.cu", KIND=kind, STEPS=steps, **shape)
+    return _SumKernel(code, 512, 256 * shape["FRAGMENTS"], shared_bytes=128 * shape["TILE"] * steps)
 
 
 def partial_sums(queries: CudaRows, vectors: CudaRows, terms: Terms, count: DeviceArray | None = None) -> DeviceArray:
