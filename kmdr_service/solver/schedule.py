@@ -38,7 +38,7 @@ class Schedule:
 
     def plan(self, status: Status, needed: float) -> Round:
         """`needed` is the share of the present gap that would end the run."""
-        last, sides = self._last, status.ranks.sum(axis=1).tolist()
+        sides = status.ranks.sum(axis=1).tolist()
         cautious = self._is_stuck(status)
         # Room for the free variables and the strong violators.
         wanted = min(int(_COVER * (status.free + status.ranks[:, : _STRONG + 1].sum())), status.active)

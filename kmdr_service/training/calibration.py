@@ -28,7 +28,7 @@ class _Unseen(NamedTuple):
 
 def calibrate(run: Run, fit: Fit, deadline: float) -> tuple[Model, bool]:
     """The fit's model with probabilities, and whether the fits behind them converged."""
-    params, unseen = fit.params, _out_of_bag(run, fit) or _out_of_fold(run, fit, deadline)
+    params, unseen = fit.params, _held_out(fit) or _out_of_bag(run, fit) or _out_of_fold(run, fit, deadline)
     sigmoids, threshold = fit_sigmoids(unseen.outputs, unseen.strata, unseen.weights), params.threshold
     if isinstance(threshold, str):
         known, positive = np.isfinite(unseen.outputs[:, 0]), fit.model.positive
@@ -37,6 +37,12 @@ def calibrate(run: Run, fit: Fit, deadline: float) -> tuple[Model, bool]:
     is_biased = params.class_weight is not None or threshold is not None
     model = dataclasses.replace(fit.model, sigmoids=sigmoids, threshold=threshold, predicts_likeliest=not is_biased)
     return model, unseen.converged
+
+
+def _held_out(fit: Fit) -> _Unseen | None:
+    if not (refitted := fit.refitted) or not refitted.held_out or refitted.own_outputs is None:
+        return None
+    return _Unseen(refitted.own_outputs, refitted.held_out.strata, refitted.held_out.weights)
 
 
 def _out_of_bag(run: Run, fit: Fit) -> _Unseen | None:

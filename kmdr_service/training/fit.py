@@ -17,6 +17,7 @@ from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.out_of_bag import OutOfBagScores
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
+from kmdr_service.training.refit.held_out import Refitted
 from kmdr_service.training.rules import Rules
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.tasks import Usage
@@ -65,6 +66,7 @@ class Fit:
     history: list[GapPoint] = field(default_factory=list)
     out_of_bag: OutOfBagScores | None = None
     pilots: OutOfBagScores | None = None  # of a few members on a quarter of the rows, to see whether m matters
+    refitted: Refitted | None = None
 
 
 def assemble(run: Run, kernel: FittedKernel, rules: Rules) -> Model:

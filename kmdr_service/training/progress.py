@@ -91,7 +91,7 @@ class RefinementProgress(Observer):
         self._task.advance(self._output, fraction, lambda: self.history)
         now = time.monotonic()
         if self._path and now - self._saved > _CHECKPOINT_SECONDS:
-            _write_checkpoint(self._path, multipliers())
+            write_checkpoint(self._path, multipliers())
             self._saved = time.monotonic() + 20 * (time.monotonic() - now)  # so saving takes at most 5 % of the time
 
     def _record(self, point: GapPoint) -> None:
@@ -108,7 +108,7 @@ def read_checkpoint(path: Path) -> Floats:
     return ArrayFile(path, has_checksums=not path.name.endswith(".v1.npy"))[:].copy()
 
 
-def _write_checkpoint(path: Path, beta: Floats) -> None:
+def write_checkpoint(path: Path, beta: Floats) -> None:
     draft = path.with_suffix(".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -95,6 +95,7 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
                 advice = advise_after_auto(run, plan.params, fit, unseen)
             else:
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)
+        advice += fit.refitted.notes if fit.refitted else []
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
         if report["device"] == "cpu" and (unused := runner.unused_gpu()):
             notes.append(Advice("gpu_unused", unused))
@@ -163,6 +164,8 @@ def _report(run: Run, params: Params, result: Fit, times: dict[str, float]) -> R
         report["out_of_bag"] = unseen
     if result.history:
         report["refinement"] = result.history
+    if result.refitted:
+        report["refit"] = result.refitted.report
     return report
 
 

@@ -62,7 +62,7 @@ def _missed_classes(run: Run, fit: Fit, unseen: OutOfBag | None) -> Advice | Non
         return None
     recall = unseen["recall"] if unseen else [None] * len(model.classes)
     # A row that is predicted wrongly is a support vector, so only a class made up of them can have a low recall.
-    if any(
+    if fit.refitted or any(
         r is None and share > 1 - _ALMOST_NEVER
         for r, share in zip(recall, model.class_sizes / subset.sizes, strict=True)
     ):
@@ -76,7 +76,7 @@ def _missed_classes(run: Run, fit: Fit, unseen: OutOfBag | None) -> Advice | Non
     ]
     if not missed:
         return None
-    remedies = ["class_weight='balanced'"] * (params.class_weight is None) + ["refine"] * (fit.method != "exact")
+    remedies = ["class_weight='balanced'"] * (params.class_weight is None) + ["refine"] * (fit.method == "mean rule")
     subject = (
         f"Class {missed[0]} is" if len(missed) == 1 else f"{len(missed)} classes, first {', '.join(missed[:5])}, are"
     )

@@ -3,6 +3,7 @@
 Cheap signs decide whether to look. What is then said has been measured, by `cures.Pilot`.
 """
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,9 @@ def can_be_measured(run: Run, fit: Fit) -> bool:
 
 def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     """`missed` tells of a class that is never predicted. It names a cure too, so it stands only if none is found."""
+    where = "on held-out rows" if fit.refitted else "out of bag"
+    if fit.refitted:  # its cures are tried on the exact SVM, which it stands in for
+        fit = dataclasses.replace(fit, method="exact", params=fit.params.model_copy(update=_REFINE))
     params, rows, out_of_bag = fit.params, int(run.statistics.subset.sizes.sum()), _out_of_bag(run, fit)
     is_doubtful = bool(_verdict(run, *out_of_bag, "")) if out_of_bag else _may_be_poor(run, fit)
     may_scale = not (params.scaling or run.dataset.is_sparse) and (is_doubtful or looks_unscaled(run, fit))
@@ -47,9 +51,7 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     if not out_of_bag and _verdict(run, plain, pilot.trivial, "") and pilot.rows < rows / 2:
         pilot = Pilot(run, params, _MOST_ROWS)  # a narrow kernel needs many rows
         plain, *cured = pilot.tried([{}, *cures])
-    verdict = (
-        _verdict(run, *out_of_bag, "out of bag") if out_of_bag else _verdict(run, plain, pilot.trivial, pilot.where)
-    )
+    verdict = _verdict(run, *out_of_bag, where) if out_of_bag else _verdict(run, plain, pilot.trivial, pilot.where)
     found = [(cure, losses) for cure, losses in zip(cures, cured, strict=True) if losses]
     if verdict and not any(
         losses.clearly_beats(pilot.trivial) and _helps(cure, losses, plain) for cure, losses in found
@@ -106,6 +108,8 @@ def _verdict(run: Run, own: Losses | None, trivial: Losses, where: str) -> str |
 
 
 def _out_of_bag(run: Run, fit: Fit) -> tuple[Losses, Losses] | None:
+    if fit.refitted and (held_out := fit.refitted.held_out) and fit.refitted.losses:
+        return fit.refitted.losses, held_out.losses(np.full(len(held_out.rows), trivial_prediction(run)))
     if not fit.out_of_bag:
         return None
     unseen, chosen = fit.out_of_bag.rows, fit.out_of_bag.predictions()
