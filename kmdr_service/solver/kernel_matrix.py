@@ -38,6 +38,10 @@ class KernelMatrix:
     def __init__(self, backend: Backend, X: Any, transform: InputTransform, fast_limit: float) -> None:
         self.backend, self.X, self.transform = backend, X, transform
         self.rows: DeviceRows = backend.load(X, transform, precise=fast_limit == -math.inf)
+        self._float64: list[DeviceRows] = []  # kept for its twins too, if they are few
+        self._hold_to(fast_limit)
+
+    def _hold_to(self, fast_limit: float) -> None:
         self.is_rough = not self._magnitude <= fast_limit  # so blocks need float64, and rounds need corrections
         if self.rows.precise or not self._magnitude <= FAST_MAGNITUDE:
             self.use_float64()
@@ -49,6 +53,11 @@ class KernelMatrix:
     def twin(self) -> "KernelMatrix":
         """The same rows, for a solve that may move them to float64 while others use this one."""
         return copy.copy(self)
+
+    def held_to(self, fast_limit: float) -> "KernelMatrix":
+        twin = self.twin()
+        twin._hold_to(fast_limit)
+        return twin
 
     def for_scores(self) -> "KernelMatrix":
         """Itself, or a twin in float64 if its values are too rough for the sums of a solution."""
@@ -65,7 +74,16 @@ class KernelMatrix:
         self.is_rough = False
         if not self.rows.precise:
             del self.rows  # both copies may not fit
-            self.rows = self.backend.load(self.X, self.transform, precise=True)
+            self.rows = self._in_float64()
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self.X) * self.transform.row_values <= _PIECE_VALUES
+
+    def _in_float64(self) -> DeviceRows:
+        rows = self._float64[0] if self._float64 else self.backend.load(self.X, self.transform, precise=True)
+        self._float64[:] = [rows] * self._is_small
+        return rows
 
     def check_range(self) -> None:
         name, size = self.transform.kernel.name, self._magnitude
@@ -93,6 +111,10 @@ class KernelMatrix:
 
     def precise_sums(self, groups: Groups, rows: Array) -> Floats:
         """`sums` in float64, at some of its own rows. Only a piece of those is on the device at a time."""
+
+        if self._float64 or (self.is_rough and self._is_small):
+            own = self._in_float64()
+            return self.backend.expansion(own, groups).evaluate(own.take(rows))
 
         def loaded(rows: Array) -> DeviceRows:
             return self.backend.load(take_rows(self.X, rows), self.transform, precise=True)

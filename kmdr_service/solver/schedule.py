@@ -21,8 +21,6 @@ _STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slow
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
 _LEAST_GAIN = 1e-6  # of the gap
 _UPDATES_A_SOLVE = 4  # the most that a round's update should cost, if all its variables moved
-_LONGEST_RUN = 1
-_NEIGHBOUR_REDUCTION = 0.15
 _UPDATE_SHARE = 0.3  # shrink if updates take this much of a round,
 _KEPT_ALONE, _KEPT_TOGETHER = 0.8, 0.6  # and no more than this would stay; several blocks unsettle the rest sooner
 
@@ -33,12 +31,11 @@ class Schedule:
         self._random = random.Random(seed)
         self._last: Round | None = None
         self._last_gap, self._last_gain, self._was_cautious, self._least_gain = 0.0, 0.0, False, _LEAST_GAIN
-        self._run = 1  # rounds by neighbours before the next random one
         self._damping = {False: 1.0, True: 1.0}  # for blocks split at random, and by neighbours
 
     def plan(self, status: Status, needed: float) -> Round:
         """`needed` is the share of the present gap that would end the run."""
-        sides = status.ranks.sum(axis=1).tolist()
+        last, sides = self._last, status.ranks.sum(axis=1).tolist()
         cautious = self._is_stuck(status)
         # Room for the free variables and the strong violators.
         wanted = min(int(_COVER * (status.free + status.ranks[:, : _STRONG + 1].sum())), status.active)
@@ -46,18 +43,13 @@ class Schedule:
         count = blocks * size
         rising = min(max(count // 2, count - sides[1]), sides[0])  # half from each end, unless one runs out
         cuts = (self._cut(status.ranks[0], rising, cautious), self._cut(status.ranks[1], count - rising, cautious))
-        by_neighbours = self._splits_by_neighbours(status)
+        # Each block keeps its own sum, so blocks of neighbours alone could never move weight between regions.
+        by_neighbours = last is None or not last.by_neighbours
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
         steps = int((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size) + 100
         # The last steps are the dearest, so a block that can end the run by itself goes no further than it must.
-        reduction = (
-            min(max(0.7 * needed, _REDUCTION), 0.5)
-            if blocks == 1 and wanted <= size
-            else _NEIGHBOUR_REDUCTION
-            if by_neighbours and blocks > 1
-            else _REDUCTION
-        )
+        reduction = min(max(0.7 * needed, _REDUCTION), 0.5) if blocks == 1 and wanted <= size else _REDUCTION
         stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)
         stride = coprime_near(count, self._random.uniform(0.3, 0.7))
         self._last = Round(cuts, blocks, size, by_neighbours, stride, self._random.randrange(count), damping, stop)
@@ -72,16 +64,6 @@ class Schedule:
         if self._was_cautious and status.gain < self._last_gain and status.free > self._costs.largest_block:
             self._least_gain = min(self._least_gain, status.gain / max(self._last_gap, 1e-300)) / 4
         return self._last is not None and status.gain < self._least_gain * self._last_gap
-
-    def _splits_by_neighbours(self, status: Status) -> bool:
-        """Each block keeps its own sum, so blocks of neighbours alone would hardly move weight between regions.
-
-        A random split follows them, less often the more they outgained the last one.
-        """
-        if self._last and not self._last.by_neighbours:
-            self._run = min(max(int(self._last_gain / max(status.gain, 1e-300)), 1), _LONGEST_RUN)
-        self._run -= 1
-        return self._run >= 0
 
     def _shape(self, wanted: int, active: int, single: bool) -> tuple[int, int]:
         """How many blocks, and of what size, come nearest to holding `wanted` variables."""

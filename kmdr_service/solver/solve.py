@@ -15,6 +15,9 @@ from kmdr_service.solver.rounds import solve_in_rounds
 from kmdr_service.solver.smo_batches import solve_batch
 from kmdr_service.solver.stopping import Observer, Stopping
 
+_COARSE_GAP = 0.03  # up to here rough values are used as they are
+_GAP_AN_ERROR = 0.16  # a free variable's part of the gap, as a share of its box times the largest error of 64 rows
+
 
 def solve(
     kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, init: Floats | None, observer: Observer, certify: bool = True
@@ -31,30 +34,54 @@ def solve(
     if kernel.fits_a_block(qp.p.shape[1]):
         return solve_batch(kernel, qp, stopping, certify, observer.check)
 
-    def start(beta: Floats) -> State:
+    rounds = 0
+    if kernel.is_rough and kernel.transform.kernel.is_definite and not qp.beta.any():
+        coarse = _in_rounds(
+            kernel, qp, dataclasses.replace(stopping, gap=max(stopping.gap, _COARSE_GAP)), observer, False
+        )
+        qp, rounds = dataclasses.replace(qp, beta=coarse.beta), coarse.rounds
+        if coarse.certificate.stop is StopReason.TIME:
+            return coarse
+        if not _can_be_corrected(kernel, qp, coarse):
+            kernel.use_float64()
+    while True:
+        solution = _in_rounds(kernel, qp, stopping, observer, kernel.is_rough)
+        qp, rounds = dataclasses.replace(qp, beta=solution.beta), rounds + solution.rounds
+        if kernel.rows.precise or not _may_be_rounding(kernel, qp, stopping, solution):
+            return dataclasses.replace(solution, rounds=rounds)
         if kernel.is_rough:
+            kernel.use_float64()
+        else:
+            kernel.is_rough = True
+
+
+def _in_rounds(kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, observer: Observer, corrects: bool) -> Solution:
+    def start(beta: Floats) -> State:
+        if corrects:
             return CorrectedState(kernel, qp, beta)
         return kernel.backend.start(kernel.rows, dataclasses.replace(qp, beta=beta[None]))
 
-    [beta] = qp.beta
     costs = kernel.backend.costs(kernel.rows)
-    first = solve_in_rounds(
-        start, beta, costs.on_one_thread() if stopping.has_one_thread else costs, stopping, observer
+    return solve_in_rounds(
+        start, qp.beta[0], costs.on_one_thread() if stopping.has_one_thread else costs, stopping, observer
     )
-    if kernel.rows.precise or not _may_be_rounding(kernel, qp, stopping, first):
-        return first
-    if kernel.is_rough:
-        kernel.use_float64()
-    else:
-        kernel.is_rough = True
-    second = solve(kernel, qp, stopping, first.beta, observer)
-    return dataclasses.replace(second, rounds=first.rounds + second.rounds)
+
+
+def _can_be_corrected(kernel: KernelMatrix, qp: QPBatch, coarse: Solution) -> bool:
+    """Whether rounding accounts for less than the coarse gap. If not, a correction is as large as what it corrects."""
+    room = (qp.hi - qp.lo)[(qp.lo < qp.beta) & (qp.beta < qp.hi)].sum()
+    return not room or kernel.error_is_under(_COARSE_GAP * abs(coarse.duals[0]) / room / _GAP_AN_ERROR, _terms(qp))
+
+
+def _terms(qp: QPBatch) -> Groups:
+    support = np.flatnonzero(qp.beta[0])
+    return Groups.single(qp.rows[0, support], qp.beta[0, support])
 
 
 def _may_be_rounding(kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, solution: Solution) -> bool:
     """Whether the fast kernel's error may be what stalled the run, or what made it seem to have converged."""
-    certificate, support = solution.certificate, np.flatnonzero(solution.beta[0])
+    certificate = solution.certificate
     if kernel.is_rough or not certificate.stop.converged:
         return certificate.stop is StopReason.STALLED
     allowed = max(stopping.tol / 2, certificate.violation / 4)
-    return not kernel.error_is_under(allowed, Groups.single(qp.rows[0, support], solution.beta[0, support]))
+    return not kernel.error_is_under(allowed, _terms(qp))

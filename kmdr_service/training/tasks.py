@@ -58,11 +58,13 @@ class SolverSetup:
         )
         return cls(kernel.preparation, kernel.transform, stopping, float(problems.costs.max()))
 
-    def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:
+    def fast_limit(self, rows: Chunk) -> float:
         largest_box = self.largest_cost * (1.0 if rows.weights is None else float(rows.weights.max()))
-        fast_limit = -math.inf if self.precise else fast_limit_for(self.stopping.tol, largest_box)
+        return -math.inf if self.precise else fast_limit_for(self.stopping.tol, largest_box)
+
+    def load(self, backend: Backend, rows: Chunk, usage: "Usage") -> KernelMatrix:
         with usage.timing("load"):
-            kernel = KernelMatrix(backend, self.preparation.apply(rows.X), self.transform, fast_limit)
+            kernel = KernelMatrix(backend, self.preparation.apply(rows.X), self.transform, self.fast_limit(rows))
             kernel.check_range()
         return kernel
 

@@ -67,7 +67,9 @@ class CudaBackend:
         on_streams(work, count, self.free_bytes() // 4 // n_bytes)
 
     def costs(self, rows: CudaRows) -> Costs:
-        a_step = 2e-12 if rows.precise else 1.6e-13 if rows.is_streamed else 1.4e-13 if rows.steps <= 8 else 3.5e-13
+        a_step = 1.4e-13 if rows.steps <= 8 else 1.6e-13 if rows.is_streamed else 3.5e-13
+        if rows.precise:
+            a_step = 7e-13 if launch.uses_hopper() else 2e-12
         value = 2e-12 if stores_kernel(rows, len(rows)) else a_step * max(rows.steps, 2.2)
         return Costs(
             round=3e-4,

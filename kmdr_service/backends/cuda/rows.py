@@ -145,7 +145,7 @@ class CudaRows:
 
 @functools.lru_cache(maxsize=256)
 def _shape(kernel: Kernel, steps: int) -> Array:
-    return np.array([(kernel.coef0, kernel.degree, steps)], _SHAPE)
+    return np.array([(kernel.coef0, kernel.degree, steps)], _SHAPE).view((np.void, _SHAPE.itemsize))
 
 
 @cached_by_device(32)

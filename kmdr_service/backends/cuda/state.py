@@ -26,7 +26,7 @@ from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Statu
 # The sizes of round_summary.cuh, in float64 words.
 _STATUS_FIELDS = len(Status._fields) - 1
 _SUMMARY_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * MOST_BLOCKS
-_CUTS = np.dtype([("sides", "i4", (2, len(Cut._fields)))])
+_CUTS = np.dtype((np.void, 2 * 4 * len(Cut._fields)))  # as plain bytes, which CuPy passes far sooner than a record
 _STORED_FROM_STEPS = 33  # rows of over 512 features
 _RECOMPUTED_STEPS = 128
 _P, _BETA, _G = 0, 3, 4
@@ -120,7 +120,13 @@ class CudaState:
     def _select(self, cuts: tuple[Cut, Cut], count: int, stride: int = 1, shift: int = 0) -> DeviceArray:
         active = self._active
         run = ceil_div(active.n, 256 * active.grid) * 256
-        shared = (active.places, active.n, run, np.array([(cuts,)], _CUTS), cupy.empty(active.grid, np.int64))
+        shared = (
+            active.places,
+            active.n,
+            run,
+            np.array(cuts, np.int32).reshape(-1).view(_CUTS),
+            cupy.empty(active.grid, np.int64),
+        )
         picks = cupy.empty(count, np.int32)
         self._ranking.count_picks(active.grid, 256, *shared)
         self._ranking.write_picks(active.grid, 256, *shared, np.int64(stride), shift, count, picks)

@@ -14,7 +14,7 @@ from typing import Any
 
 import cupy
 
-MOST_STREAMS = 8
+MOST_STREAMS = 16
 
 _turn = contextvars.ContextVar[Any]("turn", default=None)  # the lock that this thread holds
 
@@ -39,7 +39,7 @@ def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
     """Call `work(i)` for each i below `count`, on up to `most` threads with a stream each."""
     gpu, waiting, turn = cupy.cuda.runtime.getDevice(), iter(range(count)), threading.Lock()
     streams = _streams(gpu)[: min(count, most)]
-    if len(streams) < 2:
+    if len(streams) < 2 or _turn.get():
         for number in waiting:
             work(number)
         return

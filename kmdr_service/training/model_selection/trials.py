@@ -66,9 +66,20 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
     fits, results = _Fits(backend, dataset, monitor), {}
     warm = [chain for chain in task.chains if chain[0].can_be_posed and task.seconds_each == math.inf]
     cold = [trial for chain in task.chains if chain not in warm for trial in chain]
-    for trial, kernel, rules, converged in itertools.chain(fits.warm(warm), fits.cold(cold, task.seconds_each)):
-        monitor.check()
-        results[trial] = (_result(task, trial, kernel, rules, dataset, fits.rows), converged)
+
+    def judge(fitted: Iterator[Fitted]) -> None:
+        for trial, kernel, rules, converged in fitted:
+            monitor.check()
+            results[trial] = (_result(task, trial, kernel, rules, dataset, fits.rows), converged)
+
+    kernels, variables = [fits.kernel_for(chain[0]) for chain in warm], [chain[0].problems.variables for chain in warm]
+    if len(warm) > 1 and not any(kernels[0].fits_a_block(it.min()) for it in variables):
+        # QPs in rounds share no launches, so no chain need wait for the slowest of each wave.
+        widest = int(max(it.max() for it in variables))
+        backend.side_by_side(lambda number: judge(fits.warm([warm[number]])), len(warm), kernels[0].rows, widest)
+    else:
+        judge(fits.warm(warm))
+    judge(fits.cold(cold, task.seconds_each))
     return [results[trial] for chain in task.chains for trial in chain]
 
 
@@ -88,14 +99,19 @@ class _Fits:
     def __init__(self, backend: Backend, dataset: Dataset, monitor: Monitor) -> None:
         self._backend, self._dataset, self._monitor, self.rows = backend, dataset, monitor, dataset.load()
         self._drawn: dict[object, Array] = {}
+        self._kernels: dict[int, KernelMatrix] = {}
+
+    def kernel_for(self, trial: Trial) -> KernelMatrix:
+        if trial.kernel not in self._kernels:
+            self._kernels[trial.kernel] = trial.setup.load(self._backend, self.rows, Usage())
+        return self._kernels[trial.kernel].held_to(trial.setup.fast_limit(self.rows))
 
     def warm(self, chains: Sequence[list[Trial]]) -> Iterator[Fitted]:
         """The first trial of every chain at once, then the second, and so on."""
         latest: dict[int, Solved] = {}
         for place in range(max(map(len, chains), default=0)):
             wave = {number: chain[place] for number, chain in enumerate(chains) if place < len(chain)}
-            setups = {(it.kernel, it.setup.largest_cost): it.setup for it in wave.values()}
-            kernels = {key: setup.load(self._backend, self.rows, Usage()) for key, setup in setups.items()}
+            kernels = {(it.kernel, it.setup.largest_cost): self.kernel_for(it) for it in wave.values()}
             for stopping in dict.fromkeys(trial.setup.stopping for trial in wave.values()):
                 alike = {number: trial for number, trial in wave.items() if trial.setup.stopping == stopping}
                 fits = [

@@ -29,7 +29,7 @@ KERNEL load_rows(const void* X, int wide, int64 n, int features, const double* o
 #if PRECISE
   for (int step = 0; step < steps; step++)
     ((double2*)rows)[(row * steps + step) * 4 + part] = make_double2(value(step, 0), value(step, 1));
-  if (part == 0) norms[row] = 1;
+  if (part == 0) norms[row] = RADIAL ? square / 2 : 1;
 #else
   // A radial kernel's row past the range of float16 is near no vector that this path accepts, so its norm alone says enough.
   const int shift = RADIAL || !(square > 1e-60) ? 0 : ilogb(square) / 2 - 10;

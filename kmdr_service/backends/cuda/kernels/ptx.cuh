@@ -78,6 +78,18 @@ __device__ inline void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2,
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
+#if __CUDA_ARCH__ == 900 && !defined(PORTABLE)
+#define FLOAT64_MMA 1
+// The same in float64, where a is 16 x 8. A thread has the same two features of both its rows and of its column.
+__device__ inline void mma(double& c0, double& c1, double& c2, double& c3, double2 upper, double2 lower, double2 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3)
+      : "d"(upper.x), "d"(lower.x), "d"(upper.y), "d"(lower.y), "d"(b.x), "d"(b.y));
+}
+#else
+#define FLOAT64_MMA 0
+#endif
+
 // Start copying one T (4, 8 or 16 bytes) from global to shared memory, or zeros if it is not `wanted`.
 template <class T>
 __device__ inline void copy_async(T* to, const T* from, bool wanted = true) {

@@ -3,7 +3,8 @@
 
 #define THREADS 256
 #define TILE MATRIX_TILE
-#define STAGES 3
+#define TILE_STAGES 3
+#define LARGEST_NORM 4096  // up to which a float64 distance from products is good to 1e-12
 
 // A thread has 8 x 8 values of a tile.
 __device__ inline int tile_row(int r) { return threadIdx.x / 128 * 64 + 8 * r + threadIdx.x % 32 / 4; }
@@ -22,7 +23,20 @@ struct Side {
   }
 };
 
-__device__ inline void add_step(real (&value)[8][8], const uint4 (&a)[TILE][4], const uint4 (&b)[TILE][4]) {
+// Adds products, or in float64 squared differences if those are asked for.
+__device__ inline void add_step(real (&value)[8][8], const uint4 (&a)[TILE][4], const uint4 (&b)[TILE][4], bool by_differences) {
+#if PRECISE && FLOAT64_MMA
+  if (!by_differences) {
+    auto own = [](const uint4 (&row)[4]) { return ((const double2*)row)[threadIdx.x % 4]; };
+#pragma unroll
+    for (int r = 0; r < 8; r += 2)
+#pragma unroll
+      for (int c = 0; c < 8; c += 2)
+        mma(value[r][c], value[r][c + 1], value[r + 1][c], value[r + 1][c + 1], own(a[tile_row(r)]), own(a[tile_row(r + 1)]),
+            own(b[threadIdx.x / 32 % 4 * 32 + 4 * c + threadIdx.x % 32 / 4]));
+    return;
+  }
+#endif
 #if PRECISE
 #pragma unroll 1
   for (int feature = 0; feature < 8; feature++) {
@@ -60,7 +74,7 @@ __device__ inline void add_step(real (&value)[8][8], const uint4 (&a)[TILE][4], 
 
 // value[r][c] = K(a's tile_row(r), b's tile_column(c))
 __device__ inline void kernel_tile(real (&value)[8][8], const Side& a, const Side& b, const Shape& shape) {
-  __shared__ uint4 staged[STAGES][2][TILE][4];
+  __shared__ uint4 staged[TILE_STAGES][2][TILE][4];
   const int row = threadIdx.x / 4, part = threadIdx.x % 4;
   const uint4* sources[4];
 #pragma unroll
@@ -71,18 +85,20 @@ __device__ inline void kernel_tile(real (&value)[8][8], const Side& a, const Sid
   auto fetch = [&](int step) {
     if (step < shape.steps)
 #pragma unroll
-      for (int i = 0; i < 4; i++) copy_async(&staged[step % STAGES][i / 2][row + i % 2 * 64][part], sources[i] + 4 * step);
+      for (int i = 0; i < 4; i++) copy_async(&staged[step % TILE_STAGES][i / 2][row + i % 2 * 64][part], sources[i] + 4 * step);
     end_copy_group();
   };
 #pragma unroll
   for (int i = 0; i < 64; i++) value[i / 8][i % 8] = 0;
-  __syncthreads();  // the last tile may still be in use
-  for (int step = 0; step < STAGES - 1; step++) fetch(step);
+  // This waits too: the last tile may still be in use.
+  const bool may_multiply = PRECISE && FLOAT64_MMA && KIND == RBF;
+  const bool by_differences = __syncthreads_or(RADIAL && !(may_multiply && b.norms[b.row(threadIdx.x % TILE)] < LARGEST_NORM));
+  for (int step = 0; step < TILE_STAGES - 1; step++) fetch(step);
   for (int step = 0; step < shape.steps; step++) {
-    wait_for_copies<STAGES - 2>();
+    wait_for_copies<TILE_STAGES - 2>();
     __syncthreads();
-    fetch(step + STAGES - 1);
-    add_step(value, staged[step % STAGES][0], staged[step % STAGES][1]);
+    fetch(step + TILE_STAGES - 1);
+    add_step(value, staged[step % TILE_STAGES][0], staged[step % TILE_STAGES][1], by_differences);
   }
   real column_norm[8];
   unsigned long long near = 0;
@@ -94,6 +110,7 @@ __device__ inline void kernel_tile(real (&value)[8][8], const Side& a, const Sid
 #pragma unroll
     for (int c = 0; c < 8; c++) {
       if (is_near(value[r][c], row_norm, column_norm[c])) near |= 1ULL << 8 * r + c;
+      if (may_multiply && !by_differences) value[r][c] = 2 * max((row_norm + column_norm[c]) - value[r][c], (real)0);
       value[r][c] = kernel_value(value[r][c], row_norm, column_norm[c], shape);
     }
   }
