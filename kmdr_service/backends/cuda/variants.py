@@ -7,6 +7,7 @@ from typing import get_args
 from kmdr_service.backends.cuda.compiler import cached_cubin
 from kmdr_service.backends.kernels import EXPONENTIAL, LINEAR, POLY, RADIAL, RBF, SIGMOID, SLOPE
 from kmdr_service.backends.qp import SECOND_ORDER, PairSelection
+from kmdr_service.backends.sparse.rows import GOLDEN
 from kmdr_service.runtime.threads import spread
 
 Variant = tuple[str, dict[str, int]]  # a file of kernels/, and its macros
@@ -41,6 +42,7 @@ def every_variant(architecture: str) -> list[Variant]:
         for steps in range(1, NARROW_STEPS + 2):
             found += for_rows(architecture, kind, steps, False)
         found += for_rows(architecture, kind, 1, True)
+        found += [("sparse.cu", {"PRECISE": precise, "KIND": kind, "GOLDEN": GOLDEN}) for precise in (False, True)]
     for selection in range(len(get_args(PairSelection))):
         found += [it for kind in (RBF, LINEAR) for precise in (False, True) for it in _smo(kind, precise, selection)]
     return list({repr(variant): variant for variant in found}.values())
