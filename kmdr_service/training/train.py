@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.held_rows import on_host
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.splits import Splitter
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
@@ -91,7 +92,7 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
             if judged:
                 report["auto"] = _auto_report(judged, params, plan, model, unseen)
                 some = run.validation_rows(params, MOST_ROWS if has_time else MOST_ROWS // 10)
-                report["importances"] = importances(run.predictor(model), some.rows.X)
+                report["importances"] = importances(run.predictor(model), on_host(some.rows.X))
                 advice = advise_after_auto(run, plan.params, fit, unseen)
             else:
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)

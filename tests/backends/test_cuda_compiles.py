@@ -25,6 +25,7 @@ VARIANTS = {
     "weigh.cu": EITHER_PRECISION,
     "join.cu": EITHER_PRECISION,
     "ranking.cu": [{}],
+    "cells.cu": [{}],
 }
 
 

@@ -25,6 +25,7 @@ from kmdr_service.backends.cuda.launch import (
     uses_hopper,
 )
 from kmdr_service.backends.cuda.variants import NARROW_STEPS, compile_for_rows
+from kmdr_service.backends.held_rows import FORMATS, HeldRows
 from kmdr_service.backends.kernels import InputTransform, Kernel
 
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("steps", "i4")])
@@ -51,9 +52,11 @@ class CudaRows:
         largest = upload(np.zeros(1))
         each = max(1, _UPLOAD_BYTES // (features * X.itemsize))
         for first in range(0, count, each):
-            part = X[first : first + each]
+            part, format = X[first : first + each], int(X.itemsize == 8)
+            if isinstance(part, HeldRows):
+                part, format = part.cells, FORMATS.index(part.format)
             source = upload(part) if isinstance(part, np.ndarray) else cupy.ascontiguousarray(cupy.asarray(part))
-            sizes = (int(X.itemsize == 8), np.int64(len(part)), features)
+            sizes = (format, np.int64(len(part)), features)
             outputs = (packed[first:], rows.norms[first:], largest)
             rows.kernels("load.cu").load_rows(
                 ceil_div(len(part), 64), 256, source, *sizes, *_on_device(transform), steps, *outputs

@@ -41,7 +41,7 @@ def every_variant(architecture: str) -> list[Variant]:
     for kind in (RBF, LINEAR, EXPONENTIAL, POLY, SIGMOID, SLOPE):
         for steps in range(1, NARROW_STEPS + 2):
             found += for_rows(architecture, kind, steps, False)
-        found += for_rows(architecture, kind, 1, True)
+        found += [*for_rows(architecture, kind, 1, True), ("cells.cu", {})]
         found += [("sparse.cu", {"PRECISE": precise, "KIND": kind, "GOLDEN": GOLDEN}) for precise in (False, True)]
     for selection in range(len(get_args(PairSelection))):
         found += [it for kind in (RBF, LINEAR) for precise in (False, True) for it in _smo(kind, precise, selection)]

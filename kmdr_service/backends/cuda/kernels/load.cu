@@ -1,18 +1,18 @@
 // Bringing rows into the layout of rows.cuh. Options: PRECISE, KIND.
 #include "rows.cuh"
+#include "cells.cuh"
 
-// X: (n, features) float32, or float64 if `wide`, C order. rows: (n, steps, 4). norms: (n,).
+// X: (n, features) in `format`, C order. rows: (n, steps, 4). norms: (n,).
 // largest: raised to the bits of the largest |x|^2, which order as the number does, with NaN above all.
 // Four threads a row, in blocks of 256.
-KERNEL load_rows(const void* X, int wide, int64 n, int features, const double* offset, const double* factor, int steps,
+KERNEL load_rows(const void* X, int format, int64 n, int features, const double* offset, const double* factor, int steps,
                  uint4* rows, real* norms, unsigned long long* largest) {
   const int64 wanted = (blockIdx.x * (int64)blockDim.x + threadIdx.x) / 4, row = min(wanted, n - 1);
   const int part = threadIdx.x % 4, each = PRECISE ? 2 : 4;
   auto value = [&](int step, int i) -> double {
     const int f = (step * 4 + part) * each + i;
     if (f >= features) return 0;
-    const int64 at = row * features + f;
-    return ((wide ? ((const double*)X)[at] : ((const float*)X)[at]) - offset[f]) * factor[f];
+    return (cell(X, format, row * features + f) - offset[f]) * factor[f];
   };
   auto over_row = [](double sum) {
     sum += __shfl_xor_sync(~0u, sum, 1);
