@@ -89,24 +89,24 @@ def _class_measures(
     n_classes: int, truth: Array, predicted: Array, weights: Floats, positive: int
 ) -> tuple[dict[str, float], Floats]:
     """The overall measures, and (4, classes): each class's precision, recall, F1 and weight of true rows."""
-    # Scikit-learn sorts its input several times, so it gets one weighted row for each (true, predicted) pair.
-    pair_weights = np.bincount(truth * n_classes + predicted, weights)
-    pairs = np.flatnonzero(pair_weights)
-    truth, predicted = np.divmod(pairs, n_classes)
-    by_class = precision, recall, f1, support = _sklearn().precision_recall_fscore_support(
-        truth, predicted, labels=np.arange(n_classes), sample_weight=pair_weights[pairs], zero_division=0
+    # Scikit-learn's checks of its input would take as long as a small fit of a search.
+    hits = truth == predicted
+    right, support, claimed = (
+        np.bincount(labels, counted, n_classes + 1)[:n_classes]
+        for labels, counted in ((truth, weights * hits), (truth, weights), (predicted, weights))
     )
-    present = np.union1d(truth[truth < n_classes], predicted)
+    precision, recall, f1 = (right / np.where(it > 0, it, 1) for it in (claimed, support, (claimed + support) / 2))
+    present = np.flatnonzero(support + claimed)
     averaged = [positive] if n_classes == 2 else present
     overall = {
-        "accuracy": np.average(truth == predicted, weights=pair_weights[pairs]),
+        "accuracy": np.average(hits, weights=weights),
         "balanced_accuracy": recall.sum() / max(np.count_nonzero(support), 1),
         "precision": precision[averaged].mean(),
         "recall": recall[averaged].mean(),
         "f1": f1[averaged].mean(),
         "f1_macro": f1[present].mean(),
     }
-    return {name: float(value) for name, value in overall.items()}, np.array(by_class)
+    return {name: float(value) for name, value in overall.items()}, np.array([precision, recall, f1, support])
 
 
 def _label_measures(
