@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kmdr_service.backends import get_backend
+from kmdr_service.cluster.precompile import precompiling
+from kmdr_service.cluster.rehearsal import rehearse
 from kmdr_service.cluster.start import ClusterHandle
 from kmdr_service.errors import Damaged
 from kmdr_service.service.datasets import Datasets
@@ -61,7 +63,8 @@ def open_service(settings: Settings) -> Iterator[Service]:
         cluster = ClusterHandle(settings.scheduler, settings.workers, settings.device, settings.dashboard_port)
         stack.callback(cluster.close)
         cluster.start()
-        backend.warm_up()
+        rehearse(settings.own_device)
+        stack.enter_context(precompiling(backend))
         device = DeviceCheck(backend, settings.own_device)
 
         metrics = Metrics()

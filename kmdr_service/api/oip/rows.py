@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.api.oip.tensors import BYTES
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.tables.cells import listed, quoted
 from kmdr_service.formats.tables.in_memory import rows_for_model
@@ -24,7 +24,7 @@ def describe_inputs(inputs: Inputs) -> list[dict[str, Any]]:
     ]
 
 
-def coded_rows(names: list[str], tensors: list[Array], inputs: Inputs, public_width: int) -> Array:
+def coded_rows(names: list[str], tensors: list[Array], inputs: Inputs, public_width: int) -> Matrix:
     """`public_width` is the model's number of features after one-hot coding."""
     needed, first = inputs.columns.names, tensors[0]
     if len(tensors) > 1 or (names == needed and first.shape[1:] in ((), (1,))):
@@ -43,7 +43,7 @@ def coded_rows(names: list[str], tensors: list[Array], inputs: Inputs, public_wi
     raise InvalidInput(f"the input's shape is {list(first.shape)}; the model takes {ways}")
 
 
-def _from_columns(names: list[str], tensors: list[Array], inputs: Inputs) -> Array:
+def _from_columns(names: list[str], tensors: list[Array], inputs: Inputs) -> Matrix:
     if inputs.columns.names is None:
         raise InvalidInput(f"the model has no column names; send one input of shape [rows, {inputs.n_features}]")
     columns: list[list[Any]] = []
