@@ -1,12 +1,13 @@
 """The file `records.sqlite`: its schema, its checksums, and whether it can be trusted."""
 
-import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.service import listing
@@ -137,11 +138,11 @@ def _list_records(database: sqlite3.Connection) -> None:
         for (number,) in database.execute(f"SELECT number FROM {table}").fetchall():
             [row] = database.execute(f"SELECT {STORED} FROM {table} WHERE number = ?", [number])
             with suppress(ValueError, TypeError, LookupError, AttributeError):  # a damaged record stays as it is
-                if is_as_written(*row) and (record := json.loads(row[2]))["id"] == row[0]:
+                if is_as_written(*row) and (record := from_json(row[2]))["id"] == row[0]:
                     titles[row[0]] = listing.title_of(record)
                     if record.get("dataset_id") in titles:
                         record["dataset_name"] = titles[record["dataset_id"]]
-                    database.execute(*putting(table, record, json.dumps(record)))
+                    database.execute(*putting(table, record, to_json(record).decode()))
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """The records of one kind, as a table of the store."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic_core import from_json
 
 from kmdr_service.errors import Damaged
 from kmdr_service.service import database
@@ -88,7 +89,7 @@ class Table(Generic[R]):
 
 def put_row(execute: Callable[[str, Any], object], table: str, record: Record) -> None:
     text = record.model_dump_json()
-    execute(*database.putting(table, json.loads(text), text))
+    execute(*database.putting(table, from_json(text), text))
 
 
 def parse_row(parse: Callable[[str], R], record_id: str, state: str | None, text: str, crc32: int | None = None) -> R:

@@ -1,7 +1,7 @@
 """The web page with `auto`, a positive class and a threshold."""
 
-from tests.support.browsers import card, expect, fill_in
-from tests.support.page_steps import train
+from tests.support.browsers import card, expect, field, fill_in
+from tests.support.page_steps import train, turn_auto_off
 from tests.support.servers import blobs, npz
 
 pytest_plugins = ["tests.support.servers", "tests.support.browsers"]
@@ -28,6 +28,11 @@ def test_auto_hides_what_it_chooses_and_reports_beside_the_trivial_model(page, s
         expect(card(page, title)).to_contain_text("Positive class: left")
         expect(card(page, title).locator("svg[role=img]")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.get_by_role("link", name="Change and train again").click()
+    turn_auto_off(page)
+    expect(field(page, "Scaling")).to_have_value("numeric")
+    expect(field(page, "Test fraction")).to_have_value("0.2")
 
 
 def test_the_boundary_draws_a_row_whose_label_the_model_lacks(page, server):

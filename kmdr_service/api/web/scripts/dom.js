@@ -34,6 +34,9 @@ export const set = (values) => new Attributes(values);
 export const h = builder("http://www.w3.org/1999/xhtml");
 export const svg = builder("http://www.w3.org/2000/svg");
 
+/** A name that, if it must wrap, does so after an underscore. */
+export const breakable = (name) => name.split(/(?<=_)/).map((part, index) => [index > 0 && h("wbr"), part]);
+
 const FOCUSABLE = "a, button, input, select, textarea, summary";
 const identityOf = (it) => [it.tagName, it.ariaLabel ?? it.labels?.[0]?.textContent ?? it.textContent, it.hash].join();
 

@@ -8,6 +8,8 @@ export const percent = orDash((value) => `${(100 * value).toFixed(1)}%`);
 export const plural = (amount, one, many = `${one}s`) => `${count(amount)} ${amount === 1 ? one : many}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+const fixed = (digits) => orDash((value) => value.toFixed(digits).replace(/^-(?=[0.]+$)/, ""));
+
 /** To four digits or two decimals, whichever shows more. */
 export const number = orDash((value) => {
   const size = Math.abs(value);
@@ -49,14 +51,14 @@ export const workOf = (record) => ({ predict: "Prediction", compare: "Comparison
 export const MEASURES = {
   accuracy: { title: "Accuracy", write: percent },
   balanced_accuracy: { title: "Balanced accuracy", write: percent },
-  auc: { title: "AUC", write: orDash((value) => value.toFixed(4)) },
-  average_precision: { title: "Average precision", write: orDash((value) => value.toFixed(4)) },
+  auc: { title: "AUC", write: fixed(4) },
+  average_precision: { title: "Average precision", write: fixed(4) },
   log_loss: { title: "Log loss", write: number, isLoss: true },
-  f1_macro: { title: "Macro F1", write: orDash((value) => value.toFixed(3)) },
-  f1: { title: "F1", write: orDash((value) => value.toFixed(3)) },
+  f1_macro: { title: "Macro F1", write: fixed(3) },
+  f1: { title: "F1", write: fixed(3) },
   rmse: { title: "RMSE", write: number, isLoss: true },
   mae: { title: "MAE", write: number, isLoss: true },
-  r2: { title: "R²", write: orDash((value) => value.toFixed(3)) },
+  r2: { title: "R²", write: fixed(3) },
   flagged: { title: "Share flagged", write: percent },
 };
 

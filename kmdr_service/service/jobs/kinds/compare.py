@@ -68,7 +68,7 @@ class Comparing(Work):
                 self._trained_on[model.id] = held.enter_context(resources.datasets.using(model.dataset_id or ""))
         seeds = Counter(it.report["params"]["random_state"] for it in self._models if it.id in self._trained_on)
         self._seed = seeds.most_common(1)[0][0] if seeds else None
-        self._fraction = min(_HELD_OUT, _MOST_HELD_OUT / self._dataset.moments.count)
+        self._fraction = min(_HELD_OUT, _MOST_HELD_OUT / max(self._dataset.moments.count, 1))
 
     def check(self) -> None:
         if len(self._models) < 2:

@@ -5,6 +5,7 @@ import { count, sentence } from "../format.js";
 import { KIND_LABELS, labelOf } from "../wording.js";
 import { field, menu, textBox } from "./fields.js";
 import { table } from "./table.js";
+import { COLUMN_NAME } from "./understood.js";
 
 const MOST_SHOWN = 200;
 const NO_LABEL = "none";
@@ -54,7 +55,7 @@ export function columnChoices(found, given, details = []) {
     const matches = found
       .map((column, place) => ({ ...column, place }))
       .filter(({ name }) => name.toLowerCase().includes(filter.value.trim().toLowerCase()));
-    const columns = [{ title: "Column", cell: (it) => it.name }, { title: "Kind", cell: kindMenu }, ...details];
+    const columns = [COLUMN_NAME, { title: "Kind", cell: kindMenu }, ...details];
     const more = matches.length > MOST_SHOWN && h("small", `The first ${MOST_SHOWN} of ${count(matches.length)}.`);
     fill(list, table("Columns", columns, matches.slice(0, MOST_SHOWN)), more);
   }

@@ -6,7 +6,8 @@ import { fill, h, set } from "../dom.js";
 import { plural } from "../format.js";
 import { go } from "../routes.js";
 import { card, notice, stats, warnings } from "./blocks.js";
-import { datasetPicker } from "./picker.js";
+import { datasetPicker, isTrainingData } from "./picker.js";
+import { titleOf } from "./records.js";
 import { measuresOf, scoreCards, weighting } from "./scores.js";
 
 const SEEN = "The model was trained on these rows, so it will do worse on new ones.";
@@ -14,16 +15,19 @@ const SEEN = "The model was trained on these rows, so it will do worse on new on
 /** The `card` with the form, and the place of its `plots`. */
 export async function evaluationSection(model, signal) {
   const [messages, figures, plots] = [h("div.stack"), h("div.stack", set({ role: "status" })), h("div.cards")];
-  const { element, menu, addButton } = await datasetPicker(model, null, messages, signal);
+  const { element, menu, picked, addButton } = await datasetPicker(model, null, messages, signal);
 
   async function evaluate() {
     fill(figures);
     fill(plots);
-    const [id, name] = [menu.value, menu.selectedOptions[0].text];
-    const evaluation = await post(path("models", model.id, "evaluate"), { dataset_id: id }, signal);
-    const seen = id === model.dataset_id && notice("warn", SEEN);
+    const dataset = picked();
+    const evaluation = await post(path("models", model.id, "evaluate"), { dataset_id: dataset.id }, signal);
+    const seen = isTrainingData(dataset, model) && notice("warn", SEEN);
     fill(figures, stats(measuresOf(evaluation)), seen, warnings(evaluation.warnings));
-    fill(plots, scoreCards(evaluation, `${plural(evaluation.rows, "row")} of ${name}${weighting(evaluation)}`, model));
+    fill(
+      plots,
+      scoreCards(evaluation, `${plural(evaluation.rows, "row")} of ${titleOf(dataset)}${weighting(evaluation)}`, model),
+    );
   }
 
   async function predict() {

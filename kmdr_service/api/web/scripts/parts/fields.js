@@ -1,6 +1,6 @@
 // Labelled inputs.
 
-import { h, set } from "../dom.js";
+import { breakable, h, set } from "../dom.js";
 
 let fieldsMade = 0;
 
@@ -10,7 +10,7 @@ export function field(title, input, hint) {
   return h(
     "div.field",
     set({ class: input.type === "checkbox" && "switch" }),
-    h("label", set({ for: input.id }), title),
+    h("label", set({ for: input.id }), breakable(title)),
     input,
     hint && h("small", set({ id: `${input.id}-hint` }), hint),
   );

@@ -10,7 +10,7 @@ import { titleOf } from "./records.js";
 
 const MOST_OFFERED = 50;
 
-/** `chosen` is a record to start with, or null. `menu.value` is the id of the one that is picked. */
+/** `chosen` is a record to start with, or null. `picked()` gives the one that is picked. */
 export async function picker(section, title, { chosen, filter, describe, signal }) {
   const [menu, messages] = [h("select", set({ required: true })), h("div.stack")];
   const search = searchBox(
@@ -18,13 +18,14 @@ export async function picker(section, title, { chosen, filter, describe, signal 
     debounced(() => load().catch((error) => fill(messages, failure(error)))),
   );
   const searchField = field("Search", search, " ");
+  let records = [];
   search.ariaLabel = `Search for a ${title.toLowerCase()}`;
 
   async function load() {
     const q = search.value;
     const page = await get(`${path(section)}?${new URLSearchParams({ ...filter, q, limit: MOST_OFFERED })}`, signal);
     if (q !== search.value) return;
-    const records = chosen && !q ? [chosen, ...page.items.filter((it) => it.id !== chosen.id)] : page.items;
+    records = chosen && !q ? [chosen, ...page.items.filter((it) => it.id !== chosen.id)] : page.items;
     fill(
       menu,
       menuOptions(
@@ -43,13 +44,22 @@ export async function picker(section, title, { chosen, filter, describe, signal 
   }
 
   await load();
-  return { element: [h("div.fields.roomy", field(title, menu), searchField), messages], menu, pick };
+  return {
+    element: [h("div.fields.roomy", field(title, menu), searchField), messages],
+    menu,
+    pick,
+    picked: () => records[menu.selectedIndex],
+  };
 }
+
+/** Also if it is another reading of the same file. */
+export const isTrainingData = (dataset, model) =>
+  dataset.id === model.dataset_id || (dataset.file_crc32 !== null && dataset.file_crc32 === model.file_crc32);
 
 /** Of the data sets to score `model` on. Its `addButton` stores a test file, and picks it. */
 export async function datasetPicker(model, chosen, messages, signal) {
   const describe = (it) =>
-    `${it.id === model.dataset_id ? "training data" : plural(it.rows, "row")}, ${moment(it.created_at)}`;
+    `${isTrainingData(it, model) ? "training data" : plural(it.rows, "row")}, ${moment(it.created_at)}`;
   const choice = await picker("datasets", "Data set", { chosen, filter: { state: "ready" }, describe, signal });
   const options =
     model.task === "one_class" ? [["no_label", "true"]] : model.columns && model.label ? [["label", model.label]] : [];

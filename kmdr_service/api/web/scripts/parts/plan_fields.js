@@ -1,7 +1,9 @@
 // The fields of the training form. Defaults and choices come from the server's own description of its parameters.
 // `at` is the value's place in a job request, and `when` says whether it applies, given the form's values by name
 // and the data set. A field that `isManual` is hidden, and so left out, while auto is on. One that
-// `isAboutLabel` is emptied when another label is picked.
+// `isAboutLabel` is emptied when another label is picked. `usual` says what an empty menu means for a data set.
+
+import { TASKS } from "../format.js";
 
 const kernelIs =
   (...names) =>
@@ -42,12 +44,16 @@ const scorings = Object.entries(SCORINGS).map(([task, names]) => ({
 }));
 
 export const FIRST_FIELDS = [
-  own("task", null, { choices: () => ["", "classification", "regression", "one_class"], isAboutLabel: true }),
+  own("task", null, {
+    choices: () => ["", ...Object.keys(TASKS)],
+    usual: (dataset) => `${TASKS[dataset.task ?? "classification"]} (found)`,
+    isAboutLabel: true,
+  }),
   param("positive_label", "The one to find", {
     isText: true,
     isAboutLabel: true,
     choices: (dataset) => ["", ...(dataset.classes?.length === 2 ? dataset.classes.map(String) : [])],
-    placeholder: "the second",
+    usual: (dataset) => `${dataset.classes?.[1]} (the second)`,
     when: hasTwoClasses,
   }),
   own("name", "To find the model by", { isText: true, placeholder: "optional" }),

@@ -29,7 +29,7 @@ function inputFor(spec, dataset, plan, schemas) {
   if (schema.type === "boolean") return checkBox(value);
   if (choices)
     return menu(
-      choices.map((it) => [it, titleOf(it) || spec.placeholder || "none"]),
+      choices.map((it) => [it, titleOf(it) || spec.usual?.(dataset) || spec.placeholder || "none"]),
       value === "roc_auc" ? "auc" : String(value),
     );
   const text =
@@ -66,14 +66,13 @@ function controlsFor(dataset, plan, schemas) {
 export function planForm(dataset, { choices, settled }, plan, schemas, signal) {
   const controls = controlsFor(dataset, plan, schemas);
   const fieldsOf = (specs) => controls.filter((it) => specs.includes(it.spec)).map((it) => it.element);
-  const task = controls.find((it) => it.spec.name === "task").input;
   const messages = h("div.stack");
   const command = commandBox(path("jobs"));
   // A grid from the API may range over more than this form has fields for.
   const otherAxes = Object.entries(plan.search?.grid ?? {}).filter(([name]) => !(name in FIRST_GRID));
 
   function request() {
-    const body = { dataset_id: dataset.id, task: dataset.task };
+    const body = { dataset_id: dataset.id, task: dataset.task ?? undefined };
     for (const control of controls.filter((it) => !it.element.hidden && valueOf(it))) {
       if (control.spec.at) putAt(body, control.spec.at, parsed(control.spec, valueOf(control)));
       else body.search = { grid: Object.fromEntries(otherAxes) };
@@ -91,8 +90,11 @@ export function planForm(dataset, { choices, settled }, plan, schemas, signal) {
   }
 
   function forgetLabel() {
-    for (const { input } of controls.filter((it) => it.spec.isAboutLabel)) input.value = "";
-    task.options[0].text = "As the label suggests";
+    for (const { spec, input } of controls.filter((it) => it.spec.isAboutLabel)) {
+      input.value = "";
+      if (spec.usual) input.options[0].text = "As the label suggests";
+      if (spec.name === "positive_label") input.length = 1; // the classes are not known until the file is read again
+    }
   }
 
   function markFaults(pointers) {
@@ -127,7 +129,6 @@ export function planForm(dataset, { choices, settled }, plan, schemas, signal) {
     messages,
     h("div.row", h("button.primary", "Start training")),
   );
-  task.options[0].text = `${TASKS[dataset.task]} (found)`;
   if (choices) choices.label.addEventListener("input", forgetLabel);
   update();
   return form;

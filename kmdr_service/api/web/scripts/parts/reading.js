@@ -3,7 +3,7 @@
 import { action, failure } from "../activity.js";
 import { get, jsonOf, path, remove } from "../api.js";
 import { fill, h, set } from "../dom.js";
-import { go, redraw, relocate } from "../routes.js";
+import { currentRoute, go, redraw, relocate } from "../routes.js";
 import { card, disclosure } from "./blocks.js";
 import { columnChoices } from "./column_choices.js";
 import { sender, upToDate } from "./files.js";
@@ -91,7 +91,7 @@ export function rereading(dataset, description, signal) {
     const file = await upToDate(sentFiles.get(dataset.id), status);
     dataset = await store(sender(status, signal), file, [...query, ...names]);
     applied = JSON.stringify(query);
-    relocate("datasets", dataset.id);
+    relocate("datasets", dataset.id, currentRoute().query);
     await discardDraft(earlier).catch(() => {}); // if it stays, it can be deleted from the list
     return dataset;
   }

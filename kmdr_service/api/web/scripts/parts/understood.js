@@ -1,6 +1,6 @@
 // What the server understood of a data file.
 
-import { h, set } from "../dom.js";
+import { breakable, h, set } from "../dom.js";
 import { count, day, number, percent, plural } from "../format.js";
 import { classColour, PALETTE } from "../plots/colours.js";
 import { facts } from "./blocks.js";
@@ -35,15 +35,12 @@ function classTable({ classes, class_counts: counts, rows }) {
   return table("Classes", columns, classes);
 }
 
+export const COLUMN_NAME = { title: "Column", kind: "column", cell: (line) => breakable(line.name) };
 const BLANKS = { title: "Blanks", kind: "number", cell: (line) => count(line.blanks) };
 
 /** A line for each of `lines`, which have a name and a kind. `details` are further columns of the table. */
 export function columnTable(lines, details) {
-  const columns = [
-    { title: "Column", cell: (line) => line.name },
-    { title: "Kind", cell: (line) => line.kind },
-    ...details,
-  ];
+  const columns = [COLUMN_NAME, { title: "Kind", kind: "figure", cell: (line) => line.kind }, ...details];
   return [
     table("Columns", columns, lines.slice(0, MOST_COLUMNS)),
     lines.length > MOST_COLUMNS && h("small", `The first ${MOST_COLUMNS} of ${count(lines.length)} columns.`),

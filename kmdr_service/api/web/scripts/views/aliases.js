@@ -7,6 +7,7 @@ import { count, moment } from "../format.js";
 import { card, heading, link } from "../parts/blocks.js";
 import { field, searchBox, textBox } from "../parts/fields.js";
 import { picker } from "../parts/picker.js";
+import { titleOf } from "../parts/records.js";
 import { mainScore } from "../parts/report.js";
 import { liveTable } from "../parts/table.js";
 import { address } from "../routes.js";
@@ -88,8 +89,7 @@ export async function aliasesView({ query, signal }) {
 
   async function point() {
     const now = aliases.find((alias) => alias.name === name.value);
-    if (now && !confirm(`Move ${now.name} from “${now.model_name}” to “${models.menu.selectedOptions[0].text}”?`))
-      return;
+    if (now && !confirm(`Move ${now.name} from “${now.model_name}” to “${titleOf(models.picked())}”?`)) return;
     await put(path("aliases", name.value), { model_id: models.menu.value });
     await refreshNow();
   }

@@ -37,8 +37,17 @@ function suggestedPlan(dataset) {
 async function firstPlan(dataset, query, signal) {
   const job = query.has("job") && (await find(path("jobs", query.get("job")), signal));
   const examples = query.has("example") ? await get("examples", signal) : [];
-  if (job) return { ...job, name: null };
-  return { ...suggestedPlan(dataset), ...examples.find(({ name }) => name === query.get("example"))?.plan };
+  const suggested = suggestedPlan(dataset);
+  const plan = job
+    ? { ...job, name: null }
+    : { ...suggested, ...examples.find(({ name }) => name === query.get("example"))?.plan };
+  if (!plan.params.auto) return plan;
+  // Auto leaves some fields empty that are needed once it is unticked.
+  return {
+    ...plan,
+    params: { ...suggested.params, ...plan.params },
+    test_fraction: plan.test_fraction ?? suggested.test_fraction,
+  };
 }
 
 async function content(dataset, query, signal) {

@@ -3,7 +3,7 @@
 import { failure } from "../activity.js";
 import { get, jsonOf, path } from "../api.js";
 import { fill, h, set } from "../dom.js";
-import { count, duration, moment, sentence, TASKS, workOf } from "../format.js";
+import { count, duration, moment, TASKS, workOf } from "../format.js";
 import { badge, heading, link, linkButton } from "../parts/blocks.js";
 import { fileButton, sender } from "../parts/files.js";
 import { listing } from "../parts/listing.js";
@@ -12,13 +12,15 @@ import { mainScore, recipe } from "../parts/report.js";
 import { address, go } from "../routes.js";
 import { cancel, isActive, secondsTaken, stateBadge } from "./job.js";
 
-const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const BY_TASK = { name: "task", title: "Task", choices: { "": "Any", ...TASKS } };
-const BY_STATE = {
-  name: "state",
-  title: "State",
-  choices: Object.fromEntries([["", "Any"], ...STATES.map((state) => [state, sentence(state)])]),
+const STATES = {
+  queued: "In the queue",
+  running: "Started",
+  succeeded: "Succeeded",
+  failed: "Failed",
+  cancelled: "Cancelled",
 };
+const BY_TASK = { name: "task", title: "Task", choices: { "": "Any", ...TASKS } };
+const BY_STATE = { name: "state", title: "State", choices: { "": "Any", ...STATES } };
 const BEST_FIRST = { "-score": "Best score first" };
 
 /** The ids of the models that are ticked, on whichever page. */
