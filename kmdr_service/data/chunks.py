@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.held_rows import HeldRows, on_host
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.matrix import from_scipy, is_scipy
 from kmdr_service.data.moments import Moments
@@ -61,7 +62,7 @@ class Chunk:
                 raise InvalidInput(
                     f"{_VECTORS[name][0]} must have one value for each of the {len(X)} rows, not shape {part.shape}"
                 )
-        return Chunk(X if isinstance(X, SparseRows) else np.ascontiguousarray(X), ids=self.ids, **vectors)
+        return Chunk(X if isinstance(X, SparseRows | HeldRows) else np.ascontiguousarray(X), ids=self.ids, **vectors)
 
     def _vectors(self) -> dict[str, Array]:
         return {name: part for name in _VECTORS if (part := getattr(self, name)) is not None}
@@ -99,7 +100,7 @@ class Summary:
         used = features.used
         if np.isnan(used.variance).any() or not np.abs([used.low, used.high]).max(initial=0) <= MAX_MAGNITUDE:
             check_values(chunk.X, "X", first_row, blanks=True)
-            X, blanks = _filled_with_means(chunk.X)
+            X, blanks = _filled_with_means(on_host(chunk.X))
             chunk = dataclasses.replace(chunk, X=X)
             features = Moments.of(chunk.X)
         if chunk.y is not None and chunk.y.dtype.kind in "OMm":
@@ -152,7 +153,7 @@ def _joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
 
 def as_matrix(X: Any) -> Any:
     """A NumPy or CuPy matrix, or sparse rows, of float32 or float64, with the same values."""
-    if isinstance(X, SparseRows):
+    if isinstance(X, SparseRows | HeldRows):
         return X
     if is_scipy(X):
         return from_scipy(X)
@@ -168,7 +169,7 @@ def as_matrix(X: Any) -> Any:
 
 def check_values(values: Any, name: str, first_row: int = 0, blanks: bool = False) -> None:
     """Refuse infinity and huge numbers and, unless it stands for `blanks`, NaN."""
-    rows, values = (values, values.values) if isinstance(values, SparseRows) else (None, values)
+    rows, values = (values, values.values) if isinstance(values, SparseRows) else (None, on_host(values))
     sizes, limit = abs(values), np.float64(MAX_MAGNITUDE)
     faults = sizes > limit if blanks else ~(sizes <= limit)
     if faults.any():
@@ -195,7 +196,7 @@ def _check_labels_present(y: Array, first_row: int) -> None:
 
 def take_rows(X: Matrix, rows: Array) -> Matrix:
     """`X[rows]`, on all threads."""
-    if isinstance(X, SparseRows):
+    if isinstance(X, SparseRows | HeldRows):
         return X[rows]
     out = np.empty((len(rows), X.shape[1]), X.dtype)
     # Any mode but the default writes straight to `out`.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.held_rows import HeldRows
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.threads import spread
@@ -27,6 +28,8 @@ class Moments:
     def of(cls, X: Matrix) -> "Moments":
         if isinstance(X, SparseRows):
             return SparseMoments.of(X)
+        if isinstance(X, HeldRows):
+            return cls._pool(*_measure_held(X))
         X, step = read_only(X), max(64, _PIECE_VALUES // max(X.shape[1], 1))
         starts = np.arange(0, len(X), step)
         tables = np.empty((len(starts), 4, X.shape[1]))
@@ -146,6 +149,24 @@ def _measure_entries(columns: Array, values: Array, places: Array, sums: Floats)
         sums[line, 4] += offset * offset
         sums[line, 5], sums[line, 6] = min(sums[line, 5], value), max(sums[line, 6], value)
     return used
+
+
+def _measure_held(X: HeldRows) -> tuple[Array, Floats]:
+    """On its GPU, or widened a piece at a time."""
+    if X.is_on_gpu:
+        from kmdr_service.backends.cuda.held_rows import measure_columns
+
+        return measure_columns(X)
+    step = max(64, _PIECE_VALUES // X.shape[1])
+    starts = np.arange(0, len(X), step)
+    tables = np.empty((len(starts), 4, X.shape[1]))
+
+    def work(first: int, stop: int) -> None:
+        for piece in range(first, stop):
+            _measure(read_only(X[piece * step : (piece + 1) * step].get()), step, 0, 1, tables[piece:])
+
+    spread(work, len(starts), 3 * step * X.shape[1])
+    return np.minimum(step, len(X) - starts), tables
 
 
 @compiled

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.held_rows import on_host
 from kmdr_service.data import sampling
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.dataset import Dataset
@@ -88,7 +89,7 @@ class SubsetStatistics:
         """X of all the rows or, of more than `most`, a fixed draw in proportion to the strata."""
         sizes = self.subset.sizes
         ranks = self.subset.draw((sampling.PREPARATION,), np.ceil(sizes * min(1, most / sizes.sum())).astype(np.int64))
-        return self.dataset.take(self.subset.rows(self.dataset, ranks)).X
+        return on_host(self.dataset.take(self.subset.rows(self.dataset, ranks)).X)
 
     @cached_property
     def target(self) -> Moments:

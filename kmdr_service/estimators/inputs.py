@@ -13,12 +13,13 @@ from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.held_rows import HeldRows
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.data.matrix import fits_dense, from_scipy, suits_dense
 from kmdr_service.errors import InvalidInput
-from kmdr_service.estimators.array_types import column_names, is_cupy, is_dask, is_frame, library, on_host
+from kmdr_service.estimators.array_types import column_names, held, is_dask, is_frame, library, on_host
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.model.model import Task
 
@@ -34,7 +35,7 @@ def training_set(
 
     `splitting` is the rows' `groups` and `order`, or None for either.
     """
-    X, name = X if is_dask(X) else on_host(X), getattr(y, "name", None)
+    X, name = X if is_dask(X) else held(X) or on_host(X), getattr(y, "name", None)
     label = name if isinstance(name, str) and (hasattr(y, "index") or library(y) == "polars") else None
     y = _dask_array(y) if is_dask(X) and is_dask(y) else _labels(task, y)
     weights = _dask_array(weights) if is_dask(X) and is_dask(weights) else _weights(weights)
@@ -68,14 +69,14 @@ def training_set(
 
 
 def row_blocks(X: Any, inputs: Inputs) -> Iterator[Matrix]:
-    """Coded rows to predict, a block at a time where the whole need not fit in memory. CuPy rows stay on the GPU."""
+    """Coded rows to predict, a block at a time where the whole need not fit in memory. Rows on a GPU stay there."""
     columns = inputs.columns
     if is_dask(X):
         blocks = X.partitions if hasattr(X, "columns") else X.rechunk(dict.fromkeys(range(1, X.ndim), -1)).blocks
         for block in blocks:
             yield from row_blocks(block.compute(), inputs)
-    elif is_cupy(X) and hasattr(X, "__cuda_array_interface__") and X.ndim == 2 and not columns.levels:
-        yield X
+    elif not columns.levels and (kept := held(X)):
+        yield kept
     elif is_frame(X := on_host(X)):
         is_matrix = columns.names is None or column_names(X) in (None, columns.feature_names)
         is_matrix = is_matrix and not (columns.levels or columns.dates or columns.blank)
@@ -140,6 +141,8 @@ def _from_public(X: Matrix, columns: Columns) -> Matrix:
 
 
 def _matrix(X: Any, least_rows: int) -> Matrix:
+    if isinstance(X, HeldRows):
+        return X
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in (np.float32, np.float64):
         return X  # scikit-learn's check takes longer than a small prediction
     if sparse.issparse(X) and X.ndim == 2 and min(X.shape) and X.dtype.kind != "c":
@@ -173,4 +176,5 @@ def _weights(weights: Any) -> Array | None:
 
 
 def _dask_array(values: Any) -> Any:
-    return values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+    array = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.held_rows import on_host
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
 from kmdr_service.data.columns import Columns
@@ -48,6 +49,9 @@ class Model:
     tie_order: Array | None = None
     columns: Columns = field(default_factory=Columns)
     report: dict[str, Any] = field(default_factory=dict)  # JSON; see `report.Report`
+
+    def __post_init__(self) -> None:
+        vars(self)["support_vectors"] = on_host(self.support_vectors)
 
     @property
     def n_features(self) -> int:

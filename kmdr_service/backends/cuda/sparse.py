@@ -17,7 +17,7 @@ from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Costs
 from kmdr_service.backends.sparse.linear import linear_expansion
-from kmdr_service.backends.sparse.matrix import as_dense, starts_of
+from kmdr_service.backends.sparse.matrix import SparseRows, starts_of
 from kmdr_service.backends.sparse.rows import GOLDEN, TILE, SparseTransform, SplitRows, Store, bucket_bits
 from kmdr_service.backends.sparse.state import SparseState
 
@@ -30,7 +30,7 @@ class CudaBackendWithSparse(CudaBackend):
     def load(self, X: Any, transform: InputTransform, precise: bool) -> Any:
         if isinstance(transform, SparseTransform):
             return SplitRows.load(X, transform, precise)
-        return super().load(as_dense(X), transform, precise)
+        return super().load(X.dense() if isinstance(X, SparseRows) else X, transform, precise)
 
     def expansion(self, rows: Any, groups: Groups) -> Any:
         if not isinstance(rows, SplitRows):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.held_rows import on_host
 from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.memory import check_fits_memory
 from kmdr_service.runtime.threads import spread
@@ -133,8 +134,8 @@ class SparseRows:
 
 
 def as_dense(X: Matrix) -> Any:
-    """Sparse rows as a NumPy array, and any other matrix as it is."""
-    return X.dense() if isinstance(X, SparseRows) else X
+    """Sparse or held rows as a NumPy array, and any other matrix as it is."""
+    return X.dense() if isinstance(X, SparseRows) else on_host(X)
 
 
 def row_values(X: Matrix) -> int:
