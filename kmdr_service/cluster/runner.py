@@ -1,86 +1,40 @@
 """A `Runner` on Dask. The mean rule is `sample` and `solve` for each batch of members, then a tree of `mean`."""
 
 import contextlib
-import dataclasses
-import traceback
+import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from dask.sizeof import sizeof
-from distributed import Client, get_worker
+from distributed import Client
 
 from kmdr_service.backends import get_backend, has_gpu
 from kmdr_service.backends.protocol import Backend, Device
+from kmdr_service.cluster.crew import ClusterCrew
 from kmdr_service.cluster.dask_compat import is_connected, scheduler_info
 from kmdr_service.cluster.dask_data import DaskDataset
+from kmdr_service.cluster.graph import Done, Graph, Opaque, Outcome, borrowed
 from kmdr_service.cluster.link import Link, linked, wait_for
 from kmdr_service.cluster.peers import Peers
 from kmdr_service.cluster.sharded import ShardedBackend, sharding_pays
-from kmdr_service.cluster.turns import turns_on
 from kmdr_service.cluster.worker_memory import check_fits_a_worker, describe_memory
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.runtime.clock import current_clock, worked
-from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
 from kmdr_service.training.diagnostics.validation_rows import ValidationRows
 from kmdr_service.training.footprint import drawn_rows, rows_bytes
 from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Plan
+from kmdr_service.training.refit.limits import check_refit
+from kmdr_service.training.refit.sample import Sample
+from kmdr_service.training.refit.workspace import Crew, Workspace
 from kmdr_service.training.runner import MEAN_FAN_IN, Argument, Result, Runner, Shardable
-from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, draw_rows
+from kmdr_service.training.tasks import Share, SolverSetup, draw_rows
 
-Outcome = TypeVar("Outcome")
 _ATTEMPTS = 3
 _ASKING_SECONDS = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class _Opaque:
-    """Keeps Dask from searching an argument for futures, which is slow and takes tuples for tasks."""
-
-    value: Any
-
-
-@dataclasses.dataclass(frozen=True)
-class _Done(Generic[Outcome]):
-    """A task's result, and its job's clock when it ended."""
-
-    value: Outcome
-    worked: float = dataclasses.field(default_factory=worked)
-
-
-@sizeof.register(_Opaque)  # type: ignore[untyped-decorator]
-def _size(packed: _Opaque) -> int:
-    """So that the scheduler leaves a solve beside its sample."""
-    return int(packed.value.rows.X.nbytes) if isinstance(packed.value, TaskRows) else 1000
-
-
-class _Graph:
-    """The futures of one run. Dropping them is what cancels their tasks."""
-
-    def __init__(self, client: Any, link: Link, workers: int) -> None:
-        self.client, self.link, self._workers = client, link, workers
-        self._futures: list[Any] = []
-
-    def submit(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        key = self.link.key(name, len(self._futures), self._workers)
-        self._futures.append(self.client.submit(function, *arguments, key=key))
-        return self._futures[-1]
-
-    def place(self, value: Any) -> Any:
-        self._futures += self.client.scatter([_Opaque(value)], hash=False)
-        return self._futures[-1]
-
-    def reach(self, dataset: Dataset) -> Any:
-        """A stored data set is opened by each task, so that Dask can rebuild whatever a dead worker held."""
-        return self.place(dataset) if isinstance(dataset, MemoryDataset) else _Opaque(dataset)
-
-    def release(self) -> None:
-        for future in self._futures:
-            future.release()
 
 
 class ClusterRunner(Runner):
@@ -100,6 +54,13 @@ class ClusterRunner(Runner):
         self._workers = max(len(self._client.nthreads()), 1)
         return self._workers
 
+    def device_bytes(self) -> int:
+        def run(graph: Graph) -> Done[int]:
+            wait_for(future := graph.submit("check", _device_bytes, self._device, graph.link), Monitor())
+            return Done(future.result(), graph.link.ticket.worked)
+
+        return self._attempt(run, Monitor(), 0)
+
     def check_memory(self, dataset: Dataset, plan: Plan) -> None:
         def workers() -> list[dict[str, Any]]:
             found = scheduler_info(self._client, _ASKING_SECONDS)["workers"].values()
@@ -107,6 +68,7 @@ class ClusterRunner(Runner):
 
         with contextlib.suppress(TimeoutError):  # each task checks for itself too
             check_fits_a_worker(dataset, plan, workers)
+        check_refit(dataset, plan, self.device_bytes)
 
     def sum_members(
         self,
@@ -117,9 +79,9 @@ class ClusterRunner(Runner):
         monitor: Monitor,
         on_done: Callable[[Callable[[], PartialSums]], None],
     ) -> PartialSums:
-        def run(graph: _Graph) -> _Done[PartialSums]:
+        def run(graph: Graph) -> Done[PartialSums]:
             source = None if isinstance(dataset, DaskDataset) else graph.reach(dataset)
-            shared = _Opaque((self._device, setup, validation, graph.link))
+            shared = Opaque((self._device, setup, validation, graph.link))
             # Drawn rows are large, so only a few tasks may draw ahead of the solves, unless the user made them small.
             ahead = 256 if tasks[0][0].problem.params.subsamples_per_task and source else 2 * self.workers()
             level, running = [], deque[tuple[Any, Any]]()
@@ -136,7 +98,7 @@ class ClusterRunner(Runner):
                 if source is None:  # its chunks are reached through graphs of their own
                     sample = graph.place(draw_rows(dataset, shares))
                 else:
-                    sample = graph.submit("sample", _sample, source, _Opaque((shares, graph.link)))
+                    sample = graph.submit("sample", _sample, source, Opaque((shares, graph.link)))
                 level.append(graph.submit("solve", _solve, sample, shared))
                 running.append((sample, level[-1]))
             while len(level) > MEAN_FAN_IN:
@@ -148,7 +110,7 @@ class ClusterRunner(Runner):
             while running:
                 finish_one()
             wait_for(root, monitor)
-            result: _Done[PartialSums] = root.result()
+            result: Done[PartialSums] = root.result()
             return result
 
         problem = tasks[0][0].problem
@@ -167,19 +129,26 @@ class ClusterRunner(Runner):
     ) -> list[Result]:
         whole = MemoryDataset(dataset.load(), dataset.columns) if isinstance(dataset, DaskDataset) else dataset
 
-        def run(graph: _Graph) -> _Done[list[Result]]:
+        def run(graph: Graph) -> Done[list[Result]]:
             peers = list(self._client.nthreads()) if shardable and self._shard is not False else []
-            source, shared = graph.reach(whole), _Opaque((self._device, graph.link, peers, shardable, self._shard))
-            futures = [graph.submit(name, _work, work, source, _Opaque(it), shared) for it in arguments]
+            source, shared = graph.reach(whole), Opaque((self._device, graph.link, peers, shardable, self._shard))
+            futures = [graph.submit(name, _work, work, source, Opaque(it), shared) for it in arguments]
             for count, future in enumerate(futures, 1):
                 wait_for(future, monitor)
                 on_done(count)
             results = self._client.gather(futures)
-            return _Done([it.value for it in results], max((it.worked for it in results), default=worked()))
+            return Done([it.value for it in results], max((it.worked for it in results), default=worked()))
 
         return self._attempt(run, monitor, rows_bytes(whole, whole.n_rows))
 
-    def _attempt(self, run: Callable[[_Graph], _Done[Outcome]], monitor: Monitor, n_bytes: int) -> Outcome:
+    @contextlib.contextmanager
+    def crew(self, dataset: Dataset, workspace: Workspace, sample: Sample, monitor: Monitor) -> Iterator[Crew]:
+        attempt = functools.partial(self._attempt, monitor=monitor, n_bytes=workspace.task_bytes)
+        crew = ClusterCrew(self._client, self._device, attempt, dataset, workspace, sample, monitor)
+        with contextlib.closing(crew):
+            yield crew
+
+    def _attempt(self, run: Callable[[Graph], Done[Outcome]], monitor: Monitor, n_bytes: int) -> Outcome:
         """Dask reruns the tasks of a dead worker, but cancels them if it held data that was sent from here."""
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(CancelledError), self._graph(monitor, n_bytes) as graph:
@@ -191,52 +160,41 @@ class ClusterRunner(Runner):
         raise RuntimeError(f"the workers that held the training data were lost {_ATTEMPTS} times")
 
     @contextlib.contextmanager
-    def _graph(self, monitor: Monitor, n_bytes: int) -> Iterator[_Graph]:
+    def _graph(self, monitor: Monitor, n_bytes: int) -> Iterator[Graph]:
         with linked(self._client, monitor, n_bytes) as link:
-            graph = _Graph(self._client, link, self._workers or self.workers())
+            graph = Graph(self._client, link, self._workers or self.workers())
             try:
                 yield graph
             finally:
                 graph.release()
 
 
-def _sample(dataset: _Opaque, shared: _Opaque) -> _Opaque:
+def _device_bytes(device: Device, link: Link) -> int:
+    with link.task():
+        return get_backend(device).free_bytes()
+
+
+def _sample(dataset: Opaque, shared: Opaque) -> Opaque:
     shares, link = shared.value
     with link.task():
-        return _Opaque(draw_rows(dataset.value, shares))
+        return Opaque(draw_rows(dataset.value, shares))
 
 
-def _mean(link: Link, *parts: _Done[PartialSums]) -> _Done[PartialSums]:
+def _mean(link: Link, *parts: Done[PartialSums]) -> Done[PartialSums]:
     with link.task():
-        return _Done(merge(*(part.value for part in parts)), max(worked(), *(part.worked for part in parts)))
+        return Done(merge(*(part.value for part in parts)), max(worked(), *(part.worked for part in parts)))
 
 
-@contextlib.contextmanager
-def _borrowed(device: Device) -> Iterator[Backend]:
-    """A large job must not leave its memory in this worker's pool."""
-    backend = get_backend(device)
-    if backend.device == "cuda":
-        turns_on(get_worker()).device_bytes = backend.free_bytes
-    try:
-        yield backend
-    except Exception as error:
-        # Dask keeps the error in a cycle. Its frames would hold the rows, and keep a worker near its limit paused.
-        traceback.clear_frames(error.__traceback__)
-        raise
-    finally:
-        backend.release_memory(beyond=KEPT_DEVICE_MEMORY)
-
-
-def _solve(drawn: _Opaque, shared: _Opaque) -> _Done[PartialSums]:
+def _solve(drawn: Opaque, shared: Opaque) -> Done[PartialSums]:
     device, setup, validation, link = shared.value
-    with link.task() as monitor, _borrowed(device) as backend:
-        return _Done(solve_members(backend, drawn.value, setup, validation, monitor))
+    with link.task() as monitor, borrowed(device) as backend:
+        return Done(solve_members(backend, drawn.value, setup, validation, monitor))
 
 
-def _work(work: Callable[..., Result], dataset: _Opaque, argument: _Opaque, shared: _Opaque) -> _Done[Result]:
+def _work(work: Callable[..., Result], dataset: Opaque, argument: Opaque, shared: Opaque) -> Done[Result]:
     device, link, peers, shardable, must_shard = shared.value
-    with link.task() as monitor, _borrowed(device) as backend:
+    with link.task() as monitor, borrowed(device) as backend:
         if peers and (must_shard or sharding_pays(backend, *shardable, len(peers))):  # type: ignore[call-arg]
             with contextlib.closing(ShardedBackend(backend, Peers(peers, monitor, backend.device))) as sharded:
-                return _Done(work(sharded, dataset.value, argument.value, monitor))
-        return _Done(work(backend, dataset.value, argument.value, monitor))
+                return Done(work(sharded, dataset.value, argument.value, monitor))
+        return Done(work(backend, dataset.value, argument.value, monitor))

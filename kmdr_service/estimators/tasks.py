@@ -44,9 +44,9 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
 
     With `auto=True` it chooses every parameter that is left at its default. Otherwise it is the mean of `n_subsamples`
     SVMs, each solved on `subsample_size` random rows, or with `refine=True` the exact SVM, as scikit-learn's `SVC`
-    would fit it. `device` is "auto", "cpu" or "cuda"; with a `distributed.Client` as `client`, the fit runs on that
-    cluster. `search={"grid": ..., "folds": ...}` cross-validates a grid in one batched job and refits the best.
-    docs/python.md lists every parameter.
+    would fit it. `max_vectors=M` keeps M support vectors and refits them on all rows. `device` is "auto", "cpu" or
+    "cuda"; with a `distributed.Client` as `client`, the fit runs on that cluster. `search={"grid": ..., "folds": ...}`
+    cross-validates a grid in one batched job and trains the best. docs/python.md lists every parameter.
     """
 
     _task = "classification"
@@ -67,6 +67,7 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         subsample_size: int = 1024,
         subsamples_per_task: int | None = None,
         refine: bool = False,
+        max_vectors: int | None = None,
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,
@@ -121,7 +122,9 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         """The row numbers of each sub-sample of the mean rule, drawn again from the seed on first use."""
         check_is_fitted(self)
         if "draw" not in self._cache:
-            raise AttributeError("subsamples_ needs a fit on two classes, and is neither saved nor pickled")
+            raise AttributeError(
+                "subsamples_ needs a fit on two classes without max_vectors, and is neither saved nor pickled"
+            )
         drawn: list[Array] = self._cache["draw"]()
         return drawn
 
@@ -140,7 +143,7 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
             )
 
     def _remember_draws(self, dataset: Dataset, plan: Plan) -> None:
-        if len(self.classes_) != 2:
+        if len(self.classes_) != 2 or self.report_["method"] == "refit":
             return
         # Draws depend on labels and weights alone, so the estimator need not keep X alive.
         source: Dataset | Chunk = dataset
@@ -173,6 +176,7 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         subsample_size: int = 1024,
         subsamples_per_task: int | None = None,
         refine: bool = False,
+        max_vectors: int | None = None,
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,
@@ -207,6 +211,7 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
         subsample_size: int = 1024,
         subsamples_per_task: int | None = None,
         refine: bool = False,
+        max_vectors: int | None = None,
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,

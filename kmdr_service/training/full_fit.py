@@ -28,8 +28,9 @@ class FullFit:
 
 def fit_fully(run: Run, params: Params, deadline: float) -> FullFit:
     calibrates = params.probability or params.threshold is not None
-    # Calibration gets half of the time, so that the fit cannot leave it none.
-    fit = fit_model(run, params, (worked() + deadline) / 2 if calibrates else deadline)
+    # Calibration gets half of the time, so that the fit cannot leave it none. A refit has the scores for it already.
+    needs_fits = calibrates and (params.refine or not params.max_vectors)
+    fit = fit_model(run, params, (worked() + deadline) / 2 if needs_fits else deadline)
     if fit.model.classes is not None:
         model = dataclasses.replace(fit.model, positive=positive_class(params, fit.model.classes))
         fit = dataclasses.replace(fit, model=model)

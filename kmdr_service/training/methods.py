@@ -1,6 +1,7 @@
 """The one place that chooses a way to train."""
 
 import dataclasses
+import functools
 import math
 
 from kmdr_service.runtime.clock import worked
@@ -10,14 +11,21 @@ from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.fit import fit_mean_rule
 from kmdr_service.training.params import Params
 from kmdr_service.training.problems import problems_for
+from kmdr_service.training.refit.fit import fit_refit
 
 _COMPARED_ROWS = 8000
 _MEAN_RULE_SECONDS = 1.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
 
 
-def fit_model(run: Run, params: Params, deadline: float) -> Fit:
-    """Fit `params` to the run's training rows. A refinement that stops short gives way to a better mean rule."""
-    kernel, unrefined = FittedKernel.fit(params, run.statistics), params.model_copy(update={"refine": False})
+def fit_model(run: Run, params: Params, deadline: float, is_scored: bool = True) -> Fit:
+    """Fit `params` to the run's training rows. `is_scored` says whether a refit is to score itself on held-out rows."""
+    method = functools.partial(_fit_dual, FittedKernel.fit(params, run.statistics))
+    return fit_refit(run, params, method, deadline, is_scored) if params.max_vectors else method(run, params, deadline)
+
+
+def _fit_dual(kernel: FittedKernel, run: Run, params: Params, deadline: float) -> Fit:
+    """The mean rule or the exact SVM. A refinement that stops short gives way to a better mean rule."""
+    unrefined = params.model_copy(update={"refine": False})
 
     def fit(params: Params, deadline: float) -> Fit:
         problems = problems_for(run.task, params, run.statistics)

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from kmdr_service.backends.kernels import KernelName
+from kmdr_service.backends.kernels import Kernel, KernelName
 from kmdr_service.backends.qp import PairSelection
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Task
@@ -25,7 +25,7 @@ MAX_SUBSAMPLES = 65_536
 MAX_SUBSAMPLE_SIZE = 4_194_304
 MAX_GRID_POINTS = 1_000
 MAX_FOLDS = 50
-MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
+MAX_INTEGER = MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
 
 Missing = Literal["fill", "error"]
 LabelScoring = Literal["balanced_accuracy", "accuracy", "f1", "f1_macro"]  # those that a threshold changes
@@ -65,8 +65,19 @@ class Params(_Strict):
         default=None, ge=1, le=MAX_SUBSAMPLES, description="Solves in one Dask task; automatic if not given."
     )
     refine: bool = Field(default=False, description="Train the exact SVM in place of the mean rule.")
+    max_vectors: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_INTEGER,
+        description="Keep at most so many support vectors, and refit their coefficients on all rows.",
+    )
     tol: Positive = Field(default=1e-3, description="Largest optimality violation, as in LIBSVM.")
-    gap: float = Field(default=1e-3, ge=0, lt=1, description="Refinement also stops at this relative duality gap.")
+    gap: float = Field(
+        default=1e-3,
+        ge=0,
+        lt=1,
+        description="Refinement stops at this relative duality gap, and a refit at this estimate of it.",
+    )
     max_time: Positive | None = Field(default=None, description="Seconds; then the best model so far is returned.")
     pair_selection: PairSelection = Field(default="second_order", description="How SMO chooses its pair.")
     scaling: ScalingName | None = Field(
@@ -156,6 +167,20 @@ class Plan(_Strict):
     test_fraction: float | None = Field(
         default=None, gt=0, lt=1, description="Share of rows set aside for a final score."
     )
+
+    @model_validator(mode="after")
+    def _can_be_refitted(self) -> Self:
+        if self.params.max_vectors is None:
+            return self
+        if self.task == "one_class":
+            raise ValueError(
+                "`max_vectors` is for classification and regression, not one_class; a lower `nu` keeps fewer vectors"
+            )
+        for params in self.search.candidates(self.params) if self.search else [self.params]:
+            if not Kernel(params.kernel, 1.0, params.degree, params.coef0).is_definite:
+                which = "the sigmoid kernel" if params.kernel == "sigmoid" else "the poly kernel with a negative coef0"
+                raise ValueError(f"`max_vectors` needs a positive definite kernel, and {which} is not one")
+        return self
 
 
 def parse(description: type[Described], values: Mapping[str, Any]) -> Described:

@@ -1,6 +1,7 @@
 """Where the tasks of a run are carried out."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from kmdr_service.arrays import Array
@@ -15,6 +16,9 @@ from kmdr_service.training.mean_rule.members import solve_members
 from kmdr_service.training.mean_rule.partial_sums import PartialSums, merge
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Plan
+from kmdr_service.training.refit.limits import check_refit
+from kmdr_service.training.refit.sample import Sample
+from kmdr_service.training.refit.workspace import Crew, LocalCrew, Workspace
 from kmdr_service.training.tasks import Share, SolverSetup, draw_rows
 
 Argument = TypeVar("Argument")
@@ -44,8 +48,13 @@ class Runner:
         """The warning, if "auto" has to pass over a GPU of this machine."""
         return unused_gpu() if self._device == "auto" else None
 
+    def device_bytes(self) -> int:
+        """The free memory of the device that would hold a refit's matrix."""
+        return self._backend.free_bytes()
+
     def check_memory(self, dataset: Dataset, plan: Plan) -> None:
         """Raise LimitExceeded if a task cannot fit where it would run."""
+        check_refit(dataset, plan, self.device_bytes)
         n_bytes, what, remedy = largest_task(dataset, plan)
         # Of the three copies, a GPU holds two, and the caller may have the other already.
         copies = (not isinstance(dataset, MemoryDataset)) + 2 * (self._backend.device == "cpu")
@@ -85,3 +94,11 @@ class Runner:
             results.append(work(self._backend, dataset, argument, monitor))
             on_done(len(results))
         return results
+
+    @contextlib.contextmanager
+    def crew(self, dataset: Dataset, workspace: Workspace, sample: Sample, monitor: Monitor) -> Iterator[Crew]:
+        """For the passes and steps of one refit."""
+        try:
+            yield LocalCrew(self._backend, dataset, workspace, sample, monitor)
+        finally:
+            workspace.clear()

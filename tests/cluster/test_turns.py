@@ -130,7 +130,7 @@ def test_a_job_without_a_model_at_its_deadline_fails(device):
 
 
 def test_a_job_too_large_for_the_worker_is_refused_before_any_task(one, monkeypatch):
-    monkeypatch.setattr(DATA, "n_features", 20_000)
+    monkeypatch.setattr(DATA, "row_values", 20_000)
     monkeypatch.setattr(one, "submit", None)
     with pytest.raises(LimitExceeded, match=r"refining 9,000 rows .* 1\.5 GB can be used on the largest worker"):
         train(DATA, Plan(params=Params(refine=True)), ClusterRunner(one, "cpu"))
@@ -160,7 +160,7 @@ def test_a_cancelled_task_gives_up_its_rows_while_its_error_is_still_held():
         raise Cancelled
 
     held = []
-    with pytest.raises(Cancelled) as caught, runner._borrowed("cpu"):
+    with pytest.raises(Cancelled) as caught, runner.borrowed("cpu"):
         work()
     assert caught.tb and held[0]() is None
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.protocol import Groups
+from kmdr_service.backends.sparse.matrix import starts_of
 from kmdr_service.model.one_vs_one import class_pairs
 
 
@@ -64,7 +65,3 @@ class Layout:
     def dots(self, a: Floats, b: Floats) -> Floats:
         """For each output."""
         return np.add.reduceat(a * b, self.starts[:-1])
-
-
-def starts_of(counts: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(counts)])

@@ -10,9 +10,9 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.hessian import TILE_ROWS, Hessian, new_hessian
 from kmdr_service.backends.protocol import DeviceRows
+from kmdr_service.backends.sparse.matrix import starts_of
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.errors import InvalidInput
-from kmdr_service.training.refit.layout import starts_of
 from kmdr_service.training.refit.loss import derivatives
 from kmdr_service.training.refit.objective import Basis, Part
 

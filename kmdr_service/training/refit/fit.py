@@ -1,0 +1,154 @@
+"""Fitting `max_vectors`: draw a sample, let the mean rule pick vectors from it, and refit them on all the rows."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.splits import Split
+from kmdr_service.data.subset import RowSubset
+from kmdr_service.runtime.clock import worked
+from kmdr_service.solver.certificate import Certificate, StopReason
+from kmdr_service.training.diagnostics.cures import measure_for
+from kmdr_service.training.diagnostics.validation_rows import draw_with_weights
+from kmdr_service.training.fit import Fit, Run
+from kmdr_service.training.footprint import rows_bytes
+from kmdr_service.training.params import Params
+from kmdr_service.training.refit import held_out
+from kmdr_service.training.refit.held_out import HeldOut, Refitted
+from kmdr_service.training.refit.passes import Rows
+from kmdr_service.training.refit.sample import Sample
+from kmdr_service.training.refit.stages import Stages, stages_for
+from kmdr_service.training.refit.vectors import Method, Vectors, mean_rule_on, model_at, objective_for
+from kmdr_service.training.refit.workspace import Workspace
+from kmdr_service.training.report import RefitReport
+from kmdr_service.training.tasks import Usage
+
+_SAMPLE_ROWS, _SAMPLE_ROWS_A_VECTOR, _LEAST_ROWS_A_VECTOR = 65_536, 32, 4
+_SAMPLE_BYTES, _SAMPLE_SCORES = 512 << 20, 1 << 24
+_PROBE_ROWS, _MOST_PROBE_ROWS, _PROBE_SHARE = 8192, 32_768, 1 / 32  # for a pair of classes
+_MEAN_RULE_SHARE = 0.25  # of the time
+_EXACT_SHARES = (0.4, 0.5)  # of the time that is left, for the exact SVM on all rows and without the held-out ones
+
+
+@dataclass(frozen=True)
+class _Estimate(Certificate):
+    """A refit has no dual problem. Its `gap` is the fall of the objective that another step promises."""
+
+    def reason(self, wanted_gap: float) -> str:
+        return "the objective is estimated to be within gap of its minimum" if self.stop.converged else self.stop.value
+
+
+def fit_refit(run: Run, params: Params, method: Method, deadline: float, is_scored: bool = True) -> Fit:
+    """A model of at most `params.max_vectors` vectors. With `refine`, that is the exact SVM if it is small enough.
+
+    method: fits parameters in the ways that know no `max_vectors`.
+    is_scored: whether to hold rows out, for the scores at M / 4, M / 2 and M and for probabilities.
+    """
+    most, sizes = params.max_vectors or 0, run.statistics.subset.sizes
+    exact = method(run, params, _share(deadline, _EXACT_SHARES[0])) if params.refine else None
+    is_solved = exact and exact.certificate.stop.converged
+    if exact and is_solved and len(exact.model.support) <= most:
+        return exact
+    split = held_out.set_aside(run.splitter(params), sizes, _affordable_rows(run) // 2) if is_scored else None
+    rival = None
+    if split and is_solved:  # the one that has seen the held-out rows cannot be scored by them
+        rival = method(run.on(split.train).quiet(), params, _share(deadline, _EXACT_SHARES[1]))
+    fit = _refit(run, params, method, split, deadline)
+    if not (exact and is_solved and fit.refitted):
+        return fit
+    own, count, losses = fit.refitted, len(exact.model.support), None
+    if rival and rival.certificate.stop.converged and own.held_out and own.losses:
+        losses = own.held_out.losses_of(run.predictor(rival.model))
+        own = dataclasses.replace(own, notes=held_out.behind_exact(len(fit.model.support), own.losses, count, losses))
+    own.report["exact"] = held_out.size_score(count, losses)
+    return dataclasses.replace(fit, refitted=own, usage=Usage.join([exact.usage, fit.usage]))
+
+
+def _refit(run: Run, params: Params, method: Method, split: Split | None, deadline: float) -> Fit:
+    dataset, subset, most, seed = run.dataset, run.statistics.subset, params.max_vectors or 0, params.random_state or 0
+    wanted = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_VECTOR * most), _affordable_rows(run))
+    wanted = max(wanted, _LEAST_ROWS_A_VECTOR * most, 2 * params.subsample_size)
+    numbers, strata, stands_for = draw_with_weights(dataset, split.train if split else subset, seed, wanted)
+    aside = split.rows if split else numbers[:0]
+    taken = dataset.take(np.concatenate([numbers, aside]))
+    drawn, unseen = taken[: len(numbers)], _held_out(run, params, split, taken[len(numbers) :]) if split else None
+
+    mean_rule = mean_rule_on(run, drawn, params, most, method, _share(deadline, _MEAN_RULE_SHARE))
+    vectors = Vectors.draw(mean_rule.model, strata, most, seed)
+    objective = objective_for(run, params, mean_rule, drawn, vectors)
+    everything = dataclasses.replace(
+        mean_rule.model, support_vectors=drawn[vectors.places].X, support=numbers[vectors.places].astype(np.int64)
+    )
+
+    pair_rows = np.clip(_PROBE_SHARE * subset.sizes.sum(), _PROBE_ROWS, _MOST_PROBE_ROWS)
+    stands_for, is_held_out = np.append(stands_for, np.ones(len(aside))), np.arange(len(taken)) >= len(numbers)
+    sample = Sample(
+        Chunk(taken.X, taken.y, taken.weights), stands_for, is_held_out, int(pair_rows * max(objective.parts / 2, 1))
+    )
+    device, count = max(kind for kind, _, _ in mean_rule.usage.devices), len(vectors.ranks)
+    left_out = (
+        RowSubset.of(dataset, subset.by_class).rows(dataset, list(subset.left_out)) if subset.left_out else aside[:0]
+    )
+    rows = Rows(Rows.cut(dataset, device, count, objective.parts, _row_bytes(run)), left_out, aside, _row_bytes(run))
+
+    stages = Stages(
+        objective, stages_for(count, len(subset.sizes), bool(split)), params.gap, everything.support, run.monitor
+    )
+    usage = Usage()
+    with usage.timing("refit"):
+        # Where float32's rounding hides the last steps, float64 goes on from there.
+        for precise in dict.fromkeys([objective.precise, True]):
+            stages.objective = dataclasses.replace(objective, precise=precise)
+            with run.runner.crew(dataset, Workspace(stages.objective, rows), sample, run.monitor) as crew:
+                stop = stages.run(crew, deadline)
+            if stop is not StopReason.STALLED:
+                break
+
+    models = {stage: model_at(everything, objective, stage, it.point) for stage, it in stages.reached.items()}
+    scored, outputs = {}, None
+    for stage in (stage for stage in models if not stage.has_all_rows):
+        assert unseen
+        scored[stage.vectors] = unseen.losses_of(predictor := run.predictor(models[stage]))
+    if unseen and (params.probability or params.threshold is not None):
+        outputs = unseen.own_outputs(predictor)
+    last, descent = list(stages.reached.items())[-1]
+    report = RefitReport(
+        passes=stages.passes,
+        objective=value if math.isfinite(value := float(descent.values.sum()) / objective.strength) else None,
+        remaining=descent.remaining,
+        width=objective.loss.width,
+        ridge=objective.ridge,
+        held_out_rows=len(aside),
+        metric=held_out.metric_name(measure_for(run, params)),
+        scores=[held_out.size_score(*it) for it in scored.items()],
+    )
+    notes = held_out.still_rising(scored, has_more=count == most) if stop.converged else []
+    refitted = Refitted(report, notes, unseen, scored.get(last.vectors), outputs)
+    certificate, usage = _Estimate(stop, 0.0, descent.remaining, 0.0), Usage.join([mean_rule.usage, usage])
+    return Fit(models[last], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
+
+
+def _held_out(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:
+    sizes, strata = run.statistics.subset.sizes, np.zeros(len(rows), np.intp)
+    if run.task == "classification":
+        strata = np.searchsorted(np.asarray(run.dataset.classes), np.asarray(rows.y))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    if run.splitter(params).is_random:
+        weights = weights * sizes[strata] / (sizes - split.train.sizes)[strata]
+    return HeldOut(rows, strata, weights, measure_for(run, params))
+
+
+def _row_bytes(run: Run) -> float:
+    return rows_bytes(run.dataset, run.dataset.n_rows) / run.dataset.n_rows
+
+
+def _affordable_rows(run: Run) -> int:
+    """For a sample that one process holds."""
+    return min(int(_SAMPLE_BYTES / _row_bytes(run)), _SAMPLE_SCORES // len(run.statistics.subset.sizes))
+
+
+def _share(deadline: float, share: float) -> float:
+    return worked() + share * (deadline - worked())

@@ -1,0 +1,96 @@
+"""Minimising at M / 4, M / 2 and M vectors, each from the point of the one before. With progress and a checkpoint."""
+
+import contextlib
+import hashlib
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats
+from kmdr_service.errors import Damaged
+from kmdr_service.solver.certificate import StopReason
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.progress import CHECKPOINT_VERSION, read_checkpoint, write_checkpoint
+from kmdr_service.training.refit.descent import Descent
+from kmdr_service.training.refit.objective import Objective, Stage
+from kmdr_service.training.refit.workspace import Crew, OutOfTime, Step
+from kmdr_service.training.report import Progress
+
+LEAST_GAP = 1e-6
+_SCORED_GAP = 3e-3  # closer to the optimum, a score hardly moves
+_LAST_WORK = 0.5  # of the stage before it, from whose optimum it starts
+
+
+def stages_for(vectors: int, classes: int, has_held_out_rows: bool) -> list[Stage]:
+    """Without rows to score, the smaller stages are still a quick way to a good start."""
+    smaller = [Stage(size, not has_held_out_rows) for size in (vectors // 4, vectors // 2) if size >= classes]
+    return [*smaller, *[Stage(vectors, False)] * has_held_out_rows, Stage(vectors, True)]
+
+
+@dataclass(eq=False)
+class Stages:
+    objective: Objective
+    stages: list[Stage]
+    gap: float
+    numbers: Array  # of the vectors' rows; a checkpoint is of use only for the same ones
+    monitor: Monitor
+    reached: dict[Stage, Descent] = field(default_factory=dict)
+    passes: int = 0
+    _fraction: float = 0.0
+
+    def run(self, crew: Crew, deadline: float) -> StopReason:
+        """Go on from what was `reached` or saved. At the deadline that holds at least a first guess."""
+        self.monitor.progress(Progress(stage="refit", fraction=self._fraction))
+        stop = StopReason.TIME
+        for number, stage in enumerate(self.stages):
+            is_last = number == len(self.stages) - 1
+            tolerance = max(self.gap, LEAST_GAP if is_last else _SCORED_GAP)
+            try:
+                for descent in self._descents(crew, number, tolerance, deadline):
+                    self.reached[stage], self.passes = descent, self.passes + bool(descent.passes)
+                    self._tell(number, math.log(max(descent.remaining, 1e-300)) / math.log(tolerance))
+            except OutOfTime:
+                return StopReason.TIME
+            if (stop := self.reached[stage].stop or stop) is StopReason.STALLED and not self.objective.precise:
+                break
+        return stop
+
+    def _descents(self, crew: Crew, number: int, tolerance: float, deadline: float) -> Iterator[Descent]:
+        stage = self.stages[number]
+        outputs, point = self.objective.layout(stage).outputs, self._start(number)
+        descent = crew.step(Step(stage, math.inf)) if point is None else Descent.at(point, outputs)
+        if not number:  # a later stage has nothing of its own until it has taken a step
+            yield descent
+        while not descent.stop:
+            sums = crew.sum(stage, descent.trial, deadline)
+            descent = crew.step(Step(stage, deadline, descent, sums, tolerance))
+            if self.monitor.checkpoints:
+                write_checkpoint(self.monitor.checkpoints / self._file_name(number), descent.point)
+            yield descent
+
+    def _start(self, number: int) -> Floats | None:
+        stage, folder = self.stages[number], self.monitor.checkpoints
+        if stage in self.reached:
+            return self.reached[stage].point
+        if folder and (path := folder / self._file_name(number)).exists():
+            with contextlib.suppress(Damaged):  # starting again loses only time
+                return read_checkpoint(path)
+            logging.getLogger(__name__).warning("the checkpoint %s is damaged, so its refit starts again", path)
+        if not number:
+            return None
+        before = self.stages[number - 1]
+        return self.objective.grown(self.reached[before].point, before, stage)
+
+    def _file_name(self, number: int) -> str:
+        vectors = hashlib.sha256(np.array([self.numbers, self.objective.ranks]).tobytes()).hexdigest()[:16]
+        return f"refit-{vectors}-{number}.v{CHECKPOINT_VERSION}.npy"
+
+    def _tell(self, number: int, fraction: float) -> None:
+        work = np.array([stage.vectors for stage in self.stages], float)
+        work[-1] *= _LAST_WORK if len(work) > 1 and work[-1] == work[-2] else 1
+        done = (work[:number].sum() + min(max(fraction, 0), 1) * work[number]) / work.sum()
+        self._fraction = max(self._fraction, float(done))
+        self.monitor.progress(Progress(stage="refit", fraction=self._fraction))

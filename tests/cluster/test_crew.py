@@ -1,0 +1,113 @@
+"""A refit on real Dask workers gives what it gives in process, whoever takes part."""
+
+import gc
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import get_task_stream
+
+from kmdr_service.cluster import crew
+from kmdr_service.cluster.dask_data import DaskDataset
+from kmdr_service.cluster.runner import ClusterRunner
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import MemoryDataset
+from kmdr_service.errors import Cancelled, LimitExceeded
+from kmdr_service.formats import chunk_store
+from kmdr_service.training.monitor import Monitor
+from kmdr_service.training.params import Params, Plan
+from kmdr_service.training.refit import passes
+from kmdr_service.training.runner import Runner
+from kmdr_service.training.train import train
+from tests.support import oracle
+from tests.support.clusters import cluster_of
+from tests.support.processes import wait_until
+
+X, Y = oracle.noisy_classes(4000, 4)
+THREE_CLASSES = np.array(["a", "b", "c"])[Y + (X[:, 1] > 1)]
+DATA = MemoryDataset(Chunk(X, Y))
+
+
+def plan_for(**params):
+    return Plan(params=Params(**{"max_vectors": 24, "subsample_size": 200, "random_state": 3} | params))
+
+
+@pytest.fixture(scope="module")
+def two():
+    with cluster_of(2) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def many_blocks(monkeypatch):
+    monkeypatch.setattr(passes, "_BLOCK_SCORES", 1000)
+
+
+def assert_same_model(model, expected):
+    np.testing.assert_array_equal(model.support, expected.support)
+    np.testing.assert_array_equal(model.dual_coef, expected.dual_coef)
+    assert model.report["refit"] == expected.report["refit"]
+
+
+def workspaces(client):
+    return sum(client.run(lambda: gc.collect() * 0 + len(crew._workspaces)).values())
+
+
+def test_rows_in_memory_and_on_disk(device, two, tmp_path):
+    rows = Chunk(X, THREE_CLASSES)
+    stored = chunk_store.write_dataset(tmp_path / "set", [rows], Columns())
+    for data in (MemoryDataset(rows), stored):
+        expected = train(data, plan_for(), Runner(device))
+        with get_task_stream(two) as stream:
+            assert_same_model(train(data, plan_for(), ClusterRunner(two, device)), expected)
+        names = {(task["key"][0], task["worker"]) for task in stream.data}
+        assert {("refit", worker) for worker in two.nthreads()} <= names and "step" in dict(names)
+    wait_until(lambda: not workspaces(two))
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 300_000])
+def test_a_dask_arrays_chunks_are_kept_as_far_as_there_is_room(device, two, kept_bytes):
+    def set_room(n_bytes):
+        passes._MOST_KEPT_BYTES = n_bytes
+
+    arrays = (da.from_array(X, (400, -1)), da.from_array(Y, 400), None)
+    expected = train(DaskDataset(*arrays, None), plan_for(), Runner(device))
+    two.run(set_room, kept_bytes)
+    with get_task_stream(two) as stream:
+        model = train(DaskDataset(*arrays, two), plan_for(), ClusterRunner(two, device))
+    two.run(set_room, passes._MOST_KEPT_BYTES)
+    assert_same_model(model, expected)
+    tasks = sum(task["key"][0] == "refit" for task in stream.data)
+    assert (tasks >= 10 * model.report["refit"]["passes"]) == (kept_bytes == 0)
+
+
+def test_it_can_be_cancelled_timed_and_refused(two):
+    heard, runner = [], ClusterRunner(two, "cpu")
+    with pytest.raises(Cancelled):
+        train(DATA, plan_for(), runner, Monitor(heard.append, lambda: sum(it["stage"] == "refit" for it in heard) > 3))
+    wait_until(lambda: not workspaces(two))
+    assert train(DATA, plan_for(max_time=1e-9), runner).report["stop_reason"] == "max_time ran out"
+    with pytest.raises(LimitExceeded, match="the largest `max_vectors` that fits"):
+        train(DATA, plan_for(max_vectors=10**7), runner)
+
+
+def test_a_worker_killed_in_mid_pass_changes_nothing(device, two):
+    """The victim is the one that has the Hessian too."""
+
+    def die_in_a_pass():
+        total, calls = passes.KeptBlocks.sum, iter(range(5))
+
+        def fatal(*arguments):
+            if next(calls, None) is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return total(*arguments)
+
+        passes.KeptBlocks.sum = fatal
+
+    expected, victim = train(DATA, plan_for(C=30), Runner(device)), min(two.nthreads())
+    two.run(die_in_a_pass, workers=[victim])
+    assert_same_model(train(DATA, plan_for(C=30), ClusterRunner(two, device)), expected)
+    assert victim not in two.nthreads()
