@@ -1,0 +1,152 @@
+"""`max_vectors` against the number of rows and of workers.
+
+python -m benchmarks.refit fit [PROBLEM,M ...] --data FOLDER     time and accuracy; nNxD is generated
+python -m benchmarks.refit workers [--counts 1 8]                speed against CPU workers of one thread each
+python -m benchmarks.refit stream [--rows 1000000000]            rows that Dask tasks make, and every process's memory
+"""
+
+import argparse
+import cProfile
+import functools
+import pstats
+import tempfile
+import threading
+import warnings
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import psutil
+from distributed import Client
+
+from benchmarks import problems
+from benchmarks.scaling import runner_with
+from benchmarks.timing import header, once, row, timed
+from kmdr_service import AdviceWarning, KMDRClassifier, KMDRRegressor
+from kmdr_service.backends import get_backend
+from kmdr_service.cluster.local import start_local_cluster
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.columns import Columns
+from kmdr_service.formats.chunk_store import write_dataset
+from kmdr_service.runtime.threads import serial_blas, spread
+from kmdr_service.training.params import Params, Plan
+from kmdr_service.training.train import train
+
+GOALS = ["a9a,200", "n1000000x28,8000", "n11000000x28,16000", "n100000000x28,8000"]
+PIECE_ROWS, CHUNK_ROWS, TEST_ROWS, FEATURES, WAVES = 10_000, 1_000_000, 20_000, 28, 32
+
+
+def noisy_rows(first: int, rows: int, features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gaussian rows whose log-odds are a sum of plane waves. The classes overlap so much that most rows are vectors."""
+    rule = np.random.default_rng(1)
+    waves = (1.5 / features**0.5 * rule.standard_normal((features, WAVES))).astype(np.float32)
+    phases = rule.uniform(0, 2 * np.pi, WAVES).astype(np.float32)
+    X, y = np.empty((rows, features), np.float32), np.empty(rows, np.int8)
+
+    def fill(first_piece: int, stop: int) -> None:
+        for start in range(first_piece * PIECE_ROWS, stop * PIECE_ROWS, PIECE_ROWS):
+            generator, piece = np.random.default_rng([2, first + start]), X[start : start + PIECE_ROWS]
+            generator.standard_normal(dtype=np.float32, out=piece)
+            odds = np.cos(piece @ waves + phases).sum(axis=1) / 2.5
+            y[start : start + PIECE_ROWS] = generator.logistic(size=len(piece)) < odds
+
+    with serial_blas():
+        spread(fill, -(-rows // PIECE_ROWS), 1e7)
+    return X, y
+
+
+def load(name: str, folder: Path | None) -> problems.Problem:
+    if name[0] != "n":
+        return problems.load(name, folder)
+    rows, features = map(int, name[1:].split("x"))
+    sets = (*noisy_rows(TEST_ROWS, rows, features), *noisy_rows(0, TEST_ROWS, features))
+    return problems.Problem(name, *sets, {"C": 1, "gamma": 1 / features})
+
+
+def held_out(report: dict) -> str:
+    factor = 1 if report["refit"]["metric"] == "rmse" else 100
+    return ", ".join(f"{factor * it['score']:.4g}" for it in report["refit"]["scores"])
+
+
+def fits(options: argparse.Namespace) -> None:
+    header("Problem", "M", "Seconds", "First time", "Of it, refit", "Passes", "Test, %", "Held out at M/4, M/2, M")
+    for name, vectors in (word.split(",") for word in options.problems or GOALS):
+        problem = load(name, options.data)
+        estimator = KMDRRegressor if problem.is_regression else KMDRClassifier
+        model = estimator(max_vectors=int(vectors), device=options.device, random_state=0, **problem.params)
+        fit = functools.partial(model.fit, problem.X, problem.y)
+        seconds, first = timed(fit, options.repeats) if options.repeats else (once(fit),) * 2
+        report, score = model.report_, f"{100 * model.score(problem.X_test, problem.y_test):.2f}"
+        row(name, vectors, seconds, first, report["times"]["refit"], report["refit"]["passes"], score, held_out(report))
+        if options.profile:
+            with cProfile.Profile() as profile:
+                fit()
+            pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(60)
+
+
+def against_workers(options: argparse.Namespace) -> None:
+    problem, alone = load(f"n{options.rows or 4_000_000}x{FEATURES}", None), None
+    plan = Plan(params=Params(max_vectors=options.vectors or 500, random_state=0, **problem.params))
+    header("Workers", "Seconds", "Speed-up", "Passes", "Objective")
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_dataset(Path(folder, "rows"), [Chunk(problem.X, problem.y)], Columns())
+        few = write_dataset(Path(folder, "few"), [Chunk(problem.X, problem.y)[:200_000]], Columns())
+        for count in options.counts:
+            with runner_with(count) as runner:
+                train(few, plan, runner)  # loads the compiled code
+                report = train(data, plan, runner).report
+            alone, refit = alone or report["times"]["total"], report["refit"]
+            row(
+                count,
+                report["times"]["total"],
+                alone / report["times"]["total"],
+                refit["passes"],
+                str(refit["objective"]),
+            )
+
+
+def streamed(options: argparse.Namespace) -> None:
+    rows, device = options.rows or 1_000_000_000, get_backend(options.device).device
+    starts = range(TEST_ROWS, TEST_ROWS + rows, CHUNK_ROWS)
+    chunks = [dask.delayed(noisy_rows, nout=2)(first, CHUNK_ROWS, FEATURES) for first in starts]
+    X = da.concatenate([da.from_delayed(X, (CHUNK_ROWS, FEATURES), np.float32) for X, _ in chunks])
+    y = da.concatenate([da.from_delayed(y, (CHUNK_ROWS,), np.int8) for _, y in chunks])
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            processes = [psutil.Process(), *psutil.Process().children()]
+            peak[0] = max(peak[0], *(process.memory_info().rss for process in processes))
+
+    with start_local_cluster(device, None, 0) as cluster, Client(cluster) as client:
+        threading.Thread(target=watch, daemon=True).start()
+        params = {"C": 1, "gamma": 1 / FEATURES, "max_vectors": options.vectors or 8000, "random_state": 0}
+        model = KMDRClassifier(device=device, client=client, **params)
+        seconds = once(functools.partial(model.fit, X, y))
+        done.set()
+    report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
+    header("Rows x 28", "M", "Seconds", "Of it, refit", "Passes", "Test, %", "Largest process, MB")
+    figures = (seconds, report["times"]["refit"], report["refit"]["passes"], score, peak[0] // 10**6)
+    row(f"{len(X):,}", report["support_vectors"], *figures)
+
+
+def main() -> None:
+    commands = {"fit": fits, "workers": against_workers, "stream": streamed}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("problems", nargs="*")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
+    parser.add_argument("--counts", type=int, nargs="+", default=[1, 8])
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--vectors", type=int)
+    parser.add_argument("--repeats", type=int, default=5, help="warm fits; 0 times only the first")
+    parser.add_argument("--profile", action="store_true")
+    options = parser.parse_intermixed_args()
+    warnings.simplefilter("ignore", AdviceWarning)
+    commands[options.command](options)
+
+
+if __name__ == "__main__":
+    main()
