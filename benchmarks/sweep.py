@@ -5,6 +5,7 @@ python -m benchmarks.sweep [--device cpu] [--rows 15000] [--only 'classes|kernel
 
 import argparse
 import contextlib
+import dataclasses
 import importlib
 import importlib.util
 import math
@@ -84,6 +85,11 @@ def warm(model: Any, data: tuple[np.ndarray, ...], rows: int) -> None:
     model.fit(X[some], y[some]).predict(X_test[:100])
 
 
+def warm_ours(shape: Shape, device: str, data: tuple[np.ndarray, ...]) -> None:
+    easy = dataclasses.replace(shape, C=min(shape.C, 0.01 if shape.kernel == "linear" else 1.0))
+    warm(ours(easy, device).set_params(gap=0.1, n_subsamples=4), data, WARM_ROWS)
+
+
 def _peer_process(peer: str, shape: Shape, test_rows: int, clock: Clock, pipe: Any) -> None:
     warnings.simplefilter("ignore")
     model = getattr(importlib.import_module(PEERS[peer]), KINDS[shape.task][1])(cache_size=8000, **shape.params)
@@ -152,7 +158,7 @@ def sweep_speed(chosen: list[Shape], device: str, clock: Clock) -> None:
     lines = []
     for shape in chosen:
         data = shape.make(test_rows)
-        warm(ours(shape, device, 0.2), data, WARM_ROWS)
+        warm_ours(shape, device, data)
         model, own = ours(shape, device), None
         with cut_off_after(limit):
             own = measure(model, shape, data, clock)
@@ -177,15 +183,18 @@ def sweep_speed(chosen: list[Shape], device: str, clock: Clock) -> None:
 def sweep_max_time(chosen: list[Shape], device: str) -> bool:
     """Whether each fit ended within 20 % or two seconds of its `max_time`."""
     max_time, held = SIZES[device][3], []
-    header("Shape", "`max_time`", "Fit, s", "Held")
+    header("Shape", "`max_time`", "Fit, s", "Held", "Vectors")
     for shape in chosen:
         X, y, *_ = data = shape.make(100)
-        warm(ours(shape, device, 0.2), data, WARM_ROWS)
+        warm_ours(shape, device, data)
         began = time.perf_counter()
-        ours(shape, device, max_time).fit(X, y)
+        try:
+            vectors = f"{ours(shape, device, max_time).fit(X, y).report_['support_vectors']:,}"
+        except kmdr_service.InvalidInput as error:
+            vectors = str(error)
         seconds = time.perf_counter() - began
         held.append(seconds <= max_time + max(0.2 * max_time, 2))
-        row(shape, max_time, seconds, "yes" if held[-1] else "NO")
+        row(shape, max_time, seconds, "yes" if held[-1] else "NO", vectors)
     return all(held)
 
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kmdr_service.backends.cpu import blocks, engine, kept_rows
+from kmdr_service.backends.cpu import blocks, kept_rows
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.backends.rounds import Round
@@ -76,17 +76,18 @@ def test_rows_made_in_advance_give_the_same_solution_as_rows_made_when_needed(mo
     np.testing.assert_array_equal(*solutions)
 
 
-@pytest.mark.parametrize("each_row_twice", [False, True])
-def test_rounds_end_alike_with_all_some_or_none_of_the_kernel_rows_kept(monkeypatch, each_row_twice):
+@pytest.mark.parametrize(("name", "each_row_twice"), [("rbf", False), ("rbf", True), ("linear", True)])
+def test_rounds_end_alike_with_all_some_or_none_of_the_kernel_rows_kept(monkeypatch, name, each_row_twice):
     X, y = oracle.noisy_classes(700, 70)
-    backend, rows, _, kernel = loaded("cpu", X)
+    X /= 8 if name == "linear" else 1
+    backend, rows, _, kernel = loaded("cpu", X, name)
     batch = qp(y[:600])
     batch.rows[0] = 50 + (np.arange(600) % 300 if each_row_twice else np.arange(600))
-    K, ends, engines = kernel(X[batch.rows[0]], X[batch.rows[0]]), [], []
+    K, ends, missing = kernel(X[batch.rows[0]], X[batch.rows[0]]), [], []
     for room in (1 << 30, 100_000, 0):
         monkeypatch.setattr(kept_rows, "MOST_BYTES", room)
         state = backend.start(rows, batch)
-        for number in range(6):
+        for number in range(9):
             if number == 3:
                 state.shrink(cuts_for(state.status(), [100, 101]), 201)
             cuts = cuts_for(state.status(), [70, 67])
@@ -96,7 +97,17 @@ def test_rounds_end_alike_with_all_some_or_none_of_the_kernel_rows_kept(monkeypa
         assert state.status().dual == pytest.approx(oracle.objective(K, batch.p[0], ends[-1]), rel=1e-6)
         violation = oracle.violation(K, batch.p[0], batch.lo[0], batch.hi[0], ends[-1])
         assert state.status().violation == pytest.approx(violation, abs=1e-4)
-        engines.append(type(state._engine))
+        missing.append(getattr(state._engine, "_kept", None) and state._engine._kept.missing)
         del state  # its kept rows count against the next one's room
-    assert engines == [engine.KeepingEngine, engine.KeepingEngine, engine.LocalEngine]
+    assert missing[0] < missing[1] and missing[2] is None
     np.testing.assert_allclose(ends[1:], [ends[0]] * 2, atol=1e-6)
+
+
+def test_no_more_kernel_rows_are_kept_once_others_have_taken_the_memory(monkeypatch):
+    _, rows, _, _ = loaded("cpu", oracle.noisy_classes(300, 70)[0])
+    monkeypatch.setattr(kept_rows, "_PIECE_BYTES", 50_000)
+    kept, everything = kept_rows.KeptRows.if_room(rows, np.arange(300)), np.arange(300)
+    kept.keep(everything[:100])
+    monkeypatch.setattr(kept_rows, "available_bytes", lambda: 1 << 20)
+    kept.keep(everything)
+    assert 150 < kept.missing <= 200

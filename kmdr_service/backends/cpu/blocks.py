@@ -25,7 +25,7 @@ class BlockSolver:
     def solve(
         self, rows: CpuRows, batch: QPBatch, stop: BlockStop, known: Callable[[KernelTable], None] | None = None
     ) -> BlockSolution:
-        """`known` writes the kernel rows that it has of a single QP into its table, each in its variable's slot."""
+        """`known` writes the kernel rows that it has of a single QP into the first slots of its table."""
         numbers, lengths = batch.rows.astype(np.int32, copy=False), batch.lengths.astype(np.int64)
         given = tuple(read_only(part) for part in (numbers, batch.p, batch.lo, batch.hi, lengths))
         found = (batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
@@ -37,10 +37,10 @@ class BlockSolver:
             space = workspace(rows, width, is_dense, self._scratch)
             if known:
                 known(space.table)
-            if is_full := bool(known) or (last - first == 1 and is_shared):
+            if is_filled := last - first == 1 and is_shared:
                 fill_workspace(space, rows, batch.rows[first, :width])
             own, out = (tuple(part[first:last] for part in parts) for parts in (given, found))
-            solve_qps(space, own, out, settings, is_full)
+            solve_qps(space, own, out, settings, is_filled or bool(known))
 
         spread(work, len(batch), batch.p.shape[1] ** 2 * (1 + rows.entries_a_row / 32) + 2000)
         return BlockSolution(*found)

@@ -7,6 +7,7 @@ from kmdr_service.backends.cpu.blocks import BlockSolver
 from kmdr_service.backends.cpu.expansion import CpuExpansion
 from kmdr_service.backends.cpu.kept_rows import READ_COST, KeptRows, suits_keeping
 from kmdr_service.backends.cpu.rows import CpuRows
+from kmdr_service.backends.kernels import LINEAR
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 
@@ -15,7 +16,8 @@ def engine_for(rows: CpuRows, row_of: Array, blocks: BlockSolver) -> "LocalEngin
     if suits_keeping(rows):
         numbers = np.unique(row_of)
         if kept := KeptRows.if_room(rows, numbers):
-            return KeepingEngine(rows, row_of, blocks, numbers, kept)
+            kind = LinearKeepingEngine if rows.kernel.code == LINEAR else KeepingEngine
+            return kind(rows, row_of, blocks, numbers, kept)
     return LocalEngine(rows, row_of, blocks)
 
 
@@ -88,3 +90,25 @@ class KeepingEngine(LocalEngine):
         if is_new.any():
             self._moving_share = float((solution.beta[0, is_new] != batch.beta[0, is_new]).mean())
         return solution
+
+
+class LinearKeepingEngine(LocalEngine):
+    """A linear kernel sum needs no kernel rows, but blocks do, and long rows can take hundreds of rounds."""
+
+    def __init__(self, rows: CpuRows, row_of: Array, blocks: BlockSolver, numbers: Array, kept: KeptRows) -> None:
+        super().__init__(rows, row_of, blocks)
+        self._numbers, self._kept = numbers, kept
+        self._spent = 0.0  # kernel values that blocks have computed for themselves
+
+    def solve(self, batch: QPBatch, stop: BlockStop) -> BlockSolution:
+        if len(batch) > 1:
+            return super().solve(batch, stop)
+        places = self._numbers.searchsorted(batch.rows[0])
+        new = int((~self._kept.has(places)).sum())
+        # Whole rows are made once doing without them has cost as much.
+        if self._spent >= (cost := new * self._kept.missing):
+            self._kept.keep(places)
+            self._spent -= cost
+        else:
+            self._spent += new**2 / 2
+        return self._blocks.solve(self._rows, batch, stop, lambda table: self._kept.copy_to(table, places))

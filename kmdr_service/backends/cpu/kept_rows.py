@@ -12,7 +12,6 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.kernel_table import KernelTable, add_rows, padded
 from kmdr_service.backends.cpu.rows import CpuRows, aligned
-from kmdr_service.backends.kernels import LINEAR
 from kmdr_service.runtime.jit import compiled
 from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.runtime.threads import spread
@@ -22,6 +21,7 @@ READ_COST = 16  # reading a kept value takes as long as so many terms of a produ
 _LEAST_ENTRIES = 64  # a row
 _LEAST_SHARE = 1 / 16  # of the rows; a smaller cache is full before the rows that matter are known
 _SUMMED_COLUMNS = 2048
+_PIECE_BYTES = 256 << 20  # filled between two looks at the free memory
 
 _live: weakref.WeakSet["KeptRows"] = weakref.WeakSet()
 _lock = threading.Lock()
@@ -30,14 +30,14 @@ _lock = threading.Lock()
 def suits_keeping(rows: CpuRows) -> bool:
     """Kept rows are computed as dense ones, which pays even where most entries are zero."""
     is_long = rows.entries_a_row >= max(_LEAST_ENTRIES, rows.X.shape[1] / 8)
-    return is_long and rows.kernel.code != LINEAR and not rows.function.by_differences
+    return is_long and not rows.function.by_differences
 
 
 class KeptRows:
     """Over the rows `numbers` of `source`, which it names by their place there. Memory is touched as rows are kept."""
 
-    def __init__(self, source: CpuRows, numbers: Array, slots: int) -> None:
-        self._source = source
+    def __init__(self, source: CpuRows, numbers: Array, slots: int, free_bytes: int) -> None:
+        self._source, self._free_at_first, self._cleared_bytes = source, free_bytes, _PIECE_BYTES
         values = aligned((slots, padded(len(numbers))), source.X.dtype)
         slot_of = np.append(np.full(len(numbers), -1), 0)
         self._table = KernelTable(values, slot_of, numbers.astype(np.int64), source.dense, source.function)
@@ -45,11 +45,12 @@ class KeptRows:
     @classmethod
     def if_room(cls, source: CpuRows, numbers: Array) -> "KeptRows | None":
         with _lock:
-            room = min(MOST_BYTES, available_bytes() // 4) - sum(other._table.values.nbytes for other in _live)
+            free_bytes = available_bytes()
+            room = min(MOST_BYTES, free_bytes // 4) - sum(other._table.values.nbytes for other in _live)
             slots = min(len(numbers), room // (padded(len(numbers)) * source.X.itemsize))
-            if slots < _LEAST_SHARE * len(numbers):
+            if slots < max(_LEAST_SHARE * len(numbers), 1):
                 return None
-            _live.add(kept := cls(source, numbers, slots))
+            _live.add(kept := cls(source, numbers, slots, free_bytes))
         return kept
 
     def has(self, places: Array) -> Array:
@@ -64,7 +65,14 @@ class KeptRows:
         """As many of these rows as there is room for."""
         used = self._table.slot_of[-1]
         new = np.unique(places[~self.has(places)])[: len(self._table.values) - used]
-        add_rows(self._table, self._source, new, used + np.arange(len(new)))
+        each = max(1, _PIECE_BYTES // self._table.values[0].nbytes)
+        for first in range(0, len(new), each):
+            # Other processes, such as those of a parallel search, may be filling the same free memory.
+            if (used + min(first + each, len(new))) * self._table.values[0].nbytes > self._cleared_bytes:
+                if available_bytes() < self._free_at_first // 2:
+                    return
+                self._cleared_bytes += _PIECE_BYTES
+            add_rows(self._table, self._source, new[first : first + each])
 
     def sums(self, places: Array, coefficients: Floats) -> Floats:
         """The sum of kept rows, at every column."""
@@ -81,8 +89,8 @@ class KeptRows:
         """Give the table of a block, whose variables are the rows `places`, those of its kernel rows that are kept."""
         found, order = np.flatnonzero(self.has(places)), np.argsort(places)
         fixed, slots = (self._table.values, block.values, places[order], order), self._table.slot_of[places[found]]
-        spread(lambda first, stop: _copy(*fixed, slots[first:stop], found[first:stop]), len(found), 2 * len(places))
-        block.slot_of[found], block.slot_of[-1] = found, len(found)
+        spread(lambda first, stop: _copy(*fixed, slots, first, stop), len(found), 2 * len(places))
+        block.slot_of[found], block.slot_of[-1] = np.arange(len(found)), len(found)
 
 
 @compiled
@@ -106,9 +114,9 @@ def _add_rows(values: Array, slots: Array, coefficients: Floats, first: int, out
 
 
 @compiled
-def _copy(values: Array, block: Array, columns: Array, targets: Array, slots: Array, variables: Array) -> None:
+def _copy(values: Array, block: Array, columns: Array, targets: Array, slots: Array, first: int, stop: int) -> None:
     """The `columns` are sorted, so that each long row is read from end to end."""
-    for j in range(len(slots)):
-        row, out = values[slots[j]], block[variables[j]]
+    for j in range(first, stop):
+        row, out = values[slots[j]], block[j]
         for t in range(len(columns)):
             out[np.uint64(targets[t])] = row[np.uint64(columns[t])]

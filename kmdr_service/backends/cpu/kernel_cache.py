@@ -59,12 +59,12 @@ def workspace(rows: CpuRows, width: int, is_dense: bool, scratch: threading.loca
 
 
 def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
-    """Make the kernel rows of a QP on the rows `which` that are still missing, each in its own slot, on all threads."""
+    """Make the kernel rows of a QP on the rows `which` that are still missing, on all threads."""
     table = space.table
     table.rows[:] = which
     if space.batch.shape[1] > 1:
         missing = np.flatnonzero(table.slot_of[:-1] < 0)
-        add_rows(table, rows, missing, missing)
+        add_rows(table, rows, missing)
         return
     pack(space.panels, table.source, table.rows, WIDTH)
 
@@ -73,18 +73,20 @@ def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
         _fill_sparse_rows(table, len(which), space.panels, entries, first, stop, first)
 
     spread(work, len(which), len(which) * (rows.entries_a_row + 12) / 16)
+    table.slot_of[:] = np.arange(len(which) + 1)
 
 
 @routine
-def open_cache(table: KernelTable, spare: Array, which: Array, is_full: bool) -> KernelCache:
-    """Start on a QP on the rows `which`. If `is_full`, its kernel matrix is in the table already."""
+def open_cache(table: KernelTable, spare: Array, which: Array, is_begun: bool) -> KernelCache:
+    """Start on a QP on the rows `which`. If `is_begun`, the table holds kernel rows of this QP already."""
     count, width = len(which), -(-len(which) // WIDTH) * WIDTH
     for t in range(count):
-        table.rows[t], table.slot_of[t] = which[t], t if is_full else -1
-        if is_full:
+        table.rows[t], table.slot_of[t] = which[t], table.slot_of[t] if is_begun else -1
+        if table.slot_of[t] >= 0:
             for column in range(count, width):
-                table.values[t, column] = 0
-    table.slot_of[-1] = count if is_full else 0
+                table.values[table.slot_of[t], column] = 0
+    if not is_begun:
+        table.slot_of[-1] = 0
     diagonal, g, rise, fall = spare[0, :width], spare[1, :width], spare[2, :width], spare[3, :width]
     fill_diagonal(diagonal, table.source.norms, table.rows[:count], table.function)
     return KernelCache(table.values, table.slot_of[:count], diagonal, g, rise, fall)

@@ -45,8 +45,8 @@ def padded(columns: int) -> int:
     return -(-columns // WIDTH) * WIDTH + _LINE
 
 
-def add_rows(table: KernelTable, source: CpuRows, new: Array, slots: Array) -> None:
-    """Make the kernel rows of the sorted places `new` in `slots`, on all threads."""
+def add_rows(table: KernelTable, source: CpuRows, new: Array) -> None:
+    """Make the kernel rows of the sorted places `new`, on all threads."""
     count = len(table.rows)
     each = _LARGEST_BATCH // (1 if count > 4096 else 2)  # a batch computes both halves of its own square
     panels = source.empty_panels(each // WIDTH)
@@ -56,7 +56,8 @@ def add_rows(table: KernelTable, source: CpuRows, new: Array, slots: Array) -> N
         fill_columns(table, batch, into, panels, *columns, TileSpace.like(source))
 
     for first in range(0, len(new), each):
-        batch, into = new[first : first + each], slots[first : first + each]
+        batch = new[first : first + each]
+        into = table.slot_of[-1] + np.arange(len(batch))
         pack(panels, table.source, table.rows[batch], WIDTH)
         tile_cost = TILE_HEIGHT * len(batch) * (source.X.shape[1] + 40) / 16
         spread(partial(work, batch, into), -(-count // TILE_HEIGHT), tile_cost)

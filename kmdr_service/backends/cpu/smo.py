@@ -144,12 +144,12 @@ def _descend(
 
 @borrowing
 def solve_qps(
-    space: Workspace, batch: tuple[Array, ...], solution: tuple[Array, ...], stop: tuple[Any, ...], is_full: bool
+    space: Workspace, batch: tuple[Array, ...], solution: tuple[Array, ...], stop: tuple[Any, ...], is_begun: bool
 ) -> None:
     """Solve QPs one after the other. The tuples are the fields of `QPBatch` (less beta), `BlockSolution`, `BlockStop`.
 
-    The solution's beta is the start, and its steps and gains are 0. If `is_full`, there is one QP, and its kernel
-    matrix is in `space.table` already, each row in its variable's slot.
+    The solution's beta is the start, and its steps and gains are 0. If `is_begun`, there is one QP, and some or
+    all of its kernel rows are in `space.table` already.
     """
     tol, max_steps, selection, reduction = stop
     rows, all_p, all_lo, all_hi, lengths = batch
@@ -158,7 +158,7 @@ def solve_qps(
     for qp in range(len(steps)):
         n = lengths[qp]
         p, lo, hi, beta, g = all_p[qp, :n], all_lo[qp, :n], all_hi[qp, :n], all_beta[qp, :n], all_g[qp, :n]
-        cache, first = open_cache(space.table, space.spare, rows[qp, :n], is_full), 0
+        cache, first = open_cache(space.table, space.spare, rows[qp, :n], is_begun), 0
         while True:
             count = choose_in_use(cache, beta, first, chosen)
             if not count:
