@@ -83,12 +83,13 @@ def _solve_task(backend: Backend, dataset: Dataset, task: _Task, monitor: Monito
     usage, problems, stopping = Usage(), task.problems, task.setup.stopping.with_share_of_time(1 / task.turns)
     with usage.timing("sample"):
         strata = Strata.of(problems, dataset)
-        numbers, places, rows = rows_at(dataset, strata.places)
+        is_whole = len(strata.places) == dataset.n_rows
+        numbers, places, rows = (None, strata.places, dataset.load()) if is_whole else rows_at(dataset, strata.places)
     kernel, stage = task.setup.load(backend, rows, usage), "refine" if problems.params.refine else "solve"
     progress = SolvingProgress(monitor, stage, task.before, task.total)
     with usage.timing(stage):
         solved = solve_whole(kernel, problems, Strata(places, strata.starts), rows, stopping, progress)
     usage.devices.add((backend.device, backend.description, kernel.rows.precise))
-    if len(numbers) < dataset.n_rows:
+    if numbers is not None:
         solved = solved._replace(rules=dataclasses.replace(solved.rules, rows=numbers[solved.rules.rows]))
     return solved, usage

@@ -15,6 +15,7 @@ from typing import Any
 import cupy
 
 MOST_STREAMS = 16
+SLEEPS = True
 
 _turn = contextvars.ContextVar[Any]("turn", default=None)  # the lock that this thread holds
 
@@ -28,9 +29,10 @@ def _streams(gpu: int) -> list[Any]:
 def wait_for_stream() -> None:
     stream, turn = cupy.cuda.get_current_stream(), _turn.get()
     if turn and not stream.done:
+        done = stream.record(cupy.cuda.Event(block=SLEEPS, disable_timing=True))  # threads that spin slow the launches
         turn.release()
         try:
-            stream.synchronize()
+            done.synchronize()
         finally:
             turn.acquire()
 
