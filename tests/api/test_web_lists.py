@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kmdr_service.service.jobs.waiting import lack
 from tests.support.browsers import button, card, expect, field, fill_in, shown_id
 from tests.support.made_models import NARROW_LIBSVM_MODEL
 from tests.support.page_steps import confirming, overflow, row_of
@@ -120,7 +121,8 @@ def test_a_refresh_moves_neither_the_row_under_the_pointer_nor_the_focus(page, s
 
 def test_a_running_job_without_a_worker_is_waiting(page, server, pets, pet_model):
     job = server.client.job(server.client.model(pet_model)["job_id"])
-    waiting = job | {"state": "running", "message": "waiting for a worker", "report": None, "finished_at": None}
+    message = lack({"state": "running", "workers": [], "error": None})
+    waiting = job | {"state": "running", "message": message, "report": None, "finished_at": None}
     page.route("**/v1/jobs?*", lambda route: route.fulfill(json={"items": [waiting], "next": None}))
     page.goto(f"{server.url}/#/jobs")
     expect(row_of(page, job["id"]).locator(".badge")).to_have_text("Waiting")

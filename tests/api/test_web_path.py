@@ -81,6 +81,17 @@ def test_an_edited_file_is_read_again_and_a_second_file_starts_afresh(page, serv
     dataset = server.client.dataset(shown_id(page, "datasets"))
     assert (dataset["rows"], dataset["options"]) == (600, {"id": ["x2"]})
 
+    page.reload()  # which loses the file; it is asked for once, however often it is then refused
+    field(page, "Kind of x1").select_option("Date")
+    with page.expect_file_chooser() as chooser:
+        button(page, "Read again").click()
+    chooser.value.set_files(file)
+    expect(page.get_by_role("alert")).to_contain_text("is not a date")
+    field(page, "Kind of x1").select_option("Number")
+    button(page, "Read again").click()
+    expect(page.locator(".heading p")).not_to_contain_text(dataset["id"])
+    assert server.client.dataset(dataset["id"])["state"] == "ready"  # this tab cannot know who else uses it
+
 
 def test_a_stopped_upload_is_not_stored(page, server, tmp_path):
     days = pd.date_range("1800-01-01", periods=4_000).strftime("%d %b %Y")  # which are slow to read

@@ -28,7 +28,8 @@ export async function checkConnection() {
   if (!isLost) lastHeard = new Date();
   if (isLost === isStale()) return;
   document.body.classList.toggle("stale", isLost);
-  const text = `The server has not answered since ${lastHeard.toLocaleTimeString()}, so this page is out of date. Trying again…`;
+  const time = lastHeard.toLocaleTimeString();
+  const text = `The server has not answered since ${time}, so this page is out of date. Trying again…`;
   fill(banner, isLost && h("p.notice.warn", set({ role: "alert" }), text));
   if (!isLost) recover();
 }

@@ -40,7 +40,7 @@ export const breakable = (name) => name.split(/(?<=_)/).map((part, index) => [in
 const FOCUSABLE = "a, button, input, select, textarea, summary";
 const identityOf = (it) => [it.tagName, it.ariaLabel ?? it.labels?.[0]?.textContent ?? it.textContent, it.hash].join();
 
-/** If `change` takes the focus away from within `element`, it goes to the same control, or else to what surrounds it. */
+/** If `change` takes the focus from within `element`, it goes to the same control, or else to what surrounds it. */
 export function keepingFocus(element, change) {
   const focused = element.contains(document.activeElement) && document.activeElement;
   const identity = focused && identityOf(focused);

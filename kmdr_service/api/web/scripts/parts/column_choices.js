@@ -9,6 +9,7 @@ import { COLUMN_NAME } from "./understood.js";
 
 const MOST_SHOWN = 200;
 const NO_LABEL = "none";
+const OTHER_LABELS = Object.entries({ "": "Automatic", [NO_LABEL]: "No label: find outliers" });
 
 /** For each of the columns that the `given` options name, its place and that option. */
 function namedIn(given, names) {
@@ -34,11 +35,8 @@ export function columnChoices(found, given, details = []) {
   const kinds = namedIn(given, names);
   const isGiven = new Set(kinds.keys());
   const first = found.findIndex((column, place) => column.kind === "label" || kinds.get(place) === "label");
-  const labelChoices = [...names.map((name, place) => [String(place), name]), [NO_LABEL, "No label: find outliers"]];
-  const label = menu(
-    first < 0 && !given.no_label ? [["", "Automatic"], ...labelChoices] : labelChoices,
-    given.no_label ? NO_LABEL : String(first),
-  );
+  const labels = [...names.map((name, place) => [String(place), name]), ...OTHER_LABELS];
+  const label = menu(labels, given.no_label ? NO_LABEL : first < 0 ? "" : String(first));
   const [filter, list] = [textBox(), h("div.stack")];
   kinds.delete(first);
 

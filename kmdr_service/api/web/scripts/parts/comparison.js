@@ -27,7 +27,8 @@ function measureColumn(name, lines) {
 /** Two standard errors of an accuracy on so many rows. */
 function noise({ accuracy, rows, weighted }) {
   if (accuracy === undefined || weighted) return "";
-  return ` On so many rows, an accuracy is good to about ± ${percent(2 * Math.sqrt((accuracy * (1 - accuracy)) / rows))}.`;
+  const margin = 2 * Math.sqrt((accuracy * (1 - accuracy)) / rows);
+  return margin ? ` On so many rows, an accuracy is good to about ± ${percent(margin)}.` : "";
 }
 
 export function comparison({ report: { models: lines, rows, seed, warnings: notes } }) {
@@ -43,18 +44,13 @@ export function comparison({ report: { models: lines, rows, seed, warnings: note
     { title: "Model", kind: "name", cell: model },
     ...Object.keys(MEASURES).map((name) => measureColumn(name, lines)),
   ].filter(Boolean);
-  const which = `${plural(rows, "row")}${seed === null ? "" : " held out from the training data"}${weighting(lines[0].scores)}`;
-  const key = h(
-    "div.row.legend",
-    lines.map((line, index) => h("span", swatch(index), line.model_name)),
-  );
+  const [{ scores }] = lines;
+  const which = `${plural(rows, "row")}${seed === null ? "" : " held out from the training data"}${weighting(scores)}`;
+  const summary = `${which}. The best of each is bold.${noise(scores)}`;
+  const names = lines.map((line, index) => h("span", swatch(index), line.model_name));
   return [
     warnings(notes),
-    card(
-      "Scores on the same rows",
-      `${which}. The best of each is bold.${noise(lines[0].scores)}`,
-      table("Comparison", columns, lines),
-    ),
-    curves && card("ROC curves", null, rocComparison(lines.map((line) => line.scores.roc)), key),
+    card("Scores on the same rows", summary, table("Comparison", columns, lines)),
+    curves && card("ROC curves", null, rocComparison(lines.map((line) => line.scores.roc)), h("div.row.legend", names)),
   ];
 }

@@ -1,4 +1,5 @@
-// A model's files, and a job's table. They are fetched and then saved, because a plain link could not send the key or show a refusal.
+// A model's files, and a job's table. They are fetched and then saved, because a plain link
+// could not send the key or show a refusal.
 
 import { actionButton, failure } from "../activity.js";
 import { get, getFile, path } from "../api.js";

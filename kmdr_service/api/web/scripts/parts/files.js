@@ -40,8 +40,8 @@ export function acceptDrops(onFile, messages, signal) {
   addEventListener("drop", drop, { signal });
 }
 
-/** `file` as it is now on disk. A browser reads a chosen file no more once it has changed, and must ask for it again. */
-export async function upToDate(file, messages) {
+/** `file` as it is now. A browser cannot read a chosen file once it has changed, and must ask for it again. */
+export async function upToDate(file, messages, name = file.name) {
   const entry = entries.get(file);
   const latest = entry ? await new Promise((resolve) => entry.file(resolve, () => resolve(file))) : file;
   const start = await latest
@@ -52,7 +52,7 @@ export async function upToDate(file, messages) {
     entries.set(latest, entry);
     return latest;
   }
-  const reason = file ? `${file.name} has changed.` : "The page no longer has the file.";
+  const reason = file ? `${name} has changed.` : `The page does not have ${name} at hand.`;
   return new Promise((resolve, reject) => {
     const cancel = () => reject(new Error(`${reason} Try again, and choose it.`));
     const input = h("input", set({ type: "file", hidden: true, cancel, change: () => resolve(input.files[0]) }));
@@ -61,7 +61,7 @@ export async function upToDate(file, messages) {
   });
 }
 
-/** A function like `sendFile` that shows its progress in `status`, with a button to stop. It sends one file at a time. */
+/** Like `sendFile`, but for one file at a time, with its progress and a button to stop in `status`. */
 export function sender(status, signal) {
   let stopping = new AbortController();
   return async (url, file, query, headers) => {

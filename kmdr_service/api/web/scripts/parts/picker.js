@@ -13,10 +13,8 @@ const MOST_OFFERED = 50;
 /** `chosen` is a record to start with, or null. `picked()` gives the one that is picked. */
 export async function picker(section, title, { chosen, filter, describe, signal }) {
   const [menu, messages] = [h("select", set({ required: true })), h("div.stack")];
-  const search = searchBox(
-    "",
-    debounced(() => load().catch((error) => fill(messages, failure(error)))),
-  );
+  const onTyping = debounced(() => load().catch((error) => fill(messages, failure(error))));
+  const search = searchBox("", onTyping);
   const searchField = field("Search", search, " ");
   let records = [];
   search.ariaLabel = `Search for a ${title.toLowerCase()}`;
@@ -26,13 +24,8 @@ export async function picker(section, title, { chosen, filter, describe, signal 
     const page = await get(`${path(section)}?${new URLSearchParams({ ...filter, q, limit: MOST_OFFERED })}`, signal);
     if (q !== search.value) return;
     records = chosen && !q ? [chosen, ...page.items.filter((it) => it.id !== chosen.id)] : page.items;
-    fill(
-      menu,
-      menuOptions(
-        records.map((it) => [it.id, `${titleOf(it)} (${describe(it)})`]),
-        menu.value,
-      ),
-    );
+    const choices = records.map((it) => [it.id, `${titleOf(it)} (${describe(it)})`]);
+    fill(menu, menuOptions(choices, menu.value));
     fill(searchField.lastChild, page.next ? `The menu has the newest ${MOST_OFFERED}` : `${records.length} found`);
     fill(messages);
   }
@@ -56,16 +49,19 @@ export async function picker(section, title, { chosen, filter, describe, signal 
 export const isTrainingData = (dataset, model) =>
   dataset.id === model.dataset_id || (dataset.file_crc32 !== null && dataset.file_crc32 === model.file_crc32);
 
+function labelOption({ task, columns, label }) {
+  if (task === "one_class") return [["no_label", "true"]];
+  return columns && label ? [["label", label]] : [];
+}
+
 /** Of the data sets to score `model` on. Its `addButton` stores a test file, and picks it. */
 export async function datasetPicker(model, chosen, messages, signal) {
   const describe = (it) =>
     `${isTrainingData(it, model) ? "training data" : plural(it.rows, "row")}, ${moment(it.created_at)}`;
   const choice = await picker("datasets", "Data set", { chosen, filter: { state: "ready" }, describe, signal });
-  const options =
-    model.task === "one_class" ? [["no_label", "true"]] : model.columns && model.label ? [["label", model.label]] : [];
   const send = sender(messages, signal);
   const add = (file) =>
-    send(path("datasets"), file, options)
+    send(path("datasets"), file, labelOption(model))
       .then(jsonOf)
       .then(choice.pick)
       .catch((error) => fill(messages, failure(error)));

@@ -34,14 +34,11 @@ export function firstReading(description, signal) {
   const [messages, mending] = [h("div.stack"), h("div.stack")];
   const send = sender(messages, signal);
 
-  function offerOptions(file, query, columns) {
+  function offerOptions(file, query, names) {
     const given = Object.groupBy(query, ([name]) => name);
     for (const name in given) given[name] = given[name].map(([, value]) => String(value));
-    const { choices, fields, read } = allOptions(
-      description,
-      columns.map((name) => ({ name })),
-      given,
-    );
+    const columns = names.map((name) => ({ name }));
+    const { choices, fields, read } = allOptions(description, columns, given);
     const again = action(messages, async () => attempt(await upToDate(file, messages), read()));
     const form = h(
       "form.stack",
@@ -74,8 +71,9 @@ export function firstReading(description, signal) {
 
 /** An earlier reading that this tab made, and that nothing has used. */
 async function discardDraft({ id }) {
-  if (!sentFiles.delete(id) || (await get(`${path("jobs")}?limit=1&dataset_id=${id}`)).items.length) return;
+  if (!sentFiles.has(id) || (await get(`${path("jobs")}?limit=1&dataset_id=${id}`)).items.length) return;
   await remove(path("datasets", id));
+  sentFiles.delete(id);
 }
 
 /** The `card` that shows a data set's columns and changes them. `settled(messages)` gives the set with the changes. */
@@ -83,13 +81,18 @@ export function rereading(dataset, description, signal) {
   const { choices, fields, read } = allOptions(description, dataset.found, dataset.options, columnDetails(dataset));
   const messages = h("div.stack");
   const pending = h("small", set({ role: "status" }));
+  const settings = disclosure("How to read the file", fields);
+  let file = sentFiles.get(dataset.id);
   let applied = JSON.stringify(read());
 
   async function readAgain(status) {
     const [query, earlier] = [read(), await get(path("datasets", dataset.id), signal)];
     const names = [["name", earlier.name ?? ""], ...earlier.tags.map((tag) => ["tags", tag])];
-    const file = await upToDate(sentFiles.get(dataset.id), status);
-    dataset = await store(sender(status, signal), file, [...query, ...names]);
+    file = await upToDate(file, status, dataset.filename ?? "the file");
+    dataset = await store(sender(status, signal), file, [...query, ...names]).catch((error) => {
+      settings.open ||= error.status === 422; // the refusal may name one of them
+      throw error;
+    });
     applied = JSON.stringify(query);
     relocate("datasets", dataset.id, currentRoute().query);
     await discardDraft(earlier).catch(() => {}); // if it stays, it can be deleted from the list
@@ -103,7 +106,7 @@ export function rereading(dataset, description, signal) {
     "form.stack",
     set({ input: showPending, submit: action(messages, () => readAgain(messages).then(redraw)) }),
     choices ? choices.element : plainColumns(dataset),
-    disclosure("How to read the file", fields),
+    settings,
     messages,
     h("div.row", h("button", "Read again"), pending),
   );
