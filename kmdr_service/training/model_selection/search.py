@@ -13,6 +13,7 @@ from kmdr_service.runtime.clock import worked
 from kmdr_service.training.fit import Run
 from kmdr_service.training.model_selection.cross_validation import cross_validate
 from kmdr_service.training.params import Params, Search
+from kmdr_service.training.refit.search import refit_scores
 from kmdr_service.training.report import SearchRow, SearchTable
 
 _FIRST_HEAT_ROWS = 2000
@@ -33,10 +34,9 @@ def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Par
         if len(runners) <= _LEAST_KEPT and heat is not splits:
             continue
         until = worked() + (deadline - worked()) / (len(heats) - number)
-        results = cross_validate(run, [candidates[i] for i in runners], heat, scoring, until, "search")
-        scores, unfinished = np.empty((len(runners), len(heat))), unfinished + sum(not it.converged for it in results)
-        for fold in results:
-            scores[fold.trial.candidate, fold.trial.fold] = fold.result
+        validate = refit_scores if params.max_vectors else _scores
+        scores, short = validate(run, [candidates[i] for i in runners], heat, scoring, until)
+        unfinished += short
         for runner, by_fold in zip(runners.tolist(), scores, strict=True):
             rows[runner] = _row(candidates[runner], plan, by_fold)
             if plan.race:
@@ -45,6 +45,16 @@ def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Par
         runners = runners[ranking[: max(_LEAST_KEPT, math.ceil(_KEPT_SHARE * len(runners)))]]
     table = SearchTable(scoring=scoring, folds=len(splits), results=list(rows.values()), best=rows[runners[0]])
     return candidates[runners[0]], table, unfinished
+
+
+def _scores(
+    run: Run, candidates: Sequence[Params], splits: Sequence[Split], scoring: str, deadline: float
+) -> tuple[Floats, int]:
+    results = cross_validate(run, candidates, splits, scoring, deadline, "search")
+    scores = np.empty((len(candidates), len(splits)))
+    for fold in results:
+        scores[fold.trial.candidate, fold.trial.fold] = fold.result
+    return scores, sum(not it.converged for it in results)
 
 
 def _row(candidate: Params, plan: Search, by_fold: Floats) -> SearchRow:
