@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import zlib
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 
@@ -91,6 +92,12 @@ class ArrayFile:
         for offset in [*range(0, row_bytes, BLOCK_BYTES), row_bytes - 1]:
             is_read[(starts + offset) // BLOCK_BYTES] = True
         self._verify(np.flatnonzero(is_read))
+
+    def verify_spans(self, firsts: Array, stops: Array) -> None:
+        """Of the values `firsts[i]:stops[i]` of a vector."""
+        starts, ends = (self._start + self.unverified.itemsize * part[stops > firsts] for part in (firsts, stops))
+        count = partial(np.bincount, minlength=len(self._blocks) + 1)
+        self._verify(np.flatnonzero(np.cumsum(count(starts // BLOCK_BYTES) - count(-(-ends // BLOCK_BYTES)))))
 
     def _verify(self, blocks: Array) -> None:
         faulty = []

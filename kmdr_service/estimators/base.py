@@ -101,13 +101,14 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def support_vectors_(self) -> Matrix:
-        """A NumPy array; or a CSR matrix, if the training rows were sparse and would not fit in memory as an array."""
+        """A NumPy array; or a CSR matrix for text, and for sparse training rows that would not fit in memory dense."""
         model = self._fitted
         vectors = model.columns.one_hot(model.support_vectors)
         if not model.is_sparse:
             return vectors
         rows = max(len(vectors), int(model.support.max(initial=0)) + 1)
-        return vectors.dense() if fits_dense(rows, vectors.width, vectors.itemsize) else vectors.to_scipy()
+        is_dense = not model.columns.texts and fits_dense(rows, vectors.width, vectors.itemsize)
+        return vectors.dense() if is_dense else vectors.to_scipy()
 
     @property
     def n_support_(self) -> Array:
@@ -147,7 +148,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def prepared_names_(self) -> Array:
-        """The features that the kernel sees, after filling, date features and one-hot coding."""
+        """The features that the kernel sees, after filling, date features and one-hot coding. Words follow them."""
         model = self._fitted
         return np.array([it.name for it in model.preparation.features(model.columns, model.n_features)], dtype=object)
 
@@ -167,10 +168,12 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> Floats:
         """After `auto`: each input column's share of the effect on the scores. An identifier has none."""
         model = self._fitted
+        if model.is_sparse and not model.columns.texts:
+            raise AttributeError("feature_importances_ is not available for sparse rows")
         if not (shares := model.report.get("importances")):
             raise AttributeError("feature_importances_ is only available after a fit with auto=True")
         features = coded_features(model.columns, model.n_features)
-        is_table = model.columns.levels or model.columns.ids
+        is_table = model.columns.levels or model.columns.ids or model.columns.texts
         sources = self._input_names() if is_table else [feature.source for feature in features]
         counts = Counter(sources)  # the features of a column that the reader has one-hot coded split its share
         return np.array([shares.get(source, 0.0) / counts[source] for source in sources or []])
@@ -205,7 +208,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     def _input_names(self) -> list[str] | None:
         columns = self._fitted.columns
-        if columns.levels or columns.ids:
+        if columns.levels or columns.ids or columns.texts:
             return columns.input_names
         return columns.feature_names
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from kmdr_service.arrays import Array, Matrix
 from kmdr_service.backends.held_rows import HeldRows
+from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
@@ -79,7 +80,7 @@ def row_blocks(X: Any, inputs: Inputs) -> Iterator[Matrix]:
         yield kept
     elif is_frame(X := on_host(X)):
         is_matrix = columns.names is None or column_names(X) in (None, columns.feature_names)
-        is_matrix = is_matrix and not (columns.levels or columns.dates or columns.blank)
+        is_matrix = is_matrix and not (columns.is_coded or columns.blank)
         rows = _plain_numbers(X, least_rows=0) if is_matrix else None
         if rows is None:
             from kmdr_service.formats.frames import frame_for_model
@@ -88,14 +89,14 @@ def row_blocks(X: Any, inputs: Inputs) -> Iterator[Matrix]:
         yield rows
     elif sparse.issparse(X) and X.ndim == 2 and min(X.shape):
         rows = from_scipy(X)
-        # A model that prepares its columns takes them dense.
-        step = max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1])) if inputs.fills or columns.levels else len(rows)
+        # Categories are coded from dense rows.
+        step = max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1])) if columns.levels and not columns.texts else len(rows)
         for start in range(0, len(rows), step):
             yield _from_public(rows[start : start + step], columns)
-    elif (columns.levels or columns.dates) and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
+    elif columns.is_coded and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
         from kmdr_service.formats.tables.in_memory import rows_for_model
 
-        yield rows_for_model(X.tolist() if isinstance(X, np.ndarray) else X, inputs)
+        yield rows_for_model(X.tolist() if hasattr(X, "tolist") else X, inputs)
     else:
         yield _from_public(_matrix(X, least_rows=0), columns)
 
@@ -120,19 +121,22 @@ def _plain_numbers(frame: Any, least_rows: int = 1) -> Any:
 def _coded(X: Any, columns: Columns) -> Any:
     """Training rows for columns that were found earlier: their public matrix, or a frame like their table."""
     names = columns.feature_names
-    if is_frame(X) and not is_dask(X) and (columns.levels or columns.dates):
-        return next(row_blocks(X, Inputs(columns, int(columns.starts[-1]), fills=True)))
+    if is_frame(X) and not is_dask(X) and columns.is_coded:
+        return next(row_blocks(X, Inputs(columns, int(columns.starts[-1]) + columns.word_features, fills=True)))
     rows = _numbers(X)
-    if names is not None and rows.ndim == 2 and len(names) != rows.shape[1]:
-        raise InvalidInput(f"columns describes {len(names)} features, and X has {rows.shape[1]}")
+    if names is not None and rows.ndim == 2 and (width := len(names) + columns.word_features) != rows.shape[1]:
+        raise InvalidInput(f"columns describes {width} features, and X has {rows.shape[1]}")
+    if is_dask(rows) and columns.texts:
+        raise InvalidInput("columns with text go with their X from read_dataset; give Dask a data frame instead")
     if is_dask(rows) and columns.levels:
         rows = rows.rechunk({1: -1})
         return rows.map_blocks(columns.coded, chunks=(rows.chunks[0], (int(columns.starts[-1]),)), dtype=rows.dtype)
-    return columns.coded(rows)
+    return columns.coded(as_dense(rows) if columns.dates and not columns.texts else rows)
 
 
 def _from_public(X: Matrix, columns: Columns) -> Matrix:
-    if columns.levels and X.shape[1] != (width := len(columns.feature_names or [])):
+    width = len(columns.feature_names or []) + columns.word_features if columns.levels or columns.texts else X.shape[1]
+    if X.shape[1] != width:
         raise InvalidInput(
             f"X has {X.shape[1]} features, and this model takes a data frame with its training columns, or {width} "
             "features with its categories one-hot, as read_dataset gives them with `like`"

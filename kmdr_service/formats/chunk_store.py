@@ -7,6 +7,9 @@ X is the coded matrix that `Columns` describes. Version 2 added its blanks, code
 `n.times.npy` (the column `order`), and the identifier columns: `n.ids.npy` is their cells as UTF-8, row by row, and
 `n.id_spans.npy` says where each starts and ends. It also added checksums: those of `ArrayFile`, and the manifest's
 last entry, which is the CRC-32 of the bytes before it.
+Version 3 added sparse rows, as CSR: `n.X.npy` is then their values, beside `n.starts.npy` and `n.columns.npy`, and
+`n.moments.npy` has a row for each column in use, as `SparseMoments.listing` describes. The cells of text columns are
+kept with the identifiers.
 """
 
 import json
@@ -14,23 +17,25 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.sparse.matrix import row_values
 from kmdr_service.data.array_file import ArrayFile, write_array, write_durably
 from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.data.moments import Moments
+from kmdr_service.data.moments import Moments, SparseMoments
 from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.formats.data_file import narrowed
+from kmdr_service.formats.stored_sparse import StoredSparseMoments, mapped_rows
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHUNK_BYTES = 64 << 20
 _MANIFEST = "dataset.json"
 _CHECKSUM_KEY = b', "crc32": '
@@ -85,8 +90,10 @@ class StoredDataset(Dataset):
         return max(self._file(index, "X").unverified.itemsize for index in range(self.n_chunks))
 
     def _rows(self, index: int, rows: slice | Array) -> Chunk:
-        arrays = {}
-        for part in self._parts:
+        arrays: dict[str, Any] = {}
+        if self.is_sparse:
+            arrays["X"] = mapped_rows(partial(self._file, index), self.n_features, rows)
+        for part in self._parts[self.is_sparse :]:
             file = self._file(index, part)
             file.verify(rows)
             arrays["order" if part == "times" else part] = file.unverified
@@ -125,6 +132,7 @@ class StoredDataset(Dataset):
         """Read every file."""
         for index, summary in enumerate(self.summaries):
             others = ["order"] * (summary.labels is not None) + ["ids", "id_spans"] * bool(self._id_names)
+            others += ["starts", "columns", "moments"] * self.is_sparse
             for part in self._parts + others + ["moments"] * isinstance(summary.features, _StoredMoments):
                 self._file(index, part).verify(slice(None))
 
@@ -132,7 +140,7 @@ class StoredDataset(Dataset):
 def _read_manifest(path: Path) -> Any:
     content = path.read_bytes()
     manifest = json.loads(content)
-    is_checked = "crc32" in manifest or manifest["version"] == FORMAT_VERSION
+    is_checked = "crc32" in manifest or 1 < manifest["version"] <= FORMAT_VERSION
     if is_checked and zlib.crc32(content.rpartition(_CHECKSUM_KEY)[0]) != manifest.get("crc32"):
         raise Damaged.file(path, "its checksum is wrong")
     if manifest["version"] > FORMAT_VERSION:
@@ -151,14 +159,12 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
         entries, rows = [], 0
         for index, chunk in enumerate(_regroup(chunks)):
             summary = Summary.of(chunk, rows)
-            parts = {"X": narrowed(chunk.X), "y": chunk.y, "weights": chunk.weights}
+            parts = _row_parts(chunk.X, summary.features) | {"y": chunk.y, "weights": chunk.weights}
             parts |= {"groups": chunk.groups, "times": chunk.order}
             if summary.labels is not None:
                 parts["order"] = chunk.label_order(summary.labels).astype(np.int32)
             if chunk.ids:
                 parts["ids"], parts["id_spans"] = _packed(chunk.ids)
-            if chunk.X.shape[1] > _LISTED_FEATURES:
-                parts["moments"] = summary.features.table.T
             for name, part in parts.items():
                 if part is not None:
                     write_array(draft / f"{index}.{name}.npy", part)
@@ -181,6 +187,12 @@ def write_dataset(folder: str | Path, chunks: Iterable[Chunk], columns: Columns)
     return StoredDataset(folder)
 
 
+def _row_parts(X: Matrix, moments: Moments) -> dict[str, Array | None]:
+    if isinstance(moments, SparseMoments):
+        return {"X": narrowed(X.values), "starts": X.starts, "columns": X.columns, "moments": moments.listing.T}
+    return {"X": narrowed(X), "moments": moments.table.T if X.shape[1] > _LISTED_FEATURES else None}
+
+
 def _regroup(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """The same rows in chunks of about CHUNK_BYTES."""
     waiting: list[Chunk] = []
@@ -188,7 +200,7 @@ def _regroup(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     for chunk in map(Chunk.normalised, chunks):
         if chunk.y is not None and chunk.y.dtype.kind in "OT":
             chunk = replace(chunk, y=_storable(chunk.y))
-        row_bytes = chunk.X.shape[1] * chunk.X.itemsize + (0 if chunk.y is None else chunk.y.itemsize)
+        row_bytes = row_values(chunk.X) * chunk.X.itemsize + (0 if chunk.y is None else chunk.y.itemsize)
         row_bytes += sum(
             _TEXT_BYTES + sum(map(len, texts)) // max(len(chunk), 1) for texts in (chunk.ids or {}).values()
         )
@@ -220,14 +232,18 @@ def _packed(ids: Mapping[str, Array]) -> tuple[Array, Array]:
 
 
 def _encode(summary: Summary) -> dict[str, Any]:
-    entry = {
+    is_sparse = isinstance(summary.features, SparseMoments)
+    is_listed = not is_sparse and summary.features.width <= _LISTED_FEATURES
+    entry: dict[str, Any] = {
         "rows": summary.rows,
         "usable": summary.features.count,
         "total_weight": summary.total_weight,
         "has_labels": summary.has_labels,
-        "features": summary.features.table.tolist() if len(summary.features.mean) <= _LISTED_FEATURES else None,
+        "features": summary.features.table.tolist() if is_listed else None,
         "target": summary.target and summary.target.table.tolist(),
     }
+    if is_sparse:
+        entry["sparse_width"] = summary.features.width
     if summary.blanks is not None:
         entry["blanks"] = summary.blanks.tolist()
     if summary.labels is not None:
@@ -239,6 +255,8 @@ def _encode(summary: Summary) -> dict[str, Any]:
 def _decode(entry: dict[str, Any], moments: Path) -> Summary:
     count, table = entry["usable"], entry["features"]
     features = _StoredMoments(count, moments) if table is None else Moments(count, *np.array(table))
+    if "sparse_width" in entry:
+        features = StoredSparseMoments(count, entry["sparse_width"], moments)
     target = entry["target"] and Moments(entry["usable"], *np.array(entry["target"]))
     labels = map(np.array, entry.get("labels", ()), (entry.get("label_type"), np.int64, np.float64))
     summary = Summary(entry["rows"], features, entry["total_weight"], entry["has_labels"], target, *labels)

@@ -23,6 +23,8 @@ class DataFile:
     n_features: int
     warnings: list[str]
     chunks: Callable[[], Iterator["Chunk"]]
+    is_sparse: bool = False  # the form of its chunks
+    may_be_dense: bool = True  # whether its rows are within the limits of a dense array
 
 
 def narrowed(values: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.data.columns import Columns, Kind
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile
@@ -51,13 +51,13 @@ def open_frames(parts: Callable[[], Iterable[Any]], options: ColumnOptions = _NO
     return _open(replace(_table(first), blocks=blocks, is_array=False), options)
 
 
-def frame_for_model(frame: Any, inputs: Inputs) -> Array:
+def frame_for_model(frame: Any, inputs: Inputs) -> Matrix:
     """The coded matrix. Columns are found by name if both the frame and the model have names."""
     labels, columns = column_labels(frame), inputs.columns
     names, public = [str(label).strip() for label in labels], columns.feature_names
     places = list(range(len(labels)))
     if has_own_names(columns) and any(isinstance(label, str) for label in labels):
-        is_public = names == public != columns.names
+        is_public = names == public != columns.names and not columns.texts
         places = places if is_public else columns_by_name(names, columns.names or [])
     else:
         is_public = is_public_width(len(labels), inputs)

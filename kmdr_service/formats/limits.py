@@ -39,7 +39,7 @@ def check_unpacked(unpacked: int, packed: int, max_bytes: int) -> None:
 
 
 def check_dense(n_rows: int, n_features: int, stored_bytes: int, max_bytes: int) -> None:
-    """Features are kept dense, so a small sparse or categorical file can stand for a huge array."""
+    """A small sparse or categorical file can stand for a huge array."""
     needed = 4 * n_rows * n_features
     limit = min(max_bytes, max(_FREE_DENSE_BYTES, _MAX_DENSIFYING * stored_bytes))
     if needed > limit:

@@ -79,7 +79,7 @@ def _open(
     inputs: Inputs | None,
     keep: Sequence[str] | None,
 ) -> DataFile:
-    request = readers.Request(Source(path, name or path.name, max_bytes, options.encoding), options, inputs)
+    request = readers.Request(Source(path, name or path.name, max_bytes, options.encoding), options, inputs, bool(keep))
     opened = _reader_of(request).read(request)
     if isinstance(opened, DataFile):
         if keep:

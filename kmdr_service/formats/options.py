@@ -49,7 +49,7 @@ class ColumnOptions(BaseModel):
     categorical: _Names = Field(default=[], description="Columns to code one-hot.")
     numeric: _Names = Field(default=[], description="Columns of numbers; any other cell in them is a blank.")
     date: _Names = Field(default=[], description="Columns of dates; any other cell in them is a blank.")
-    text: _Names = Field(default=[], description="Columns of free text, which are no features.")
+    text: _Names = Field(default=[], description="Columns of free text, whose words become features.")
     id: _Names = Field(default=[], description="Columns that identify rows: no features, but kept beside predictions.")
     blank: _Spellings = Field(default=[], description="More spellings of a missing number or date, such as -999.")
     day_first: bool | None = Field(default=None, description="Whether a date like 03/04/2021 has the day first.")
@@ -66,6 +66,10 @@ class ColumnOptions(BaseModel):
     index_base: int | None = Field(default=None, ge=0, le=1, description="LIBSVM text: the index of the first feature.")
     n_features: int | None = Field(
         default=None, ge=1, le=MAX_FEATURES, description="LIBSVM text: the number of features."
+    )
+
+    sparse: bool | None = Field(
+        default=None, description="Keep rows sparse, or make them dense; by default whichever costs less."
     )
 
     @property

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns, iso_dates
+from kmdr_service.data.matrix import NARROW
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose, quoted
@@ -34,12 +36,22 @@ def chunk_for_model(
     """
     target, X = inputs.columns, chunk.X
     if source.index_base is not None:
-        if keep or target.levels:
-            raise InvalidInput("The data set is LIBSVM text, and has no named columns to keep, and no categories.")
+        if keep or target.levels or target.texts:
+            raise InvalidInput(
+                "The data set is LIBSVM text, and has no named columns to keep, and no categories or text."
+            )
         return replace(chunk, X=_shifted(X, source.index_base, inputs))
     wanted = label_name(target) if has_own_names(source) else None
+    if isinstance(X, SparseRows) and source.names is None and not keep:
+        keep = None
     if keep is None and _is_lined_up(X, source, inputs) and wanted in (None, source.label):
-        return chunk
+        return replace(
+            chunk, ids={name: it for name, it in (chunk.ids or {}).items() if name not in source.texts} or None
+        )
+    if isinstance(X, SparseRows) and source.names is None:
+        needs = "a table with its columns" if target.is_coded else f"{inputs.n_features:,} features"
+        fault = "it has none to keep" if keep else f"the model needs {needs}"
+        raise InvalidInput(f"The data set is a sparse matrix of {X.width:,} unnamed columns, and {fault}.")
     table = _table(chunk, source, first_row)
     names = [table.name(column) for column in range(table.width)]
     own = names.index(source.label) if source.label in names else None
@@ -67,11 +79,11 @@ def chunk_for_model(
     return Chunk(X, lined_up.y if y is None else y, chunk.weights, kept)
 
 
-def _spelt(name: str, cells: Array, X: Array, source: Columns) -> Array:
+def _spelt(name: str, cells: Array, X: Matrix, source: Columns) -> Array:
     """A kept column, with dates in ISO 8601. An id whose digits the set could not hold is refused."""
-    if name not in (source.names or []):
+    if name not in (source.names or []) or name in source.texts:
         return cells
-    values = X[:, source.starts[(source.names or []).index(name)]]
+    values = source.table_part(X)[:, source.starts[(source.names or []).index(name)]]
     if name in source.dates:
         return np.where(np.isnan(values), "", np.array(iso_dates(np.nan_to_num(values)), object))
     if is_id_name(name) and (np.abs(values) >= 2**53).any():
@@ -86,12 +98,14 @@ def kept_warnings(kept: Iterable[str], source: Columns) -> list[str]:
     return [f"The column {quoted(name)} was stored as numbers, without any leading zeros. {_AS_ID}" for name in names]
 
 
-def _is_lined_up(X: Array, source: Columns, inputs: Inputs) -> bool:
+def _is_lined_up(X: Matrix, source: Columns, inputs: Inputs) -> bool:
     target = inputs.columns
     if X.shape[1] != inputs.width_for(X.shape[1]) or target.blank != source.blank:
         return False
-    if not inputs.fills and (source.levels or np.isnan(X).any()):
+    if not inputs.fills and (source.levels or np.isnan(X.values if isinstance(X, SparseRows) else X).any()):
         return False  # a closer look names the cell
+    if source.texts != target.texts:
+        return False
     if has_own_names(source) and has_own_names(target) and source.names != target.names:
         return False
     if source.names is None and not target.levels and len(target.names or []) != X.shape[1]:
@@ -109,11 +123,13 @@ def _table(chunk: Chunk, source: Columns, first_row: int) -> Table:
 
     from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
 
-    X, columns = chunk.X, dict[str, Any]()
+    X, columns = source.table_part(chunk.X), dict[str, Any]()
     names = source.names or list(map(numbered_name, range(X.shape[1])))
     for name, start in zip(names, source.starts if source.names else range(X.shape[1]), strict=False):
         values = X[:, start].astype(np.float64)
-        if name in source.categories:
+        if name in source.texts:
+            columns[name] = pa.array((chunk.ids or {})[name], pa.string())
+        elif name in source.categories:
             hot = X[:, start : start + len(source.categories[name])]
             columns[name] = pa.array(source.categories[name]).take(hot.argmax(axis=1))
         elif name in source.levels:
@@ -133,13 +149,14 @@ def _table(chunk: Chunk, source: Columns, first_row: int) -> Table:
     return Table("stored", len(columns), list(columns), lambda: iter([block]), 0)
 
 
-def _shifted(X: Array, base: int, inputs: Inputs) -> Array:
+def _shifted(X: Matrix, base: int, inputs: Inputs) -> Matrix:
     """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
     shift = 0 if inputs.columns.index_base is None else base - inputs.columns.index_base
     n_features = inputs.width_for(X.shape[1] + shift)
     if shift == 0 and X.shape[1] == n_features:
         return X
-    used = np.flatnonzero(X.any(axis=0))
+    rows = SparseRows.of(X)
+    used = np.unique(rows.columns)
     outside = used[(used + shift < 0) | (used + shift >= n_features)]
     if len(outside):
         first = base - shift
@@ -147,6 +164,5 @@ def _shifted(X: Array, base: int, inputs: Inputs) -> Array:
             f"The data uses the index {outside[0] + base}, "
             f"and the model's indices run from {first} to {first + n_features - 1}."
         )
-    aligned = np.zeros((len(X), n_features), X.dtype)
-    aligned[:, used + shift] = X[:, used]
-    return aligned
+    aligned = replace(rows, columns=rows.columns + np.int32(shift), width=n_features)
+    return aligned.dense() if n_features <= NARROW else aligned

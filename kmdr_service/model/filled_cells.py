@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kmdr_service.backends.sparse.matrix import as_dense
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
 from kmdr_service.preprocessing.preparation import coded_features
 
@@ -22,8 +22,11 @@ class FilledCells:
     def add(self, X: Any) -> None:
         if not self._fills:  # such rows are refused
             return
-        X = as_dense(X)
-        columns, is_blank = self._columns, np.isnan(X)
+        columns = self._columns
+        if isinstance(X, SparseRows) and not (columns.levels or columns.categories):
+            return self.add_blanks(np.bincount(X.columns[np.isnan(X.values)]).tolist())
+        X = columns.table_part(X)
+        is_blank = np.isnan(X)
         if is_blank.any():
             self.add_blanks(is_blank.sum(axis=0).tolist())
         if not (columns.levels or columns.categories):
@@ -37,8 +40,8 @@ class FilledCells:
                 self.unseen[name] += int((X[:, start] < 0).sum())
 
     def add_blanks(self, counts: list[int]) -> None:
-        """`counts` has an entry for each coded column."""
-        for feature, count in zip(coded_features(self._columns, len(counts)), counts, strict=True):
+        """`counts` has an entry for each coded column, up to the last that has blanks at least."""
+        for feature, count in zip(coded_features(self._columns, len(counts)), counts, strict=False):
             if count:
                 self.blanks[feature.source] += count
 

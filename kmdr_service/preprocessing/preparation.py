@@ -6,16 +6,17 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from kmdr_service.arrays import Array, Matrix
-from kmdr_service.backends.sparse.matrix import as_dense
+from kmdr_service.arrays import Matrix
+from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
 from kmdr_service.data.columns import Columns
 from kmdr_service.preprocessing.dates import DateParts
 from kmdr_service.preprocessing.fill import Fill
 from kmdr_service.preprocessing.one_hot import OneHot
 from kmdr_service.preprocessing.ranks import Ranks
 from kmdr_service.preprocessing.step import Feature, OnnxOperator, Wanted
+from kmdr_service.preprocessing.tf_idf import TfIdf
 
-AnyStep = Fill | DateParts | Ranks | OneHot  # in the order that they run; the one that widens rows most comes last
+AnyStep = Fill | DateParts | Ranks | OneHot | TfIdf  # in the order that they run; those that widen rows most are last
 StoredStep = Annotated[AnyStep, Field(discriminator="step")]
 
 
@@ -26,15 +27,16 @@ class Preparation:
     steps: Sequence[AnyStep] = ()
 
     @classmethod
-    def fit(cls, X: Array, columns: Columns, wanted: Wanted) -> "Preparation":
+    def fit(cls, X: Matrix, columns: Columns, wanted: Wanted) -> "Preparation":
         """`X` is (rows, coded columns), and holds training rows only."""
         steps: list[AnyStep] = []
-        features = coded_features(columns, X.shape[1])
+        features, table = coded_features(columns, X.shape[1]), columns.table_part(X)
+        words = X.between(table.shape[1], X.shape[1]) if columns.texts else None
         for kind in get_args(AnyStep):
-            if step := kind.fit(X, features, wanted):
+            if step := kind.fit(words if kind is TfIdf else table, features, wanted):
                 steps.append(step)
                 features = step.describe(features)
-                X = X if kind is get_args(AnyStep)[-1] else step.apply(X)
+                table = table if kind in (OneHot, TfIdf) else step.apply(table)
         return cls(tuple(steps))
 
     @property
@@ -47,12 +49,16 @@ class Preparation:
         return any(not isinstance(step, Fill) or step.flagged for step in self.steps)
 
     def apply(self, X: Matrix) -> Matrix:
+        if self.steps and isinstance(text := self.steps[-1], TfIdf):
+            X, first = SparseRows.of(X), X.shape[1] - text.width
+            table = Preparation(self.steps[:-1]).apply(X.between(0, first).dense())
+            return SparseRows.of(table).beside(text.apply(X.between(first, X.width)))
         for step in self.steps:
             X = step.apply(as_dense(X))
         return X
 
     def features(self, columns: Columns, width: int) -> list[Feature]:
-        """The columns that `apply` gives for a coded matrix of this width."""
+        """The columns that `apply` gives for a coded matrix of this width, but for the hashed words."""
         features = coded_features(columns, width)
         for step in self.steps:
             features = step.describe(features)
@@ -70,6 +76,8 @@ def coded_features(columns: Columns, width: int) -> list[Feature]:
         if (values := columns.categories.get(name)) is not None:
             done = (f"one-hot, {len(values)} value{'s' * (len(values) != 1)}",)
             features += [Feature(name, f"{name}={value}", "indicator", done=done) for value in values]
+        elif name in columns.texts:
+            features.append(Feature(name, name, "text", words=columns.texts[name]))
         elif name in columns.levels:
             features.append(Feature(name, name, "code", columns.levels[name]))
         else:

@@ -36,6 +36,11 @@ class Scaling:
     def identity(cls, features: int) -> "Scaling":
         return cls(np.zeros(features), np.ones(features))
 
+    def without_last(self, count: int) -> "Scaling":
+        """Leaving the last `count` features as they are."""
+        is_scaled = np.arange(len(self.factor)) < len(self.factor) - count
+        return Scaling(np.where(is_scaled, self.offset, 0.0), np.where(is_scaled, self.factor, 1.0))
+
     def weighted(self, weights: Floats) -> "Scaling":
         return Scaling(self.offset, self.factor * weights)
 

@@ -9,7 +9,7 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput
 
-FeatureKind = Literal["number", "date", "wave", "code", "indicator"]
+FeatureKind = Literal["number", "date", "wave", "code", "indicator", "text"]
 OnnxOperator = Callable[..., str]  # adds a node to a graph and returns its result's name; an array is a constant
 
 
@@ -21,6 +21,7 @@ class Feature(NamedTuple):
     kind: FeatureKind
     values: Sequence[str] = ()  # what the codes of a category stand for
     done: tuple[str, ...] = ()  # a phrase for the report from each step that changed it
+    words: int = 0  # of a text, which is all zeros itself: how many features its words have after the table's last
 
     def after(self, phrase: str) -> "Feature":
         return self._replace(done=(*self.done, phrase))

@@ -32,5 +32,6 @@ def weights_by_name(given: FeatureWeights, columns: Columns, width: int) -> Mapp
 
 
 def factors_for(weights: Mapping[str, float], features: Sequence[Feature]) -> Floats:
-    """A feature that is not named takes its column's weight, or else 1."""
-    return np.array([weights.get(it.name, weights.get(it.source, 1.0)) for it in features], np.float64)
+    """A feature that is not named takes its column's weight, or else 1. Hashed words take their text's."""
+    own = np.array([weights.get(it.name, weights.get(it.source, 1.0)) for it in features], np.float64)
+    return np.concatenate([own, own.repeat([it.words for it in features])])

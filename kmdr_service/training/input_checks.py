@@ -31,11 +31,11 @@ def check(dataset: Dataset, plan: Plan) -> None:
         raise InvalidInput(f"{plan.task} needs labels, and the data has none")
     if plan.task == "regression" and dataset.summaries[0].target is None:
         raise InvalidInput("regression needs a numeric target, and the labels are text")
-    if dataset.is_sparse:
+    if dataset.is_sparse and not dataset.columns.texts:
         _check_sparse(dataset, plan)
     if plan.params.missing == "error" and dataset.blanks is not None:
         features = coded_features(dataset.columns, dataset.n_features)
-        blank = [f"{count:,} in {it.source!r}" for it, count in zip(features, dataset.blanks, strict=True) if count]
+        blank = [f"{count:,} in {it.source!r}" for it, count in zip(features, dataset.blanks, strict=False) if count]
         raise InvalidInput(
             f"`missing` is 'error', and the data has blanks (NaN): {', '.join(blank[:20])}"
             f"{' ...' * (len(blank) > 20)}. Fill them in, or set `missing` to 'fill'"

@@ -37,6 +37,8 @@ class FittedKernel:
         preparation, prepared = known[wanted]
         moments = prepared or statistics.dataset.moments  # good enough to centre by, and the same for every fold
         scaling = Scaling.fit(params.scaling, prepared or statistics.features) if params.scaling else None
+        if scaling and (words := statistics.dataset.columns.word_features):
+            scaling = scaling.without_last(words)
         if params.feature_weights is not None:
             described = statistics.dataset.columns, statistics.dataset.n_features
             weights = factors_for(weights_by_name(params.feature_weights, *described), preparation.features(*described))
@@ -59,11 +61,12 @@ class FittedKernel:
 def _prepare(statistics: SubsetStatistics, wanted: Wanted) -> tuple[Preparation, Moments | None]:
     """Also the moments of the prepared training rows, unless those are the rows as they were."""
     dataset, columns = statistics.dataset, statistics.dataset.columns
-    if dataset.is_sparse or not (any(wanted) or columns.levels or columns.dates):
+    if not (columns.is_coded or (any(wanted) and not dataset.is_sparse)):
         return Preparation(), None
-    X = statistics.sample(min(_PREPARATION_ROWS, max(_LEAST_ROWS, _PREPARATION_VALUES // dataset.n_features)))
+    X = statistics.sample(min(_PREPARATION_ROWS, max(_LEAST_ROWS, _PREPARATION_VALUES // dataset.row_values)))
     preparation = Preparation.fit(X, columns, wanted)
     if dataset.blanks is None and not preparation.changes_full_rows:
         return preparation, None
-    blocks = (preparation.apply(X[first : first + _BLOCK_ROWS]) for first in range(0, len(X), _BLOCK_ROWS))
+    step = len(X) if dataset.is_sparse else _BLOCK_ROWS
+    blocks = (preparation.apply(X[first : first + step]) for first in range(0, len(X), step))
     return preparation, Moments.join([Moments.of(block) for block in blocks])

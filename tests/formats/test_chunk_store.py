@@ -11,6 +11,8 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats import chunk_store
 from kmdr_service.formats.chunk_store import FORMAT_VERSION, StoredDataset, write_dataset
+from kmdr_service.formats.tables.in_memory import rows_for_model
+from kmdr_service.model.inputs import Inputs
 from tests.fixtures.make_dataset import folder_of
 from tests.support.processes import ROOT
 
@@ -22,6 +24,17 @@ def test_version_1_opens_without_ids():
     np.testing.assert_array_equal(rows.X, np.load(folder / "0.X.npy"))
     assert (rows.ids, rows.groups, rows.order, rows.weights) == (None,) * 4
     assert dataset.columns.categories == {"site": ["east", "north", "south"]}
+
+
+def test_version_3_opens_with_its_text_and_sparse_rows():
+    dataset = StoredDataset(folder_of(3))
+    dataset.verify()
+    rows = dataset.rows_with_ids(0)
+    cells = dataset.columns.cells(rows.X, rows.ids)
+    assert cells[1:3] == [[None, "Lima", "L", "2021-03-15T12:00:00", ""], [45.5, "Oslo", "S", None, "Zoë's note"]]
+    assert (dataset.n_features, dataset.moments.high[0], dataset.blanks[0]) == (7 + 2**18, 45.5, 1)
+    # The hashing is part of the format.
+    np.testing.assert_array_equal(rows_for_model(cells, Inputs(dataset.columns, 0, fills=True)).dense(), rows.X.dense())
 
 
 def test_version_2_opens_whole():

@@ -32,12 +32,18 @@ SPARSE = """{0 20.5, 1 2, 3 '02 01 1970', 4 'a \\'fine\\' day'}
 @pytest.mark.parametrize("rows", [DENSE, SPARSE])
 def test_rows_are_read_with_the_declared_kinds(tmp_path, rows):
     data = read(tmp_path, HEADER + rows)
-    kinds = ["number", "category", "category", "date", "text", "label"]
+    kinds = ["number", "category", "category", "date", "identifier", "label"]
     assert [kind for kind, _ in verdicts(data).values()] == kinds
     names = ["air temperature", "floor=1", "floor=2", "outlook=it's 100% wet", "outlook=sunny, dry", "day"]
     assert data.feature_names == names
     np.testing.assert_array_equal(data.X, [[20.5, 0, 1, 0, 1, 1], [np.nan, 1, 0, 1, 0, np.nan], [0, 1, 0, 0, 1, 0]])
     assert (data.y.tolist(), data.ids["remark"].tolist()) == (["yes", "no", "yes"], ["a 'fine' day", "none", ""])
+
+
+def test_a_string_attribute_of_prose_is_text(tmp_path):
+    rows = "".join(f"'this is review number {row} of ours',{row % 2}\n" for row in range(4))
+    data = read(tmp_path, f"@relation r\n@attribute review string\n@attribute y {{0,1}}\n@data\n{rows}")
+    assert list(data.columns.texts) == ["review"] and data.X.sum(axis=1).tolist() == [[6]] * 4
 
 
 @pytest.mark.parametrize(

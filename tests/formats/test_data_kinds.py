@@ -145,7 +145,7 @@ def test_identifiers_are_told_from_features(tmp_path, name, cells, kind):
     data = read(tmp_path, table(**{name: cells}, town=["Oslo", "Lima"] * 20))
     assert verdicts(data)[name] == (kind, 0)
     assert {name: ids.tolist() for name, ids in data.ids.items()} == (
-        {} if kind == "number" else {name: [*map(str, cells)]}
+        {name: [*map(str, cells)]} if kind == "identifier" else {}
     )
 
 
@@ -170,11 +170,16 @@ def test_numeric_makes_other_cells_blanks_in_training_and_prediction(tmp_path):
     assert "Nor is any other cell" in refusal(tmp_path, table(a=["x", "z"] * 3), numeric="a")
 
 
-@pytest.mark.parametrize(("option", "kind"), [("id", "identifier"), ("text", "text")])
-def test_id_and_text_keep_a_column_as_it_is_written(tmp_path, option, kind):
-    data = read(tmp_path, table(zip=["007", "1.50", ""], a=[1, 2, 3]), **{option: "zip"})
-    assert (verdicts(data)["zip"], data.feature_names) == ((kind, 1), ["a"])
+def test_id_keeps_a_column_as_it_is_written(tmp_path):
+    data = read(tmp_path, table(zip=["007", "1.50", ""], a=[1, 2, 3]), id="zip")
+    assert (verdicts(data)["zip"], data.feature_names) == (("identifier", 1), ["a"])
     assert data.ids["zip"].tolist() == ["007", "1.50", ""]
+
+
+def test_text_makes_words_of_any_column(tmp_path):
+    data = read(tmp_path, table(tags=["red red 007", "1.50", ""], a=[1, 2, 3]), text="tags")
+    assert (verdicts(data)["tags"], data.feature_names) == (("text", 1), ["tags", "a"])
+    assert [sorted(row.data) for row in data.X[:, 2:]] == [[1, 2], [1], []]
 
 
 def test_blank_adds_spellings_which_prediction_keeps(tmp_path):

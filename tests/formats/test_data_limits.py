@@ -13,11 +13,6 @@ from kmdr_service.formats.tables import survey
 from tests.support.data_files import read, write
 
 
-def test_sparse_rows_that_would_be_huge_are_refused_with_the_size(tmp_path):
-    with pytest.raises(LimitExceeded, match="10,000 rows of 2,000,000 features need 80 GB"):
-        read(tmp_path, "".join(f"{row % 2} {row + 1}:1 2000000:1\n" for row in range(10_000)))
-
-
 @pytest.mark.parametrize("line", [b"1 1:1\n", b"1,1\n", b"\n"])
 def test_an_archive_stops_at_the_limit(tmp_path, monkeypatch, line):
     bomb = write(tmp_path, gzip.compress(line * 1_000_000) * 100)

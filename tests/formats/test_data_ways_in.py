@@ -150,7 +150,7 @@ def test_categories_are_kept_in_the_model(way, tmp_path):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("".join(f"1 {row}:1 2000000:1\n" for row in range(1, 10_001)), "need 80 GB"),
+        ("1 1:1\n-1 20000000:1\n", "line 2: '20000000:1' has an index past the limit of 16,777,216"),
         ("1 3:4 1:2\n-1 2:1\n", "line 1: '1:2'"),
         ("1 2:1 2:5\n-1 1:1\n", "line 1: '2:5'"),
         ("1 1:2\n-1 1:3 2:\n", "line 2: '2:'"),

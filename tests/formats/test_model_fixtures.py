@@ -1,4 +1,4 @@
-"""Model files of version 2 open and predict as they did. tests/released has those of version 1."""
+"""Model files of versions 2 and 3 open and predict as they did. tests/released has those of version 1."""
 
 import numpy as np
 import pytest
@@ -11,10 +11,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
 FOLDER = folder_of(2)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_it_predicts_as_it_did(name):
-    assert has_checksum(FOLDER / f"{name}.kmdr")
-    found, expected = predictions(FOLDER, name), dict(np.load(FOLDER / f"{name}.npz"))
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in NAMES for name in NAMES[version]])
+def test_it_predicts_as_it_did(version, name):
+    folder = folder_of(version)
+    assert has_checksum(folder / f"{name}.kmdr")
+    found, expected = predictions(folder, name), dict(np.load(folder / f"{name}.npz"))
     np.testing.assert_array_equal(found.pop("labels"), expected.pop("labels"))
     assert found.keys() == expected.keys()
     for part, values in expected.items():

@@ -26,6 +26,7 @@ SEEDS = [
     b"a;b;label;\n1,5;1.234,5;1;\n;;\n2;TRUE;9007199254740993;\n",
     b'# a b y\n 1  2 "x y"\n3\t4 z\n',
     b"id,when,price,town,y\n1,14.03.2021,$3,Oslo,a\n2,,(4.5),NA,b\n3,2021-01-02 3:04,12%,oslo,a\n",
+    b"1 3:1 900000:2.5\n-1 7:0 70000:1\n1\n",
 ]
 CELL_SEEDS = [
     b"($1,200.50)",
@@ -44,6 +45,7 @@ OPTIONS = [
     {"group": 1, "order": 2},
     {"numeric": [1], "date": [2], "blank": [1]},
     {"strict": True},
+    {"text": [1]},
     {"categorical": [1]},
     {"label": 1, "weight": 2},
     {"no_label": True, "drop": [2]},

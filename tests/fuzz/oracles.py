@@ -7,6 +7,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from kmdr_service.backends.sparse.matrix import SparseRows
+from kmdr_service.data.matrix import are_rising
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.opening import open_data, open_for_model
 from kmdr_service.formats.options import ColumnOptions
@@ -96,7 +98,7 @@ def check_any_file(path, **options):
     with suppress(InvalidInput):
         _check_chunks(open_for_model(path, inputs, max_bytes=1 << 22))
     with suppress(InvalidInput):
-        assert rows_for_model(file.columns.cells(chunks[0].X), inputs).shape == chunks[0].X.shape
+        assert rows_for_model(file.columns.cells(chunks[0].X, chunks[0].ids), inputs).shape == chunks[0].X.shape
     with suppress(InvalidInput):
         assert chunk_for_model(chunks[0], file.columns, inputs, keep=[]).X.shape == chunks[0].X.shape
     return True
@@ -109,8 +111,10 @@ def _check_chunks(file):
     for chunk in chunks:
         assert chunk.X.shape[1] == file.n_features > 0
         assert chunk.X.dtype in (np.float32, np.float64)
-        assert not np.isinf(chunk.X).any()
-        assert not (file.columns.strict and np.isnan(chunk.X).any())
+        values = chunk.X.values if isinstance(chunk.X, SparseRows) else chunk.X
+        assert values is chunk.X or (are_rising(chunk.X) and chunk.X.columns.max(initial=0) < file.n_features)
+        assert not np.isinf(values).any()
+        assert not (file.columns.strict and np.isnan(values).any())
         assert all(len(texts) == len(chunk.X) for texts in (chunk.ids or {}).values())
         assert chunk.y is None or chunk.y.shape == (len(chunk.X),)
     return chunks

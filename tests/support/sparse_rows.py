@@ -23,3 +23,20 @@ def used_columns(*matrices):
     """The matrices as arrays, without the columns that none of them uses."""
     used = np.unique(np.concatenate([X.indices for X in matrices]))
     return [X[:, used].toarray() for X in matrices]
+
+
+def reviews(rows, seed=0):
+    """A frame whose label follows from its words, and a little from its other columns."""
+    import pandas as pd
+
+    generator = np.random.default_rng(seed)
+    is_good, filler = generator.random(rows) < 0.5, [f"word{number}" for number in range(300)]
+    telling = {True: ["superb", "Café", "loved", "fine"], False: ["awful", "broken", "dull", "fine"]}
+    texts = [
+        " ".join(generator.permutation([*generator.choice(filler, 8), *generator.choice(telling[bool(good)], 3)])) + "!"
+        for good in is_good
+    ]
+    price = np.where(generator.random(rows) < 0.1, np.nan, np.round(2000 + 30 * generator.normal(is_good), 1))
+    columns = {"review_id": [f"r{seed}-{row}" for row in range(rows)], "review": texts, "price": price}
+    shop = generator.choice(["north", "south", "web"], rows)
+    return pd.DataFrame(columns | {"shop": shop, "verdict": np.where(is_good, "good", "bad")})

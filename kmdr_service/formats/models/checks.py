@@ -13,6 +13,7 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.model.model import Model
 from kmdr_service.preprocessing.preparation import AnyStep
 from kmdr_service.preprocessing.step import places_of
+from kmdr_service.preprocessing.tf_idf import TfIdf
 from kmdr_service.runtime.memory import check_fits_memory
 
 MAX_MODEL_FEATURES = MAX_SPARSE_FEATURES
@@ -112,7 +113,7 @@ def _check_array(name: str, array: Array, shape: tuple[int, ...], *dtypes: str) 
 
 
 def _prepared_width(model: Model) -> int:
-    if not (model.preparation.steps or model.columns.levels):
+    if not (model.preparation.steps or model.columns.levels or model.columns.texts):
         return model.n_features
     kinds = [type(step) for step in model.preparation.steps]
     if kinds != [kind for kind in get_args(AnyStep) if kind in kinds]:
@@ -120,20 +121,26 @@ def _prepared_width(model: Model) -> int:
     features = model.preparation.features(model.columns, model.n_features)
     if places_of(features, "code"):
         raise InvalidInput("it has a category that no step of preparation codes")
-    check_width(len(features))
-    return len(features)
+    if model.columns.texts and not (model.is_sparse and TfIdf in kinds):
+        raise InvalidInput("it has a text column, and its words are not sparse or not weighed")
+    check_width(len(features) + model.columns.word_features)
+    return len(features) + model.columns.word_features
 
 
 def _check_columns(model: Model) -> None:
     columns = model.columns
     if columns.index_base not in (None, 0, 1):
         raise InvalidInput("the index base is neither 0 nor 1")
-    special = [*columns.categories, *columns.levels, *columns.dates]
+    special = [*columns.categories, *columns.levels, *columns.dates, *columns.texts]
     if not set(special) <= set(columns.names or ()) or len(set(special)) < len(special):
-        raise InvalidInput("a categorical or date column is not among the model's columns, or has two kinds")
+        raise InvalidInput("a categorical, date or text column is not among the model's columns, or has two kinds")
+    if list(columns.texts) != [name for name in columns.names or [] if name in columns.texts]:
+        raise InvalidInput("its text columns are out of order")
     if not all([*columns.categories.values(), *columns.levels.values()]):
         raise InvalidInput("a categorical column has no values")
+    if min(columns.texts.values(), default=1) < 1:
+        raise InvalidInput("a text column has no features")
     if columns.names is not None:
-        named = sum(len(columns.categories.get(name, [name])) for name in columns.names)
+        named = columns.word_features + sum(len(columns.categories.get(name, [name])) for name in columns.names)
         if named != model.n_features:
             raise InvalidInput(f"the columns name {named:,} features, and the model has {model.n_features:,}")

@@ -54,17 +54,22 @@ class _Graph:
         if isinstance(value, str):
             return value
         constant = np.asarray(value)
+        self.check_room(constant.nbytes)
         self.constant_bytes += constant.nbytes
-        if self.constant_bytes > MAX_CONSTANT_BYTES:
-            raise LimitExceeded("an ONNX file holds at most 2 GB, and this model needs more; export as kmdr or libsvm")
         self.constants.append(numpy_helper.from_array(constant, f"constant_{len(self.constants)}"))
         return self.constants[-1].name
+
+    def check_room(self, n_bytes: int) -> None:
+        if self.constant_bytes + n_bytes > MAX_CONSTANT_BYTES:
+            raise LimitExceeded("an ONNX file holds at most 2 GB, and this model needs more; export as kmdr or libsvm")
 
 
 def onnx_bytes(model: Model) -> bytes:
     """The graph takes the public matrix `X` and gives `labels`, `scores` and, if calibrated, `probabilities`."""
     op = _Graph()
     rows = model.preparation.onnx(op, _coded(op, model.columns, "X"))
+    if model.is_sparse and model.kernel.name != "linear":
+        op.check_room(8 * len(model.support) * model.n_features)  # before the vectors are made dense
     rows = model.scaling.onnx(op, rows) if model.scaling else rows
     sums = op("MatMul", rows, model.linear_weights.T) if model.kernel.name == "linear" else _sums(op, model, rows)
     outputs = op("Add", sums, model.intercept)

@@ -22,6 +22,7 @@ class Request:
     source: Source
     options: ColumnOptions
     inputs: Inputs | None  # of the model, if the file is read for prediction
+    keeps: bool = False  # whether columns are named to stand beside the predictions
 
     @cached_property
     def head(self) -> Lines:

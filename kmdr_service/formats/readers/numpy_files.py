@@ -16,15 +16,18 @@ from numpy.lib import format as npy
 
 from kmdr_service.arrays import Array
 from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.limits import MAX_FEATURES, MAX_LINE, check_unpacked, rows_per_chunk
 from kmdr_service.formats.readers import Request
 from kmdr_service.formats.source import ZIP_ERRORS, Source, refusing
 from kmdr_service.formats.tables.array_block import ArrayBlock
 from kmdr_service.formats.tables.cells import listed
 from kmdr_service.formats.tables.table import Table
+from kmdr_service.runtime.memory import check_fits_memory
 
 STAGE = "binary"
 _ERRORS = (*ZIP_ERRORS, TokenError, SyntaxError, TypeError)
+_MOST_SCIPY_KEYS = 8
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
@@ -41,6 +44,10 @@ class _Stored:
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def whole(self) -> Array:
+        with refusing("array", _ERRORS), self.open() as file:
+            return npy.read_array(file, allow_pickle=False).astype(self.dtype.newbyteorder("="), copy=False)
 
     def slices(self, step: int) -> Iterator[Array]:
         n_rows, width = self.shape[0], math.prod(self.shape[1:])
@@ -71,12 +78,13 @@ def is_own(request: Request) -> bool:
     return source.signature.startswith(b"\x93NUMPY") or any(m.filename.endswith(".npy") for m in source.members or [])
 
 
-def read(request: Request) -> Table:
+def read(request: Request) -> Table | DataFile:
     source, members = request.source, request.source.members
     if members is None:  # .npy: a table without a header
         return _table("npy", _describe(lambda: source.path.open("rb"), "The array", source.size), None, source)
     by_key = {member.filename.removesuffix(".npy").lower(): member for member in members}
-    if "x" not in by_key or set(by_key) - {"x", "y"} or len(by_key) < len(members):
+    is_scipy = by_key.keys() >= {"format", "shape", "data"} and len(by_key) <= _MOST_SCIPY_KEYS
+    if (not is_scipy and ("x" not in by_key or set(by_key) - {"x", "y"})) or len(by_key) < len(members):
         keys = listed(member.filename.removesuffix(".npy") for member in members)
         raise InvalidInput(f"An .npz file must hold the array X and, for labels, y. This one holds {keys}.")
     check_unpacked(sum(member.file_size for member in members), source.size, source.max_bytes)
@@ -89,6 +97,11 @@ def read(request: Request) -> Table:
 
         return _describe(open_member, name, by_key[key].file_size)
 
+    if is_scipy:
+        from kmdr_service.formats.scipy_file import open_scipy
+
+        check_fits_memory(2 * sum(member.file_size for member in members), "The sparse matrix")
+        return open_scipy({key: describe(key, f"The array {key[:20]!r}").whole() for key in by_key}, request)
     return _table("npz", describe("x", "X"), describe("y", "y") if "y" in by_key else None, source)
 
 

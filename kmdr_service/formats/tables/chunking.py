@@ -33,8 +33,9 @@ class Chunking:
     order: OrderColumn | None = None
 
     def file(self, columns: Columns, n_rows: int, warnings: list[str], max_bytes: int) -> DataFile:
-        check_dense(n_rows, self.features.width, self.table.stored_bytes, max_bytes)
-        return DataFile(self.table.format, columns, n_rows, self.features.width, warnings, self.chunks)
+        check_dense(n_rows, self.features.width - columns.word_features, self.table.stored_bytes, max_bytes)
+        file = DataFile(self.table.format, columns, n_rows, self.features.width, warnings, self.chunks)
+        return replace(file, is_sparse=True, may_be_dense=False) if columns.texts else file
 
     def chunks(self) -> Iterator[Chunk]:
         for block in self.table.blocks():

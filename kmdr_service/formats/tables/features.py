@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.text import word_counts
 from kmdr_service.formats.data_file import narrowed
 from kmdr_service.formats.limits import rows_per_chunk
 from kmdr_service.formats.tables.cells import listed, quoted
@@ -31,12 +33,12 @@ class Features:
         for name, values in columns.categories.items():
             # Release 0.1.0, which recorded no kinds, took 1,000 for the value 1.
             self.indexes[name] = CategoryIndex(values, merges_thousands=not columns.found)
-        others = {*self.indexes, *columns.dates}
+        others = {*self.indexes, *columns.dates, *columns.texts}
         self._numeric = [at for at, name in enumerate(self.names) if name not in others]
 
     @property
     def width(self) -> int:
-        return int(self.starts[-1])
+        return int(self.starts[-1]) + self.columns.word_features
 
     def number(self, name: str, decimal: str | None, text: str) -> float:
         """NaN for a blank, else the number or UNREADABLE."""
@@ -65,14 +67,14 @@ class Features:
 
     def code(
         self, block: Block, places: Sequence[int], day_first: Mapping[str, bool | None]
-    ) -> Iterator[tuple[slice, Array]]:
+    ) -> Iterator[tuple[slice, Matrix]]:
         """X for one slice of the rows after another, since one-hot coding can make a block very wide.
 
         `places` are the block's columns in the order of `names`; `day_first` has an entry for each date column.
         """
         values, is_clean = self._numbers(block, places)
         if len(self._numeric) < len(self.names):
-            numbers, values = values, np.empty((block.n_rows, len(self.names)), order="F")
+            numbers, values = values, np.zeros((block.n_rows, len(self.names)), order="F")
             values[:, self._numeric] = numbers
             for position, (name, column) in enumerate(zip(self.names, places, strict=True)):
                 if name in self.indexes:
@@ -82,15 +84,23 @@ class Features:
         if not is_clean or len(self._numeric) < len(self.names):
             self._check(block, places, values)
         values = narrowed(values)
-        step = rows_per_chunk(self.width) if self.columns.categories else block.n_rows
+        step = rows_per_chunk(self.starts[-1]) if self.columns.categories else block.n_rows
+        texts = [block.texts(places[self.names.index(name)]) for name in self.columns.texts]
         for first in range(0, block.n_rows, step):
-            yield slice(first, first + step), self.spread(values[first : first + step])
+            rows = slice(first, first + step)
+            yield rows, self.spread(values[rows], [[own[code] for code in codes[rows]] for own, codes in texts])
 
-    def spread(self, values: Array) -> Array:
-        """From one value for each name to the coded matrix."""
+    def spread(self, values: Array, texts: Sequence[Sequence[str]]) -> Matrix:
+        """From one value for each name, and the cells of each text column, to the coded matrix."""
+        X: Matrix = self._one_hot(values)
+        for cells, width in zip(texts, self.columns.texts.values(), strict=True):
+            X = SparseRows.of(X).beside(word_counts(cells, width))
+        return X
+
+    def _one_hot(self, values: Array) -> Array:
         if not self.columns.categories:
             return np.ascontiguousarray(values)
-        X = np.zeros((len(values), self.width), values.dtype)
+        X = np.zeros((len(values), self.starts[-1]), values.dtype)
         is_hot = np.array([name in self.columns.categories for name in self.names])
         X[:, self.starts[:-1][~is_hot]] = values[:, ~is_hot]
         codes = values[:, is_hot].astype(np.intp)

@@ -36,7 +36,7 @@ def line_up(
     columns = trained.model_copy(update={"names": names, "blank": trained.blank + options.blank})
     features = Features(columns, inputs.fills and not options.strict)
     places = dict(zip(names, roles.features, strict=True))
-    silent = {places[name] for name in (*trained.levels, *trained.dates)}
+    silent = {places[name] for name in (*trained.levels, *trained.dates, *trained.texts)}
     # Nor has a category a say in the decimal mark, except for a model of release 0.1.0, where it had.
     silent |= {places[name] for name in trained.categories if trained.found}
     voters = [column for column in range(table.width) if column not in silent and roles.given.get(column) != "drop"]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.data.columns import Columns, FoundColumn
-from kmdr_service.errors import InvalidInput
+from kmdr_service.data.text import MOST_TEXTS, TEXT_FEATURES
+from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import LABEL_NAMES, is_row_number_name, listed, loose, quoted
@@ -36,20 +37,26 @@ def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> D
     faults += survey.label_doubts if survey.labels and survey.labels.are_amounts else []
     if faults or label_faults:
         raise refusal(chain(label_faults, placed(table, faults)), len(faults) + len(label_faults))
-    places = [column for column, found in kinds.found.items() if found.kind in ("number", "category", "date")]
+    places = [column for column, found in kinds.found.items() if found.kind in ("number", "category", "date", "text")]
+    # Texts are kept as they stand too, so that a stored set can show them and serve any model.
     ids = {found.name: column for column, found in kinds.found.items() if found.kind in ("identifier", "text")}
     empty = [found.name for found in kinds.found.values() if found.note == ALL_BLANK]
     if not places:
         raise InvalidInput(
-            f"No column is left for the features: {listed([*ids, *empty])} hold only identifiers, free text or blanks. "
-            "If one of them is a category, name it in the option `categorical`."
+            f"No column is left for the features: {listed([*ids, *empty])} hold only identifiers or blanks. "
+            "If one of them is a category or free text, name it in the option `categorical` or `text`."
         )
-    columns = _columns(kinds, places, list(ids), order)
+    columns = _columns(kinds, places, order)
+    if len(columns.texts) > MOST_TEXTS:
+        raise LimitExceeded(
+            f"The table has {len(columns.texts)} columns of free text, and the limit is {MOST_TEXTS}. "
+            "Name some in the option `drop` or `id`."
+        )
     features, group = Features(columns, fills=True), roles.named_by("group")
     chunking = Chunking(table, features, places, kinds.dates, survey.labels, ids, roles.weight, group, order)
     # Without a header, numbered names record where the features stood, unless that goes without saying.
     in_place = places == list(range(table.width - (roles.label is not None)))
-    if table.names is None and in_place and not (columns.categories or columns.levels or columns.dates):
+    if table.names is None and in_place and not (columns.categories or columns.is_coded):
         columns = columns.model_copy(update={"names": None})
     warnings = table.warnings + roles.warnings + _row_number_warnings(kinds) + kinds.warnings + label_warnings
     warnings += [f"Nothing but blanks is in {listed(empty)}, which is left out."] if empty else []
@@ -71,7 +78,7 @@ def _survey(table: Table, roles: Roles, options: ColumnOptions) -> tuple[Survey,
     return survey, doubts
 
 
-def _columns(kinds: Kinds, places: list[int], ids: list[str], order: OrderColumn | None) -> Columns:
+def _columns(kinds: Kinds, places: list[int], order: OrderColumn | None) -> Columns:
     survey, options = kinds.survey, kinds.options
     table, roles = survey.table, survey.roles
     found = {
@@ -101,7 +108,8 @@ def _columns(kinds: Kinds, places: list[int], ids: list[str], order: OrderColumn
         label=None if roles.label is None else table.name(roles.label),
         levels=kinds.levels,
         dates=kinds.dates,
-        ids=ids,
+        texts={it.name: TEXT_FEATURES for it in kinds.found.values() if it.kind == "text"},
+        ids=[it.name for it in kinds.found.values() if it.kind == "identifier"],
         weight=None if roles.weight is None else table.name(roles.weight),
         group=None if group is None else table.name(group),
         order=order.found.name if order else None,

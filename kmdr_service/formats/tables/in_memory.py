@@ -2,14 +2,14 @@
 
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.tables.cells import as_text
@@ -18,20 +18,29 @@ from kmdr_service.formats.tables.features import UNREADABLE, Features
 from kmdr_service.formats.tables.numbers import parse_number
 from kmdr_service.formats.tables.profile import DateOrder
 from kmdr_service.formats.tables.roles import columns_by_name
+from kmdr_service.formats.tables.sparse_json import is_sparse_row, read_sparse_rows
 from kmdr_service.formats.tables.table import column_title, numbered_name
 from kmdr_service.model.inputs import Inputs
 
+_ROW_TYPES = (dict, list, tuple, np.ndarray)
 _MOST_DAYS = 1e6  # a larger number in a date column is a date like 20210314
 
 
-def rows_for_model(rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], inputs: Inputs) -> Array:
+def rows_for_model(rows: Sequence[Any], inputs: Inputs) -> Matrix:
     """The coded matrix for rows that are objects by name, or lists in the order of the training columns.
 
-    A list of nothing but numbers may also be a row of the public matrix.
+    A list of nothing but numbers may also be a row of the public matrix. Rows may all be indices and values.
+    For a model of one text column, a row may be just its text.
     """
     if len(rows) == 0:
         raise InvalidInput("There are no rows.")
     columns = inputs.columns
+    if is_sparse_row(rows[0]):
+        return read_sparse_rows(rows, inputs)
+    if isinstance(rows, str):
+        raise InvalidInput("The rows must be a list, even if there is just one.")
+    if list(columns.texts) == columns.names:
+        rows = [[row] if len(columns.texts) == 1 and not isinstance(row, _ROW_TYPES) else row for row in rows]
     if columns.names is None:
         width = inputs.width_for(len(rows[0]) if isinstance(rows[0], list) else 0)
         lists = _as_lists(rows, None, width, width)
@@ -39,7 +48,7 @@ def rows_for_model(rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], 
         coder = _coder_of(columns)
         lists = _as_lists(rows, coder, len(columns.names), coder.public_width)
     is_public = columns.names is None or len(lists[0]) != len(columns.names)
-    if is_public or not (columns.categories or columns.levels or columns.dates or columns.decimal == ","):
+    if is_public or not (columns.categories or columns.is_coded or columns.decimal == ","):
         with suppress(ValueError, TypeError, OverflowError):  # a fault is then found, and named, cell by cell
             X = np.array(lists, np.float64)
             if X.ndim == 2 and np.isfinite(X).all() and not columns.blank:
@@ -54,13 +63,13 @@ def rows_for_model(rows: Sequence[Sequence[Any]] | Sequence[Mapping[str, Any]], 
 class _Coder:
     def __init__(self, columns: Columns) -> None:
         self._features = features = Features(columns, fills=True)
-        self.public_width = len(columns.feature_names or [])
+        self.public_width = len(features.names if columns.texts else columns.feature_names or [])
         self.keys_in_order = lru_cache(maxsize=16)(partial(_keys_in_order, features.names))
         self._readers = [self._reader(name) for name in features.names]
         self._dates = [(position, name) for position, name in enumerate(features.names) if name in columns.dates]
         self._is_coded = np.array([name in features.indexes for name in features.names])
 
-    def code(self, rows: list[Any], fills: bool) -> Array:
+    def code(self, rows: list[Any], fills: bool) -> Matrix:
         features, readers = self._features, list(self._readers)
         for position, name in self._dates:
             order = DateOrder()
@@ -72,7 +81,8 @@ class _Coder:
         if refused.any():
             faulty = np.flatnonzero(refused.any(axis=0))
             raise refusal((self._fault(rows, values, refused[:, at].argmax(), at) for at in faulty), len(faulty))
-        return features.spread(values)
+        places = map(features.names.index, features.columns.texts)
+        return features.spread(values, [[as_text(row[place]) for row in rows] for place in places])
 
     def _fault(self, rows: list[Any], values: Array, row: Any, position: Any) -> str:
         features, cell, value = self._features, rows[row][position], values[row, position]
@@ -82,6 +92,8 @@ class _Coder:
         return f"{place}: {features.fault(name, as_text(cell), value, features.columns.decimal)}"
 
     def _reader(self, name: str) -> Callable[[Any], float]:
+        if name in self._features.columns.texts:
+            return lambda cell: UNREADABLE if isinstance(cell, list | dict) else 0.0
         index = self._features.indexes.get(name)
         if index is None:
             return partial(self._number, name)

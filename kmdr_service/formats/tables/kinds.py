@@ -43,7 +43,10 @@ class Kinds:
             elif given == "categorical":
                 self._settle(column, "category", survey.blanks[column], _values(len(survey.categories[column])))
             elif given in ("identifier", "text"):
-                self._settle(column, "text" if given == "text" else "identifier", survey.blanks[column])
+                # A format that declares strings does not tell names from prose.
+                is_wordy = survey.words[column] >= _WORDS_OF_TEXT * (survey.n_rows - survey.blanks[column]) > 0
+                is_text = given == "text" and (is_wordy or column in survey.roles.given)
+                self._settle(column, "text" if is_text else "identifier", survey.blanks[column])
             else:
                 self._numbers(column)
 

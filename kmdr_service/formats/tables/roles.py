@@ -119,7 +119,7 @@ def _prediction_roles(table: Table, given: dict[int | None, str], options: Colum
         return roles
     if len(free) == needed + 1 and label is None and not options.no_label and table.has_label is None:
         # A model with names does not know where its label stood, but text can be none of its numbers.
-        takes_text = {*inputs.columns.categories, *inputs.columns.levels, *inputs.columns.dates}
+        takes_text = {*inputs.columns.categories, *inputs.columns.levels, *inputs.columns.dates, *inputs.columns.texts}
         if names is None or (names[-1] not in takes_text and _starts_with_text(table, free[-1])):
             last = table.name(free[-1])
             note = f"The last column, {quoted(last)}, is taken for the label; `label` sets another."
@@ -153,7 +153,7 @@ def is_public_width(width: int, inputs: Inputs) -> bool:
     names = inputs.columns.names
     if width == (len(names) if names else inputs.width_for(width)):
         return False
-    if width != len(inputs.columns.feature_names or []):
+    if width != len(inputs.columns.feature_names or []) or inputs.columns.texts:
         needed = f"{len(names)}: {listed(names)}" if names else inputs.n_features
         raise InvalidInput(f"The data has {width} columns, and the model needs {needed}.")
     return True

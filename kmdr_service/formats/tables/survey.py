@@ -46,6 +46,7 @@ class Survey:
         self.n_rows = 0
         self.numeric = [column for column in roles.features if self.given.get(column, "number") == "number"]
         self.blanks: Counter[int] = Counter()
+        self.words: Counter[int] = Counter()  # in the columns that are given as text
         self.units: dict[int, dict[str, Cell]] = defaultdict(dict)  # the first amount in each unit
         self.first_blank: dict[int, Cell] = {}
         self.first_odd: dict[int, Cell] = {}  # that is no plain number
@@ -114,6 +115,8 @@ class Survey:
     def _add_texts(self, block: Block, column: int) -> None:
         texts, codes = block.texts(column)
         self.blanks[column] += int(np.array([not text for text in texts])[codes].sum())
+        if self.given.get(column) == "text":
+            self.words[column] += int(np.array([len(text.split()) for text in texts])[codes].sum())
         if column in self.categories:
             self.categories[column].update(map(category, texts))
             if len(self.categories[column]) > MAX_CATEGORIES:

@@ -12,7 +12,6 @@ from kmdr_service.training.report import ColumnLine
 MOST_PLAIN_COLUMNS = 1000  # a wider table gets lines only for the columns that are more than full columns of numbers
 _NO_FEATURE = {
     "identifier": "not learned from; kept beside predictions",
-    "text": "not learned from; kept beside predictions",
     "label": "what the model predicts",
     "weight": "weighs the rows",
     "group": "not learned from; its rows stay together in a split",
@@ -34,12 +33,12 @@ def column_lines(dataset: Dataset, fit: Fit) -> list[ColumnLine]:
     if not (columns.found or columns.names or dataset.blanks is not None):
         return []
     features = fit.model.preparation.features(columns, dataset.n_features)
-    is_scaled = ~is_zero_or_one(fit.kernel.moments) | (scaling == "standard")
+    is_scaled = (~is_zero_or_one(fit.kernel.moments) | (scaling == "standard"))[: len(features)]
     scaled = ["scaled from 0 to 1" if scaling == "minmax" else "standardised"] if scaling else []
     steps, last = defaultdict[str, list[str]](list), dict[str, list[str]]()
     for feature, has_scale in zip(features, is_scaled, strict=True):
         steps[feature.source] += feature.done
-        last |= {feature.source: scaled} if has_scale else {}
+        last |= {feature.source: scaled} if has_scale and feature.kind != "text" else {}
     blanks = training_blanks(dataset).blanks
     found = columns.found or [
         FoundColumn(name, "category" if name in columns.categories else "number", blanks[name]) for name in steps

@@ -1,7 +1,7 @@
-"""The rows of an ARFF file as blocks of a table. A sparse row is made dense."""
+"""The rows of an ARFF file as blocks of a table. A sparse row is made dense here; see `sparse` too."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -21,13 +21,13 @@ _WEIGHT = re.compile(r",\s*+\{[-+.0-9eE ]++\}$")
 
 
 def open_arff(source: Source) -> Table:
-    attributes = read_header(_lines(source))
+    attributes = read_header(numbered_lines(source))
     names = [attribute.name for attribute in attributes]
     kinds = {column: attribute.kind for column, attribute in enumerate(attributes)}
     return Table("arff", len(names), names, partial(_blocks, source), source.size, kinds=kinds)
 
 
-def _lines(source: Source) -> Iterator[tuple[int, str]]:
+def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Those that are not empty, with their numbers."""
     for lines in source.lines():
         for number, line in enumerate(lines.text.decode().split("\n"), lines.first):
@@ -36,15 +36,19 @@ def _lines(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def _blocks(source: Source) -> Iterator[ArrowBlock]:
-    lines, n_rows = _lines(source), 0
+    lines, n_rows = numbered_lines(source), 0
     attributes = read_header(lines)
-    while batch := list(_batch(lines, rows_per_chunk(4 * len(attributes)))):
+    for batch in batches(lines, rows_per_chunk(4 * len(attributes))):
         n_rows += len(batch)
         check_dense(n_rows, len(attributes), source.size, source.max_bytes)
         numbers = [number for number, _ in batch]
         rows = [_words(number, line, attributes) for number, line in batch]
-        columns = map(partial(_column, numbers), attributes, zip(*rows, strict=True))
+        columns = map(partial(as_column, numbers), attributes, zip(*rows, strict=True))
         yield ArrowBlock(list(columns), placing(numbers, "line"))
+
+
+def batches(lines: Iterator[tuple[int, str]], n_rows: int) -> Iterator[list[tuple[int, str]]]:
+    return iter(lambda: list(_batch(lines, n_rows)), [])
 
 
 def _batch(lines: Iterator[tuple[int, str]], n_rows: int) -> Iterator[tuple[int, str]]:
@@ -60,7 +64,7 @@ def _words(number: int, line: str, attributes: list[Attribute]) -> list[str | No
     if line.endswith("}") and _WEIGHT.search(line):
         raise InvalidInput(f"In line {number}: the row has a weight in braces. Make it an attribute, for `weight`.")
     if line.startswith("{"):
-        return _sparse_words(number, line, len(attributes))
+        return list(map(sparse_words(number, line, len(attributes)).get, range(len(attributes))))
     cells = split_cells(line)
     words = cells if len(cells) == len(attributes) else split_words(line)
     if len(words) != len(attributes):
@@ -68,13 +72,13 @@ def _words(number: int, line: str, attributes: list[Attribute]) -> list[str | No
     return [*words]
 
 
-def _sparse_words(number: int, line: str, width: int) -> list[str | None]:
+def sparse_words(number: int, line: str, width: int) -> dict[int, str]:
     if not line.endswith("}"):
         raise InvalidInput(f"In line {number}: a brace is opened and not closed.")
-    words: list[str | None] = [None] * width
+    words: dict[int, str] = {}
     for cell in filter(None, split_cells(line[1:-1])):
         pair = _PAIR.fullmatch(cell)
-        if not pair or int(pair[1]) >= width or words[int(pair[1])] is not None:
+        if not pair or int(pair[1]) >= width or int(pair[1]) in words:
             raise InvalidInput(
                 f"In line {number}: {quoted(cell)} is not a new index from 0 to {width - 1} and a value."
             )
@@ -82,7 +86,7 @@ def _sparse_words(number: int, line: str, width: int) -> list[str | None]:
     return words
 
 
-def _column(numbers: list[int], attribute: Attribute, words: tuple[str | None, ...]) -> pa.Array:
+def as_column(numbers: list[int], attribute: Attribute, words: Sequence[str | None]) -> pa.Array:
     cells = {}
     for word in dict.fromkeys(words):
         try:

@@ -1,4 +1,4 @@
-"""From the scanned lines to dense chunks."""
+"""From the scanned lines to chunks."""
 
 import re
 from collections.abc import Iterator
@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from kmdr_service.arrays import Array
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.matrix import MAX_SPARSE_FEATURES, without_zeros
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.data_file import DataFile, narrowed
-from kmdr_service.formats.limits import MAX_FEATURES, check_dense, rows_per_chunk
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.readers.libsvm.scan import MAX_INDEX, Fault, scan, scan_buffers
 from kmdr_service.formats.source import Lines, Source
+from kmdr_service.formats.sparse_file import in_cheaper_form
 from kmdr_service.formats.tables.arrow_block import ArrowBlock
 from kmdr_service.formats.tables.cells import quoted
 from kmdr_service.formats.tables.labels import Labels, MissingLabel
@@ -25,14 +27,14 @@ from kmdr_service.model.inputs import Inputs
 
 _FAULTS = {
     Fault.NOT_A_PAIR: "is not a pair of the form index:value",
-    Fault.INDEX_TOO_LARGE: f"has an index past the limit of {MAX_FEATURES:,} features",
+    Fault.INDEX_TOO_LARGE: f"has an index past the limit of {MAX_SPARSE_FEATURES:,} features",
     Fault.INDEX_OUT_OF_ORDER: "repeats an index or is out of order; the indices of a line must rise",
     Fault.NO_VALUE: "has no value",
 }
 
 
 @dataclass(frozen=True)
-class _SparseRows:
+class _Pairs:
     """The sparse rows of one block of lines."""
 
     lines: Array
@@ -52,6 +54,7 @@ class _Survey:
     n_rows: int = 0
     n_labelled: int = 0
     text_bytes: int = 0
+    n_pairs: int = 0
     lowest: int = MAX_INDEX
     highest: int = -1
     lowest_pair: str = ""
@@ -59,12 +62,13 @@ class _Survey:
     first_unlabelled: int = 0
     numbers_rows: bool = True  # whether index 0 holds 1, 2, 3 ...
 
-    def add(self, rows: _SparseRows) -> None:
+    def add(self, rows: _Pairs) -> None:
         if self.numbers_rows and len(rows.lines):
             firsts = np.flatnonzero(rows.indices == 0)
             numbers = plain_numbers(rows.values.take(from_numpy(firsts)))
             self.numbers_rows = np.array_equal(numbers, self.n_rows + 1 + np.arange(len(rows.lines)))
         self.n_rows += len(rows.lines)
+        self.n_pairs += len(rows.indices)
         self.n_labelled += rows.n_labelled
         if rows.n_labelled < len(rows.lines) and not self.first_unlabelled:
             self.first_unlabelled = rows.lines[rows.labels.columns[0].to_pylist().index("")]
@@ -82,8 +86,10 @@ def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -
             "The file is LIBSVM text, where a line starts with its label and columns have no names: "
             "options that name columns, such as `label`, `drop` and `categorical`, are for tables."
         )
-    if inputs and inputs.columns.levels:
-        raise InvalidInput("The file is LIBSVM text, and the model needs a table with its columns of categories.")
+    if inputs and (inputs.columns.levels or inputs.columns.texts):
+        raise InvalidInput(
+            "The file is LIBSVM text, and the model needs a table with its columns of categories or text."
+        )
     survey, labels = _Survey(), Labels(0, None)
     for lines in source.lines():
         survey.text_bytes += len(lines.text)
@@ -108,12 +114,12 @@ def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -
         warnings.append(
             "Index 0 counts the rows, as in LIBSVM's files of a precomputed kernel. The values are read as features."
         )
-    if width > MAX_FEATURES and survey.n_rows * width < 1 << 32:
+    if width > MAX_SPARSE_FEATURES:
         raise InvalidInput(f"{survey.highest_pair} {_FAULTS[Fault.INDEX_TOO_LARGE]}.")
-    check_dense(survey.n_rows, width, survey.text_bytes, source.max_bytes)
     columns = (inputs.columns if inputs else Columns()).model_copy(update={"index_base": base, "label": None})
     chunks = partial(_chunks, source, base, width, labels if has_labels else None)
-    return DataFile("libsvm", columns, survey.n_rows, width, warnings, chunks)
+    file = DataFile("libsvm", columns, survey.n_rows, width, warnings, chunks)
+    return in_cheaper_form(file, survey.n_pairs, options.sparse, survey.text_bytes, source.max_bytes)
 
 
 def _base_and_width(
@@ -146,25 +152,17 @@ def _base_and_width(
 
 
 def _chunks(source: Source, base: int, width: int, labels: Labels | None) -> Iterator[Chunk]:
-    step = rows_per_chunk(width)
     for rows in map(_scan, source.lines()):
         if not len(rows.lines):
             continue
         values = plain_numbers(rows.values)
         if not (finite := np.isfinite(values)).all():
             raise InvalidInput(f"{rows.about_pair(int(finite.argmin()))} has a value that is not a finite number.")
-        values = narrowed(values)
-        y = labels.read(rows.labels) if labels else None
-        for first in range(0, len(rows.lines), step):
-            ends = rows.ends[first : first + step + 1]
-            pairs = slice(ends[0], ends[-1])
-            X = np.zeros((len(ends) - 1, width), values.dtype)
-            row_starts = np.arange(len(X)) * width - base
-            X.reshape(-1)[np.repeat(row_starts, np.diff(ends)) + rows.indices[pairs]] = values[pairs]
-            yield Chunk(X, None if y is None else y[first : first + step])
+        X = SparseRows(rows.ends.astype(np.int64), (rows.indices - base).astype(np.int32), narrowed(values), width)
+        yield Chunk(without_zeros(X), labels.read(rows.labels) if labels else None)
 
 
-def _scan(lines: Lines) -> _SparseRows:
+def _scan(lines: Lines) -> _Pairs:
     text = np.frombuffer(lines.text, np.uint8)
     row_lines, row_ends, label_text, label_ends, indices, value_text, value_ends = buffers = scan_buffers(text)
     fault, at, n_rows = scan(text, *buffers)
@@ -175,7 +173,7 @@ def _scan(lines: Lines) -> _SparseRows:
     labels = ArrowBlock([_strings(label_text, label_ends, n_rows)], lambda row: f"line {numbers[row]}")
     n_labelled = int(np.count_nonzero(np.diff(label_ends[: n_rows + 1])))
     values = _strings(value_text, value_ends, n_pairs)
-    return _SparseRows(numbers, row_ends[: n_rows + 1], labels, n_labelled, indices[:n_pairs], values)
+    return _Pairs(numbers, row_ends[: n_rows + 1], labels, n_labelled, indices[:n_pairs], values)
 
 
 def _strings(text: Array, ends: Array, count: int) -> pa.Array:

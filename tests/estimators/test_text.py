@@ -1,0 +1,68 @@
+"""Columns of free text, from a frame or a file to a model that takes raw strings."""
+
+import pickle
+import unicodedata
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+
+from kmdr_service import KMDRClassifier, load_model, read_dataset
+from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.chunk_store import write_dataset
+from kmdr_service.formats.opening import open_data
+from kmdr_service.formats.options import ColumnOptions
+from kmdr_service.formats.stored_rows import chunk_for_model
+from kmdr_service.model.inputs import Inputs
+from tests.support.sparse_rows import reviews
+
+pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
+TRAIN, TEST = reviews(200), reviews(60, seed=1)
+
+
+def test_a_text_column_gives_the_model_of_scikit_learn_s_pipeline(device):
+    hashing = HashingVectorizer(n_features=2**18, alternate_sign=False, norm=None)
+    theirs = make_pipeline(hashing, TfidfTransformer(sublinear_tf=True), SVC()).fit(TRAIN.review, TRAIN.verdict)
+    ours = KMDRClassifier(device=device).fit(TRAIN[["review"]], TRAIN.verdict)
+    texts = [*TEST.review, "", "never seen, but superb"]
+    np.testing.assert_allclose(ours.decision_function(texts), theirs.decision_function(texts), atol=3e-3)
+    spellings = ["Café was superb", "CAFÉ, was SUPERB", unicodedata.normalize("NFD", "café was superb")]
+    assert np.ptp(ours.decision_function(spellings)) < 1e-6
+    assert ours.decision_function([None]) == ours.decision_function([[""]])
+    with pytest.raises(InvalidInput, match="must be a list"):
+        ours.predict("one text")
+
+
+def test_text_beside_other_columns_is_the_same_by_every_way_in(tmp_path):
+    TRAIN.to_csv(train := tmp_path / "train.csv", index=False)
+    TEST[TEST.columns[::-1]].to_csv(test := tmp_path / "test.csv", index=False)
+    params = {"scaling": "numeric", "feature_weights": {"review": 4}, "random_state": 0}
+    model = KMDRClassifier(**params).fit(TRAIN.drop(columns="verdict"), TRAIN.verdict)
+    expected, data = model.decision_function(TEST), read_dataset(train)
+    assert model.score(TEST, TEST.verdict) > 0.9 and list(data.ids) == ["review_id"]
+    assert data.X.shape == (200, 5 + 2**18) and model.support_vectors_.shape[1] == data.X.shape[1]
+    model.save(path := tmp_path / "model.kmdr")
+    assert b"superb" not in path.read_bytes()
+    file = open_data(test, ColumnOptions(label="verdict"))
+    stored = write_dataset(tmp_path / "set", file.chunks(), file.columns)
+    lined_up = chunk_for_model(stored.rows_with_ids(0), stored.columns, Inputs.of(model._model))
+    assert list(lined_up.ids) == ["review_id"]
+    for found in (
+        load_model(path).decision_function(read_dataset(test, like=path).X),
+        pickle.loads(pickle.dumps(model)).decision_function(TEST.drop(columns="verdict").to_dict("records")),
+        KMDRClassifier(**params).fit(data.X, data.y, columns=data.columns).decision_function(TEST),
+        model.decision_function(model._model.columns.one_hot(lined_up.X).to_scipy()),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    for format in ("onnx", "libsvm"):
+        with pytest.raises(InvalidInput, match=r"cannot hold .*the words of a text column"):
+            model.save(tmp_path / "other", format=format)
+
+
+def test_a_dask_frame_with_text():
+    frame = pytest.importorskip("dask.dataframe").from_pandas(TRAIN, npartitions=2)
+    model = KMDRClassifier().fit(frame[["review"]], frame.verdict)
+    expected = KMDRClassifier().fit(TRAIN[["review"]], TRAIN.verdict).decision_function(TEST)
+    np.testing.assert_allclose(model.decision_function(TEST), expected, atol=1e-4)
