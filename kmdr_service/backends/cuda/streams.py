@@ -15,7 +15,6 @@ from typing import Any
 import cupy
 
 MOST_STREAMS = 16
-SLEEPS = True
 
 _turn = contextvars.ContextVar[Any]("turn", default=None)  # the lock that this thread holds
 
@@ -29,10 +28,9 @@ def _streams(gpu: int) -> list[Any]:
 def wait_for_stream() -> None:
     stream, turn = cupy.cuda.get_current_stream(), _turn.get()
     if turn and not stream.done:
-        done = stream.record(cupy.cuda.Event(block=SLEEPS, disable_timing=True))  # threads that spin slow the launches
         turn.release()
         try:
-            done.synchronize()
+            stream.synchronize()
         finally:
             turn.acquire()
 

@@ -75,7 +75,6 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
     kernels, variables = [fits.kernel_for(chain[0]) for chain in warm], [chain[0].problems.variables for chain in warm]
     if len(warm) > 1 and not any(kernels[0].fits_a_block(it.min()) for it in variables):
         # QPs in rounds share no launches, so no chain need wait for the slowest of each wave.
-        warm.sort(key=lambda chain: -chain[0].setup.transform.kernel.gamma)  # narrow kernels tend to take longest
         widest = int(max(it.max() for it in variables))
         backend.side_by_side(lambda number: judge(fits.warm([warm[number]])), len(warm), kernels[0].rows, widest)
     else:
