@@ -49,7 +49,7 @@ def small_qps(y, lengths):
 
 @pytest.mark.parametrize(
     ("name", "precise", "features"),
-    [("rbf", False, 4), ("rbf", False, 300), ("poly", False, 50), ("exponential", False, 50), ("rbf", True, 50)],
+    [("rbf", False, 4), ("rbf", False, 450), ("poly", False, 50), ("exponential", False, 50), ("rbf", True, 50)],
 )
 def test_small_qps_of_mixed_sizes_from_a_warm_start(name, precise, features):
     X, y = oracle.noisy_classes(300, features)
@@ -65,7 +65,7 @@ def test_small_qps_of_mixed_sizes_from_a_warm_start(name, precise, features):
         np.testing.assert_allclose(g, p - K[np.ix_(own, own)] @ beta, atol=tol / 5)
 
 
-@pytest.mark.parametrize(("name", "features"), [("rbf", 4), ("rbf", 300), ("exponential", 50)])
+@pytest.mark.parametrize(("name", "features"), [("rbf", 4), ("rbf", 450), ("exponential", 50)])
 def test_rows_made_in_advance_give_the_same_solution_as_rows_made_when_needed(monkeypatch, name, features):
     X, y = oracle.noisy_classes(300, features)
     backend, rows, _, _ = loaded("cpu", X, name)

@@ -30,11 +30,11 @@ class BlockSolver:
         given = tuple(read_only(part) for part in (numbers, batch.p, batch.lo, batch.hi, lengths))
         found = (batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
         settings = (float(stop.tol), int(stop.max_steps), stop.selection_code, float(stop.reduction))
-        is_dense, is_shared = rows.is_dense or bool(known), thread_count() >= _THREADS_TO_FILL * len(batch)
+        is_shared = thread_count() >= _THREADS_TO_FILL * len(batch)
 
         def work(first: int, last: int) -> None:
             width = int(batch.lengths[first:last].max(initial=0))
-            space = workspace(rows, width, is_dense, self._scratch)
+            space = workspace(rows, width, bool(known), self._scratch)
             if known:
                 known(space.table)
             if is_filled := last - first == 1 and is_shared:

@@ -10,14 +10,19 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.kernel_table import KernelTable, TileSpace, add_rows, fill_columns, padded
-from kmdr_service.backends.cpu.products import strip_lanes
+from kmdr_service.backends.cpu.products import dense_tile, strip_lanes
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, Panels, aligned, pack
-from kmdr_service.backends.cpu.simd import WIDTH, prefetch, store
+from kmdr_service.backends.cpu.simd import WIDTH, load, prefetch, store
 from kmdr_service.backends.cpu.sums import fill_diagonal, kernel_lanes
 from kmdr_service.runtime.jit import borrowing, routine
 from kmdr_service.runtime.threads import spread
 
-_BATCH = 32  # dense rows made at a time
+# The ways to make kernel rows, each named by how many it makes at a time.
+_SKIPPING_ZEROS = 1
+_BY_PRODUCTS = 18
+_MIRRORING = 32  # by products, but for the values that rows made earlier have
+_LEAST_BATCHED = 48  # entries a row; some of a batch is never needed
+_LEAST_MIRRORED = 400  # features; in shorter rows a value is computed sooner than it is found in another row
 
 
 class KernelCache(NamedTuple):
@@ -36,13 +41,13 @@ class Workspace(NamedTuple):
 
     table: KernelTable
     spare: Array  # four more rows, for the solver
-    panels: Panels  # of a batch of dense rows, or else of all the QP's rows
+    panels: Panels  # of all the QP's rows; when mirroring, of the batch
     entries: CsrRows  # of the one row that is being made, if rows are not dense
     tiles: TileSpace
     batch: Array  # (3, rows made at a time) int64: variables, their rows and their slots
 
 
-def workspace(rows: CpuRows, width: int, is_dense: bool, scratch: threading.local) -> Workspace:
+def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.local) -> Workspace:
     """Its table lives in the calling thread's part of `scratch`, since fresh pages would cost more than the values."""
     dtype, features = rows.X.dtype, rows.X.shape[1]
     size = (width + 4) * padded(width) * dtype.itemsize
@@ -51,10 +56,14 @@ def workspace(rows: CpuRows, width: int, is_dense: bool, scratch: threading.loca
     values = scratch.bytes[:size].view(dtype).reshape(width + 4, -1)
     slot_of, numbers = np.append(np.full(width, -1), 0), np.empty(width, np.int64)
     table = KernelTable(values[4:], slot_of, numbers, rows.dense, rows.function)
-    panels = rows.empty_panels(1 if is_dense else -(-width // WIDTH))
+    is_batched = rows.is_dense and rows.entries_a_row >= _LEAST_BATCHED
+    way = _BY_PRODUCTS if is_batched else _SKIPPING_ZEROS
+    if is_begun or (is_batched and features >= _LEAST_MIRRORED):
+        way = _MIRRORING
+    panels = rows.empty_panels(1 if way == _MIRRORING else -(-width // WIDTH))
     places, entries = np.empty(features + 1, np.uint32), np.empty(features + 1, dtype)
     row = CsrRows(np.zeros(2, np.uint64), places, entries, np.empty(1, dtype))
-    batch = np.empty((3, _BATCH if is_dense else 1), np.int64)
+    batch = np.empty((3, way), np.int64)
     return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch)
 
 
@@ -62,7 +71,7 @@ def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
     """Make the kernel rows of a QP on the rows `which` that are still missing, on all threads."""
     table = space.table
     table.rows[:] = which
-    if space.batch.shape[1] > 1:
+    if space.batch.shape[1] != _SKIPPING_ZEROS:
         missing = np.flatnonzero(table.slot_of[:-1] < 0)
         add_rows(table, rows, missing)
         return
@@ -132,19 +141,25 @@ def make_rows(space: Workspace, variables: int, count: int) -> None:
     new, which, slots = space.batch[0, :count], space.batch[1, :count], space.batch[2, :count]
     for i in range(count):
         which[i], slots[i] = table.rows[new[i]], used + i
-    is_dense = space.batch.shape[1] > 1
-    if is_dense or used == 0:
-        packed, multiple = (which, strip_lanes(table.values)) if is_dense else (table.rows[:variables], WIDTH)
+    way = space.batch.shape[1]
+    if way == _MIRRORING or used == 0:
+        packed, multiple = (which, strip_lanes(table.values)) if way == _MIRRORING else (table.rows[:variables], WIDTH)
         pack(space.panels, table.source, packed, multiple)
-    if is_dense:
+    if way == _BY_PRODUCTS:
+        tile = space.tiles.tile
+        for first in range(0, variables, WIDTH):
+            lanes = min(WIDTH, variables - first)
+            dense_tile(tile, space.panels, first // WIDTH, lanes, table.source, which, table.function)
+            for i in range(count):
+                store(table.values[slots[i]], first, load(tile[i], 0))
+    elif way == _MIRRORING:
         fill_columns(table, new, slots, space.panels, 0, variables, space.tiles)
-        for slot in slots:
-            for column in range(variables, -(-variables // WIDTH) * WIDTH):
-                table.values[slot, column] = 0
     else:
         _fill_sparse_rows(table, variables, space.panels, space.entries, new[0], new[0] + 1, used)
     for i in range(count):
         table.slot_of[new[i]] = slots[i]
+        for column in range(variables, -(-variables // WIDTH) * WIDTH):
+            table.values[slots[i], column] = 0
     table.slot_of[-1] += count
 
 
