@@ -1,9 +1,12 @@
 """What the labels say of the task, and which classes the parameters name."""
 
+import math
+
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.data.dataset import Dataset
+from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
 from kmdr_service.training.params import Params
 
@@ -46,6 +49,22 @@ def class_weights(params: Params, classes: Array, sizes: Array) -> Floats:
     if strangers and np.isnan(weights).any():
         raise _no_such_class("class_weight", strangers[0], classes)
     return np.where(np.isnan(weights), 1.0, weights)
+
+
+def check_nu(params: Params, dataset: Dataset) -> None:
+    """Each class of a pair must supply half of nu times their weight, which is hardest for the most uneven pair."""
+    if params.model_dump().get("formulation") != "nu":
+        return
+    classes, subset = np.asarray(dataset.classes), RowSubset.of(dataset, by_class=True)
+    totals = class_weights(params, classes, subset.sizes) * SubsetStatistics(dataset, subset).class_weights
+    largest = 2 * totals.min() / (totals.min() + totals.max())
+    if params.nu > largest * (1 + 1e-12):
+        rare, common = (classes.tolist()[place] for place in (totals.argmin(), totals.argmax()))
+        unit = 10.0 ** (math.floor(math.log10(largest)) - 3)
+        raise InvalidInput(
+            f"nu = {params.nu:g} is infeasible, since class {rare!r} is too rare beside class {common!r}: "
+            f"the largest that would do is {math.floor(largest / unit + 1e-9) * unit:.4g}"
+        )
 
 
 def positive_class(params: Params, classes: Array) -> int:
