@@ -33,11 +33,12 @@ def rehearse_everything_on_the_cpu() -> None:
     # Numba compiles a routine for each precision, and apart for the kernel that takes a root.
     for gamma in (1 / 64, 1e4):  # the second calls for float64
         for kernel in ("rbf", "exponential"):
-            for rows, features, classes in ((in_rounds, 64, 2), (in_rounds, 2, 2), (120, 64, 3), (120, 2, 12)):
+            for rows, features, classes in ((in_rounds, 64, 2), (in_rounds, 2, 2), (120, 64, 3), (120, 2, 40)):
                 _fit("cpu", rows, features, classes, np.float32, kernel=kernel, gamma=gamma, refine=True, gap=0.1)
     for C in (1.0, 1e5):
         _fit("cpu", in_rounds, 64, 2, np.float64, kernel="linear", C=C, refine=True, gap=0.1)
         _fit("cpu", in_rounds, 64, 2, np.float64, C=C, refine=True, gap=0.1)
+    _fit("cpu", 120, 2, 12, np.float64, refine=True)
     for classes in (2, 3):
         _fit("cpu", 300, 2, classes, np.float64, probability=True, **_MEAN_RULE)
 

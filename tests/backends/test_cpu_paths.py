@@ -10,6 +10,7 @@ from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.backends.rounds import Round
 from tests.backends.test_backends import cuts_for, loaded, qp
+from tests.backends.test_voting import own_of, scores_of
 from tests.support import oracle
 
 
@@ -111,3 +112,20 @@ def test_no_more_kernel_rows_are_kept_once_others_have_taken_the_memory(monkeypa
     monkeypatch.setattr(kept_rows, "available_bytes", lambda: 1 << 20)
     kept.keep(everything)
     assert 150 < kept.missing <= 200
+
+
+@pytest.mark.parametrize("precise", [False, True])
+def test_many_small_classes_vote_in_registers(precise):
+    generator, classes = np.random.default_rng(0), 43
+    X, labels = generator.normal(size=(130, 5)), np.sort(generator.choice([0, *range(2, classes)], 130))
+    backend, rows, load, kernel = loaded("cpu", X, precise=precise)
+    dual_coef, pairs = generator.normal(size=(classes - 1, 130)), list(itertools.combinations(range(classes), 2))
+    weights = np.array([dual_coef[j - 1] * (labels == i) + dual_coef[i] * (labels == j) for i, j in pairs])
+    expansion = backend.expansion(rows, Groups(labels.searchsorted(np.arange(classes + 1)), np.arange(130), dual_coef))
+    intercepts = generator.normal(size=len(pairs))
+    found = expansion.pair_outputs(rows, intercepts)
+    outputs = found.all()
+    np.testing.assert_allclose(outputs, kernel(X, X) @ weights.T + intercepts, rtol=0, atol=1e-10 if precise else 2e-5)
+    np.testing.assert_allclose(found.scores(), scores_of(outputs, classes), atol=1e-12)
+    np.testing.assert_array_equal(found.own(labels), own_of(outputs, labels, classes))
+    assert expansion.pair_outputs(load(X[:0]), intercepts).scores().shape == (0, classes)

@@ -12,6 +12,7 @@ from kmdr_service.backends.cpu.expansion import CpuExpansion
 from kmdr_service.backends.cpu.rows import CpuRows
 from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH
 from kmdr_service.backends.cpu.state import HostState
+from kmdr_service.backends.cpu.voting import CpuVotingExpansion, suits_voting
 from kmdr_service.backends.kernels import LINEAR, InputTransform
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
@@ -35,7 +36,7 @@ class CpuBackend:
         return CpuRows.load(X if isinstance(X, np.ndarray) else X.get(), transform, precise)
 
     def expansion(self, rows: CpuRows, groups: Groups) -> CpuExpansion:
-        return CpuExpansion(rows, groups)
+        return (CpuVotingExpansion if suits_voting(rows, groups) else CpuExpansion)(rows, groups)
 
     def batch_limit(self, width: int, precise: bool, steps: int) -> int:
         likely = min(steps, max(steps // 8, 50 * width))  # few small QPs take nearly all the steps that they may
