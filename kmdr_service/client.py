@@ -163,7 +163,8 @@ class Client:
     def predict(self, model: str, rows: Any, **column_options: Any) -> Json:
         """`predictions`, `scores` and, from a calibrated model, `probabilities`, each with an entry for every row.
 
-        `rows` is a list of lists or of dictionaries, an array, a pandas, Polars or Arrow frame, or a data file's path.
+        `rows` is a list of lists or of dictionaries, an array, a sparse matrix, a pandas, Polars or Arrow frame, or a
+        data file's path.
         The options, such as `label`, `decimal` or `sheet`, say how to read a file. `keep` names columns to get back
         as `ids`. The answer's `warnings` count the blanks and the unseen values.
         """
@@ -174,7 +175,12 @@ class Client:
             return self._send_file(route, rows, column_options | query)
         if column_options:
             raise InvalidInput(f"{', '.join(column_options)}: these options are for a file, not for rows in memory")
-        if _is_frame(rows):
+        if hasattr(rows, "tocsr"):
+            from kmdr_service.data.matrix import from_scipy
+            from kmdr_service.formats.tables.sparse_json import as_sparse_json
+
+            rows = as_sparse_json(from_scipy(rows))
+        elif _is_frame(rows):
             from kmdr_service.formats.sent_frames import frame_rows
 
             rows = frame_rows(rows)

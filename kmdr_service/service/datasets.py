@@ -241,7 +241,7 @@ def _new_record(filename: str | None, options: ColumnOptions, naming: Naming, pa
 def describe_dataset(dataset: StoredDataset) -> dict[str, Any]:
     classes, counts = dataset.classes, dataset.class_counts
     low, high = _ranges(dataset)
-    return describe_inputs(dataset.columns, dataset.n_features) | {
+    return describe_inputs(dataset.columns, dataset.n_features, dataset.is_sparse) | {
         "found": dataset.columns.found,
         "rows": dataset.n_rows,
         "has_labels": dataset.has_labels,
@@ -261,7 +261,10 @@ def _likely_task(dataset: StoredDataset) -> Task:
 
 def _ranges(dataset: StoredDataset) -> tuple[list[float], list[float]]:
     """The smallest and the largest value of each feature after one-hot coding. A column of blanks has 0 for both."""
-    columns, ends = dataset.columns, np.stack([dataset.moments.low, dataset.moments.high])
+    columns, width = dataset.columns, dataset.n_features - dataset.columns.word_features
+    if dataset.is_sparse and not columns.texts:
+        return [], []
+    ends = np.stack([dataset.moments.low[:width], dataset.moments.high[:width]])
     ends = np.where(np.isfinite(ends), ends, 0)
     if not columns.levels:
         return ends[0].tolist(), ends[1].tolist()

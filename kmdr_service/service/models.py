@@ -243,7 +243,7 @@ def read_stored_model(path: Path) -> Model:
 
 def describe_model(model: Model) -> dict[str, object]:
     classes = None if model.classes is None else model.classes.tolist()
-    return describe_inputs(model.columns, model.n_features) | {
+    return describe_inputs(model.columns, model.n_features, model.is_sparse) | {
         "task": model.task,
         "kernel": dataclasses.asdict(model.kernel),
         "classes": classes,

@@ -47,6 +47,8 @@ class InputFields(BaseModel):
         default={}, description="Each category's values, up to the commonest 1,000."
     )
     dates: list[str] = Field(default=[], description="The input columns that hold dates.")
+    texts: list[str] = Field(default=[], description="The input columns of free text.")
+    sparse: bool = Field(default=False, description="Whether rows are best given as indices and values.")
     ids: list[str] = Field(default=[], description="The columns that are no features, and stand beside predictions.")
     label: str | None = Field(default=None, description="The name of the label column.")
     index_base: int | None = Field(default=None, description="The first feature index of LIBSVM text.")
@@ -67,7 +69,7 @@ class DatasetRecord(InputFields, Record):
     task: Task | None = Field(default=None, description="What the labels suggest, and `auto` takes if none is given.")
     classes: list[Label] | None = Field(default=None, description="Sorted; null if there are more than 1,000.")
     class_counts: list[int] | None = None
-    low: list[float] = Field(default=[], description="The smallest value of each feature.")
+    low: list[float] = Field(default=[], description="The smallest value of each feature; none for sparse rows.")
     high: list[float] = Field(default=[], description="The largest value of each feature.")
     warnings: list[str] = []
     error: str | None = None
@@ -138,7 +140,7 @@ def public_width(columns: Columns, n_features: int) -> int:
     return int(columns.one_hot(np.empty((0, n_features))).shape[1])
 
 
-def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
+def describe_inputs(columns: Columns, n_features: int, is_sparse: bool) -> dict[str, Any]:
     """The fields of `InputFields`."""
     return {
         "features": public_width(columns, n_features),
@@ -146,6 +148,8 @@ def describe_inputs(columns: Columns, n_features: int) -> dict[str, Any]:
         "columns": columns.names,
         "categories": columns.categories | {name: values[:PUBLIC_LEVELS] for name, values in columns.levels.items()},
         "dates": list(columns.dates),
+        "texts": list(columns.texts),
+        "sparse": is_sparse and not columns.texts,
         "ids": columns.ids,
         "label": columns.label,
         "index_base": columns.index_base,

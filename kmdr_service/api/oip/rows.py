@@ -14,11 +14,11 @@ from kmdr_service.model.inputs import Inputs
 
 
 def describe_inputs(inputs: Inputs) -> list[dict[str, Any]]:
-    """For a model's metadata: its columns if any was found to be a category or a date, and else the numeric matrix."""
+    """For a model's metadata: its columns if any is a category, a date or text, and else the numeric matrix."""
     columns = inputs.columns
-    if not (columns.levels or columns.dates):
+    if not columns.is_coded:
         return [{"name": "input", "datatype": "FP64", "shape": [-1, inputs.n_features]}]
-    texts = {*columns.levels, *columns.categories, *columns.dates}
+    texts = {*columns.levels, *columns.categories, *columns.dates, *columns.texts}
     return [
         {"name": name, "datatype": BYTES if name in texts else "FP64", "shape": [-1]} for name in columns.names or []
     ]
@@ -36,7 +36,9 @@ def coded_rows(names: list[str], tensors: list[Array], inputs: Inputs, public_wi
     elif width == (inputs.width_for(width) if inputs.is_open else public_width):
         X = first.reshape(-1, width)
         X = inputs.columns.coded(X if X.dtype in (np.float32, np.float64) else X.astype(np.float64))
-        return rows_for_model(inputs.columns.cells(X), inputs) if inputs.columns.blank else X
+        return (
+            rows_for_model(inputs.columns.cells(X), inputs) if inputs.columns.blank and not inputs.columns.texts else X
+        )
     ways = f"[rows, {public_width}]"
     if needed:
         ways += f" of numbers, or [rows, {len(needed)}] of {BYTES}, or an input for each of {listed(needed)}"

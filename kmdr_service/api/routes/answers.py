@@ -60,6 +60,7 @@ def wish_of(request: Request, form: Sequence[tuple[str, str]] = ()) -> Wish:
 def kept_cells(rows: list[Any], columns: Columns, keep: list[str] | None) -> dict[str, Array]:
     """The columns `keep` of JSON rows, as text; by default the model's identifiers and unused keys named like one."""
     features = columns.names or []
+    rows = [row if isinstance(row, dict | list) else [row] for row in rows]  # a text can be a row
     if keep and any(not isinstance(row, dict) and len(row) != len(features) for row in rows):
         raise InvalidInput("these rows have no named columns, so `keep` can name none")
     named = (row if isinstance(row, dict) else features for row in rows)

@@ -36,7 +36,19 @@ _SMALL_ANSWER_VALUES = 4_096
 
 
 _CELL = {"type": ["number", "string", "boolean", "null"]}
-_ROW = {"anyOf": [{"type": "array", "items": _CELL}, {"type": "object", "additionalProperties": _CELL}]}
+_LISTS = {
+    key: {"type": "array", "items": {"type": kind}} for key, kind in (("indices", "integer"), ("values", "number"))
+}
+_SPARSE_ROW = {"type": "object", "properties": _LISTS, "required": list(_LISTS)}
+_TEXT_ROW = {"type": "string", "description": "For a model of one text column."}
+_ROW = {
+    "anyOf": [
+        {"type": "array", "items": _CELL},
+        {"type": "object", "additionalProperties": _CELL},
+        _SPARSE_ROW,
+        _TEXT_ROW,
+    ]
+}
 _ROWS = {"type": "object", "required": ["rows"], "properties": {"rows": {"type": "array", "items": _ROW}}}
 _KEEP = "The columns to stand beside the predictions; by default the identifiers."
 _OPENAPI = {
@@ -53,8 +65,8 @@ _OPENAPI = {
     "/v1/models/{model_id}/predict", response_model=Predictions, responses=TABLE_ANSWER, openapi_extra=_OPENAPI
 )
 async def predict(model_id: str, request: Request) -> Response:
-    """Send `{"rows": [...]}`, each row a list or an object by column name, or a data file with its options.
-    With `Accept: text/csv` the answer is a table."""
+    """Send `{"rows": [...]}`, each row a list, an object by column name or `{"indices", "values"}`;
+    or a data file with its options. With `Accept: text/csv` the answer is a table."""
     service = await service_of(request)
     resident = await resident_model(service, model_id)
     allow_rows(request, service.settings)

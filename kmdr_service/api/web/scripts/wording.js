@@ -32,6 +32,7 @@ const LABELS = new Map(
     sheet: "Sheet",
     index_base: "First index",
     n_features: "Number of features",
+    sparse: "Sparse rows",
     keep: "Columns to keep",
     name: "Name",
     tags: "Tags",

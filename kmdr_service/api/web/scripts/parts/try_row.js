@@ -22,15 +22,17 @@ function shortest(value) {
   return Math.fround(short) === value ? short : value;
 }
 
-const firstValue = ({ values, isDate }) => values?.[0] ?? (isDate ? day(Date.now() / 86_400_000) : 0);
+const firstValue = ({ values, isDate, isText }) =>
+  values?.[0] ?? (isText ? "" : isDate ? day(Date.now() / 86_400_000) : 0);
 
 /** An empty cell is a blank. The server reads the rest as it does in a file: 1,5 or $1,200.50 or 14 Mar 2021. */
-function cellIn(text, { values, isDate } = {}) {
-  if (values) return text;
+function cellIn(text, { values, isDate, isText } = {}) {
+  if (values || isText) return text;
   return text.trim() ? (isDate ? text : numberIn(text)) : null;
 }
 
 function inputFor(column) {
+  if (column.isText) return h("textarea", set({ rows: 5 }));
   if (!(column.values?.length <= MOST_CHOICES)) return textBox(firstValue(column), "blank");
   return menu([...new Set([...column.values, ""])].map((value) => [value, value || "(blank)"]));
 }
@@ -66,6 +68,18 @@ function oneLine(columns) {
   };
 }
 
+/** As in LIBSVM text, and counted as the training file did. */
+function pairs({ index_base: base }) {
+  const input = h("textarea", set({ rows: 5, spellcheck: "false" }));
+  const read = () => {
+    const cells = (input.value.match(/[^\s,]+/g) ?? []).map((pair) => pair.split(":"));
+    return { indices: cells.map(([index]) => index - base), values: cells.map(([, value]) => numberIn(value ?? "")) };
+  };
+  const write = ({ indices, values }) =>
+    (input.value = indices.map((index, at) => `${index + base}:${shortest(values[at])}`).join(" "));
+  return { element: field("Values", input, `Pairs of index:value, counting from ${base ?? 0}`), read, write };
+}
+
 function answerTo(model, { predictions: [prediction], scores: [score], probabilities, classes, device }, truth) {
   const write = model.task === "regression" ? number : String;
   const chances = (probabilities?.[0] ?? []).map((chance, index) => [String(classes[index]), chance]);
@@ -87,8 +101,8 @@ function answerTo(model, { predictions: [prediction], scores: [score], probabili
 export function tryRowCards(model, sample, signal) {
   const url = path("models", model.id, "predict");
   const columns = inputColumns(model);
-  const editor =
-    columns.length <= MOST_FIELDS[model.columns ? "named" : "numbered"] ? fieldForEach(columns) : oneLine(columns);
+  const isShort = columns.length <= MOST_FIELDS[model.columns ? "named" : "numbered"];
+  const editor = model.sparse ? pairs(model) : isShort ? fieldForEach(columns) : oneLine(columns);
   const command = commandBox(url);
   const messages = h("div.stack");
   const answer = h("div.stack", set({ role: "status" }));
@@ -101,7 +115,7 @@ export function tryRowCards(model, sample, signal) {
   }
 
   function takeRow(index) {
-    editor.write(sample.rows[index].map(shortest));
+    editor.write(model.sparse ? sample.rows[index] : sample.rows[index].map(shortest));
     onChange(sample.labels?.[index]);
   }
 

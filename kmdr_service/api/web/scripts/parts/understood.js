@@ -9,14 +9,16 @@ import { table } from "./table.js";
 const MOST_COLUMNS = 200;
 const MOST_VALUES = 6;
 
-/** A data set's or a model's input columns: { name, feature, isDate }, with `values` for a category. */
+/** A data set's or a model's input columns: { name, feature, isDate, isText }, with `values` for a category. */
 export function inputColumns(record) {
+  if (record.sparse) return []; // there may be millions
   const categories = new Map(Object.entries(record.categories));
   const names =
     record.columns ?? Array.from({ length: record.features }, (_, i) => `Feature ${i + (record.index_base ?? 1)}`);
   let feature = 0;
   return names.map((name) => {
-    const column = { name, values: categories.get(name), feature, isDate: record.dates.includes(name) };
+    const [isDate, isText] = [record.dates.includes(name), record.texts.includes(name)];
+    const column = { name, values: categories.get(name), feature, isDate, isText };
     feature += column.values?.length ?? 1;
     return column;
   });
@@ -53,7 +55,8 @@ export const doneDetails = [BLANKS, { title: "What was done", kind: "prose", cel
 export function columnDetails(dataset) {
   const inputs = new Map(inputColumns(dataset).map((column) => [column.name, column]));
 
-  function content({ values, feature, isDate }) {
+  function content({ values, feature, isDate, isText }) {
+    if (isText) return "its words are features";
     if (!values) return [dataset.low[feature], dataset.high[feature]].map(isDate ? day : number).join(" to ");
     const some = values.slice(0, MOST_VALUES).map((value) => value || "(blank)");
     return some.join(", ") + (values.length > MOST_VALUES ? ", …" : "");
@@ -65,6 +68,7 @@ export function columnDetails(dataset) {
 
 /** Arrays, LIBSVM text and the sets that release 0.1.0 stored have features only. */
 export function plainColumns(dataset) {
+  if (dataset.sparse) return h("p", `Sparse rows of ${plural(dataset.features, "number")}.`);
   const lines = inputColumns(dataset).map(({ name, values }) => ({ name, kind: values ? "category" : "number" }));
   return columnTable(lines, columnDetails(dataset));
 }

@@ -125,6 +125,7 @@ async function survey(model, sample, signal) {
 /** Null unless the model has two numeric features and few enough classes to tell apart by colour. */
 export function boundaryCard(model, drawn, signal) {
   const columns = inputColumns(model);
+  if (model.sparse) return null;
   if (model.features !== 2 || columns.some((it) => it.values || it.isDate) || model.classes?.length > PALETTE.length)
     return null;
   const isFull = (_, index) => !drawn.rows[index].includes(null);
