@@ -5,12 +5,12 @@ from typing import Any
 
 from kmdr_service.cli.auto_summary import describe_importances, describe_trials
 from kmdr_service.cli.options import spell, spell_all
-from kmdr_service.cli.scores import aligned, compare_scores, describe_scores, trivial_model
+from kmdr_service.cli.scores import MEASURES, SHARES, aligned, compare_scores, describe_scores, trivial_model
 
 MAX_CLASSES_SHOWN = 12
 MAX_COLUMNS_SHOWN = 200
 MAX_WEIGHTS_SHOWN = 12
-_MAIN_CHOICES = ("kernel", "scaling", "C", "gamma", "epsilon", "n_subsamples", "subsample_size")
+_MAIN_CHOICES = ("kernel", "scaling", "C", "gamma", "epsilon", "n_subsamples", "subsample_size", "max_vectors")
 
 
 def describe_data(data: Mapping[str, Any], task: str, *, is_task_found: bool = False) -> str:
@@ -39,6 +39,8 @@ def describe_report(report: Mapping[str, Any], classes: Sequence[Any] | None, th
     if threshold is not None and classes:
         positive = report["params"]["positive_label"]
         lines["Threshold"] = f"{classes[1] if positive is None else positive} from a probability of {threshold:.4g} on"
+    if "refit" in report:
+        lines |= _refit_lines(report["refit"])
     if not auto:
         lines |= _score_lines(report, classes)
     parts = [
@@ -78,6 +80,29 @@ def _score_lines(report: Mapping[str, Any], classes: Sequence[Any] | None) -> di
     return lines
 
 
+def _refit_lines(refit: Mapping[str, Any]) -> dict[str, str]:
+    metric = refit["metric"]
+
+    def written(size: Mapping[str, Any]) -> str:
+        score = (
+            "no score"
+            if "score" not in size
+            else f"{size['score']:.4g}"
+            if metric == "rmse"
+            else f"{100 * size['score']:.2f} %"
+        )
+        return f"{score} with {size['vectors']:,}"
+
+    name, lines = (SHARES | MEASURES)[metric], {}
+    if refit["scores"]:
+        lines["Held out"] = (
+            f"{name} {', '.join(map(written, refit['scores']))} vectors, on {refit['held_out_rows']:,} rows"
+        )
+    if "exact" in refit:
+        lines["Exact SVM"] = f"{written(refit['exact'])} vectors"
+    return lines
+
+
 def _describe_columns(columns: Sequence[Mapping[str, Any]]) -> str:
     """A line for each column. In a very wide table the full columns of numbers are only counted."""
     shown = list(columns)
@@ -95,6 +120,8 @@ def _describe_ending(report: Mapping[str, Any]) -> str:
         parts.append(f"duality gap {report['duality_gap']:.2g}")
     if report["rounds"]:
         parts.append(f"rounds {report['rounds']:,}")
+    if "refit" in report:
+        parts.append(f"passes {report['refit']['passes']:,}")
     return ", ".join(parts)
 
 

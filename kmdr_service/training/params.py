@@ -37,7 +37,7 @@ Probability = Annotated[float, Field(gt=0, lt=1)]
 Described = TypeVar("Described", bound=BaseModel)
 # What `auto` chooses unless the caller has set it.
 CHOSEN_BY_AUTO = {"C", "kernel", "gamma", "epsilon", "scaling", "feature_weights", "missing", "tol", "gap"}
-CHOSEN_BY_AUTO |= {"refine", "n_subsamples", "subsample_size", "probability", "calibration_rows"}
+CHOSEN_BY_AUTO |= {"refine", "n_subsamples", "subsample_size", "max_vectors", "probability", "calibration_rows"}
 
 
 class _Strict(BaseModel):

@@ -39,7 +39,7 @@ class Pace:
     def refined(self, run: Run, params: Params, deadline: float) -> "Pace":
         """From real fits on doubling samples. A small fit is mostly overhead, and makes large ones seem dear."""
         pace, rows, until = self, int(run.statistics.subset.sizes.sum()), share_of(deadline, TIMING_SHARE)
-        exact = params.model_copy(update={"refine": True, "class_weight": None})
+        exact = params.model_copy(update={"refine": True, "class_weight": None, "max_vectors": None})
         while pace.rows < rows and pace.rows_in((deadline - worked()) / 8) < rows:
             size, began = min(2 * pace.rows, rows), worked()
             if pace.rows_in(until - began) < size / 2:
@@ -55,9 +55,16 @@ def most_exact_rows(device: str, features: int) -> float:
     return math.sqrt(_EXACT_WORK[device] / (features + 14))
 
 
+def wants_mean_rule(given: Params) -> bool:
+    """Or has set `refine` either way."""
+    return given.is_set("subsample_size") or given.is_set("n_subsamples") or given.is_set("refine")
+
+
 def way_to_train(given: Params, rows: int, exact_rows: float) -> dict[str, Any]:
     """The exact SVM if there is time for so many rows, or else a mean rule that takes as long as `exact_rows`."""
-    wants_mean = given.is_set("subsample_size") or given.is_set("n_subsamples") or given.is_set("refine")
+    if given.max_vectors:
+        return {"refine": False}
+    wants_mean = wants_mean_rule(given)
     if given.refine or (rows <= max(exact_rows, given.subsample_size) and not wants_mean):
         return {"refine": True}
     if given.is_set("subsample_size"):

@@ -1,7 +1,7 @@
 """From the caller's parameters to ordinary ones, with nothing left to choose."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.budget import Pace, most_exact_rows, way_to_train
 from kmdr_service.training.auto.one_class import one_class_gamma
 from kmdr_service.training.auto.race import race
+from kmdr_service.training.auto.refit_budget import RefitBudget, refit_budget
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.fit import Run
 from kmdr_service.training.params import Params
@@ -17,6 +18,7 @@ from kmdr_service.training.report import AutoTrial
 
 _TOL, _GAP = 1e-2, 3e-3  # tighter ones take longer and predict no better
 _CALIBRATION_ROWS, _CALIBRATION_CLASS_ROWS = 3000, 100
+_LAST_SHARE = 0.7  # of the time after the search, which the last fit can count on
 _SPARE_ROWS = 3  # beyond one of each class; fewer cannot compare candidates
 
 
@@ -29,6 +31,8 @@ class Choice:
     tried: list[AutoTrial]
     exact_rows: float  # the most to solve exactly when there is no deadline
     pace: Pace | None
+    features: int = 0  # as the kernel sees them
+    refit: RefitBudget | None = None  # if a refit is to stand in for an exact SVM that does not fit
 
     def to_train(self, run: Run, deadline: float, calibrates: bool = True) -> Params:
         """Ordinary parameters for a fit of the run's rows that is to end by `deadline`."""
@@ -38,10 +42,26 @@ class Choice:
             values["probability"] = bool(calibrates and can_calibrate)
             values["calibration_rows"] = max(_CALIBRATION_ROWS, _CALIBRATION_CLASS_ROWS * len(sizes))
             seconds /= 2 if values["probability"] or self.params.threshold is not None else 1
-        exact_rows = self.pace.rows_in(seconds) if self.pace and deadline < math.inf else self.exact_rows
-        if run.task == "classification" and deadline < math.inf and exact_rows < 2 * sizes.sum():
+        exact_rows, rows = self._exact_rows_in(seconds), int(sizes.sum())
+        if run.task == "classification" and deadline < math.inf and exact_rows < 2 * rows:
             values["calibration_rows"] = 1  # there is time for one fold
-        return _with(self.given, self.params, values | way_to_train(self.given, int(sizes.sum()), exact_rows))
+        way, refit = way_to_train(self.given, rows, exact_rows), self.refit
+        if refit and (refit.is_forced or not way["refine"]) and (count := refit.vectors_for(rows, deadline - worked())):
+            way = {"refine": False, "max_vectors": count}
+        return _with(self.given, self.params, values | way)
+
+    def with_refit(self, run: Run, deadline: float) -> "Choice":
+        """Settles whether a last fit that is to end by `deadline` is a refit."""
+        if not self.pace:
+            return self
+        seconds = _LAST_SHARE * (deadline - worked())
+        exact_rows = self.exact_rows, self._exact_rows_in(seconds / (2 if run.task == "classification" else 1))
+        return replace(
+            self, refit=refit_budget(run, self.given, self.params, self.features, exact_rows, seconds, deadline)
+        )
+
+    def _exact_rows_in(self, seconds: float) -> float:
+        return self.pace.rows_in(seconds) if self.pace and seconds < math.inf else self.exact_rows
 
 
 def choose(run: Run, given: Params, scoring: str | None, deadline: float, stretch: tuple[float, float]) -> Choice:
@@ -60,9 +80,8 @@ def choose(run: Run, given: Params, scoring: str | None, deadline: float, stretc
     if run.task == "regression" and scoring is None:  # an almost exact fit needs a finer tol
         values["tol"] = float(f"{np.clip(math.sqrt(branch.loss) / 20, _TOL / 10, _TOL):.1g}")
     pace = Pace(winner.rows, max(branch.fit_seconds, 1e-3))
-    return Choice(
-        given, _with(given, params, values), winner.tried, most_exact_rows(branch.device, len(branch.weights)), pace
-    )
+    exact_rows = most_exact_rows(branch.device, len(branch.weights))
+    return Choice(given, _with(given, params, values), winner.tried, exact_rows, pace, len(branch.weights))
 
 
 def _with(given: Params, params: Params, values: dict[str, Any]) -> Params:

@@ -84,4 +84,4 @@ def _choose(run: Run, given: Params, grid: Search | None, deadline: float, stret
         )
     if choice.pace and deadline < math.inf:
         choice = dataclasses.replace(choice, pace=choice.pace.refined(run, choice.params, deadline))
-    return Judged(choice, table)
+    return Judged(choice.with_refit(run, deadline), table)

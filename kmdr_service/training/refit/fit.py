@@ -74,7 +74,7 @@ def _refit(run: Run, params: Params, method: Method, split: Split | None, deadli
     numbers, strata, stands_for = draw_with_weights(dataset, split.train if split else subset, seed, wanted)
     aside = split.rows if split else numbers[:0]
     taken = dataset.take(np.concatenate([numbers, aside]))
-    drawn, unseen = taken[: len(numbers)], _held_out(run, params, split, taken[len(numbers) :]) if split else None
+    drawn, unseen = taken[: len(numbers)], held_out_rows(run, params, split, taken[len(numbers) :]) if split else None
 
     mean_rule = mean_rule_on(run, drawn, params, most, method, _share(deadline, _MEAN_RULE_SHARE))
     vectors = Vectors.draw(mean_rule.model, strata, most, seed)
@@ -131,7 +131,7 @@ def _refit(run: Run, params: Params, method: Method, split: Split | None, deadli
     return Fit(models[last], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
 
 
-def _held_out(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:
+def held_out_rows(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:
     sizes, strata = run.statistics.subset.sizes, np.zeros(len(rows), np.intp)
     if run.task == "classification":
         strata = np.searchsorted(np.asarray(run.dataset.classes), np.asarray(rows.y))

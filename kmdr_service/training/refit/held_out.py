@@ -71,7 +71,7 @@ def size_score(vectors: int, losses: Losses | None) -> SizeScore:
     return SizeScore(vectors=vectors, score=losses.mean**0.5 if losses.measure == "RMSE" else 1 - losses.mean)
 
 
-def _is_notably_ahead(losses: Losses, rival: Losses, standard_errors: float) -> bool:
+def is_notably_ahead(losses: Losses, rival: Losses, standard_errors: float) -> bool:
     lead, error = losses.lead_over(rival)
     notable = _NOTABLE_SQUARED_ERROR * rival.mean if losses.measure == "RMSE" else _NOTABLE_ACCURACY
     return lead > max(notable, standard_errors * error)
@@ -81,7 +81,7 @@ def still_rising(scored: dict[int, Losses], has_more: bool) -> list[Advice]:
     """`scored` is by the number of vectors. `has_more` says whether the mean rule had more to give."""
     losses = list(scored.values())
     if len(losses) < 2 or not (
-        _is_notably_ahead(losses[-1], losses[-2], 1) and _is_notably_ahead(losses[-1], losses[0], 2)
+        is_notably_ahead(losses[-1], losses[-2], 1) and is_notably_ahead(losses[-1], losses[0], 2)
     ):
         return []
     trend = "RMSE is still falling" if losses[0].measure == "RMSE" else f"{losses[0].measure} is still rising"
@@ -92,7 +92,7 @@ def still_rising(scored: dict[int, Losses], has_more: bool) -> list[Advice]:
 
 
 def behind_exact(vectors: int, losses: Losses, exact_vectors: int, exact: Losses) -> list[Advice]:
-    if not _is_notably_ahead(exact, losses, 2):
+    if not is_notably_ahead(exact, losses, 2):
         return []
     text = (
         f"The exact SVM has {exact_vectors:,} vectors, which is more than max_vectors. Its held-out {exact.measure} is "
