@@ -17,6 +17,7 @@ from kmdr_service.training.refit.sample import LoadedSample, overflow
 MOST_PASSES = 300
 _MEMORY = 8  # steps that L-BFGS remembers
 _CHANGED_SHARE = 0.6  # of the curvature, past which a Hessian is made anew
+_AMPLE_ROWS = 2  # curved ones, for each vector
 _IDLE_PASSES = 6
 _LEAST_SCALE = 1e-6  # of the objective
 _NEGLIGIBLE = 1e-12  # of the objective at zero
@@ -77,26 +78,37 @@ class Stepper:
         now = self._accepted(before, sums)
         scores = probe.scores(now.point)
         slopes, curvatures = derivatives(loss, scores, probe.targets)
-        now = self._anchored(now, curvatures, check)
-
-        direction = self._direction(now)
-        bends = layout.dots(direction, self._basis.regulariser_gradient(direction))
-        line = (probe.scores(direction), probe.targets, probe.costs, layout.dots(direction, now.gradient), bends)
-        size, gains = line_search(loss, probe.starts, scores, *line)
-        size = np.minimum(size, now.reach)
-
         # As for the duality gap, the objective alone can be large for reasons that the model has no say in.
         scales = np.clip(probe.totals(abs(slopes)) * probe.spreads(scores), _LEAST_SCALE * now.values, now.values)
         scale = float(scales.sum() + _NEGLIGIBLE * loss.width * probe.costs.sum())
-        remaining, gained = float(gains.sum()) / scale, float((before.values - now.values).sum()) / scale
+        gained = float((before.values - now.values).sum()) / scale
+
+        curved = probe.totals(curvatures)
+        # Where hardly more rows are curved than there are vectors, one that has left can hide a long way down.
+        is_ample = curved * loss.width > _AMPLE_ROWS * np.diff(layout.starts)
+        for allowed in (_CHANGED_SHARE * curved, _CHANGED_SHARE * curved * is_ample):
+            now = self._stepped(self._anchored(now, curvatures, allowed, check), scores, scale)
+            # A Hessian can mislead, so the last step, if there was one, must bear its estimate out.
+            is_done = now.remaining < (tolerance / 10 if math.isinf(gained) else tolerance * (gained < 3 * tolerance))
+            if not is_done or is_ample.all():
+                break
         idle, stop = (now.idle + 1) * (gained < tolerance / 100), None
-        # A Hessian can mislead, so the last step must bear its estimate out.
-        if (remaining < tolerance and gained < 3 * tolerance) or (math.isinf(gained) and remaining < tolerance / 10):
+        if is_done:
             stop = StopReason.GAP
         elif idle >= _IDLE_PASSES or now.passes >= MOST_PASSES:
             stop = StopReason.STALLED if idle >= _IDLE_PASSES else StopReason.STEP_LIMIT
-        step = direction * size[layout.output_of]
-        return dataclasses.replace(now, step=step, size=size, idle=idle, remaining=remaining, stop=stop)
+        return dataclasses.replace(now, idle=idle, stop=stop)
+
+    def _stepped(self, now: Descent, scores: Floats, scale: float) -> Descent:
+        layout, probe, direction = self._layout, self._sample.probe, self._direction(now)
+        slopes, bends = (
+            layout.dots(direction, it) for it in (now.gradient, self._basis.regulariser_gradient(direction))
+        )
+        line = (scores, probe.scores(direction), probe.targets, probe.costs, slopes, bends)
+        size, gains = line_search(self._basis.objective.loss, probe.starts, *line)
+        # A step that a corner cuts short gains little, however far the minimum is. Newton's own estimate shows that.
+        size, remaining = np.minimum(size, now.reach), float(np.maximum(gains, -slopes / 2).sum()) / scale
+        return dataclasses.replace(now, step=direction * size[layout.output_of], size=size, remaining=remaining)
 
     def _accepted(self, before: Descent, sums: Floats) -> Descent:
         """An output whose objective rose stays where it was, and takes a shorter step. It has learnt a curvature."""
@@ -115,13 +127,12 @@ class Stepper:
             passes=before.passes + 1,
         )
 
-    def _anchored(self, now: Descent, curvatures: Floats, check: Callable[[], None]) -> Descent:
-        """With new Hessians for the outputs whose curved rows have changed much, or at all in a long time."""
+    def _anchored(self, now: Descent, curvatures: Floats, allowed: Floats, check: Callable[[], None]) -> Descent:
+        """With new Hessians for the outputs whose curvature has changed by more than is `allowed`, or that are old."""
         layout, probe = self._layout, self._sample.probe
         at_anchor = (
             self._anchor_curvatures if np.array_equal(now.anchor, self._anchor) else self._curvatures(now.anchor)
         )
-        allowed = _CHANGED_SHARE * probe.totals(curvatures)
         is_stale = (probe.totals(abs(curvatures - at_anchor)) > allowed) | (now.age > _MEMORY)
         is_stale &= layout.dots(now.point - now.anchor, now.point - now.anchor) > 0
         moves = is_stale[layout.output_of]

@@ -17,7 +17,7 @@ from kmdr_service.training.refit.loss import derivatives
 from kmdr_service.training.refit.objective import Basis, Part
 
 _ROWS_A_VECTOR, _LEAST_ROWS = 4, 512  # in a Hessian; more save a pass in ten, and cost more than that
-_JITTERS = (1e-12, 1e-9, 1e-6, 1e-3)
+_JITTERS = (0.0, 1e-15, 1e-13, 1e-10, 1e-6, 1e-3)  # of the diagonal, added in turn until there is a Cholesky factor
 
 
 class Sample(NamedTuple):
@@ -127,7 +127,10 @@ class LoadedSample:
         own_weight = float(np.mean([self._own_costs[part] for part in parts])) / objective.loss.width
         if len(chosen) and (missed := chosen.mean() - own_weight) > own_weight / 100:
             terms.append((vectors, np.arange(len(numbers)), np.full(len(numbers), missed)))
-        diagonal = np.append(np.full(len(numbers), objective.strength * objective.ridge), own_weight)
+        # Without a curved row the intercept has no curvature, and is lent that of one.
+        diagonal = np.append(
+            np.full(len(numbers), objective.strength * objective.ridge), own_weight * (not len(chosen))
+        )
         for jitter in _JITTERS:
             hessian = new_hessian(basis.backend, precise_vectors, objective.strength)
             for rows, places, weight in terms:
