@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kmdr_service.backends import get_backend
 from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.budget import Pace, most_exact_rows, way_to_train
 from kmdr_service.training.auto.one_class import one_class_gamma
 from kmdr_service.training.auto.race import race
 from kmdr_service.training.auto.refit_budget import RefitBudget, refit_budget
+from kmdr_service.training.auto.sparse_rows import choose_for_sparse, usual_scaling
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.fit import Run
 from kmdr_service.training.params import Params
@@ -66,14 +68,18 @@ class Choice:
 
 def choose(run: Run, given: Params, scoring: str | None, deadline: float, stretch: tuple[float, float]) -> Choice:
     """Search until `deadline`. `stretch` is its part of the search's progress."""
-    params = _with(given, given, {"scaling": "numeric", "refine": True, "tol": _TOL, "gap": _GAP})
-    exact_rows = most_exact_rows("cpu", run.dataset.n_features)
+    params = _with(given, given, {"scaling": usual_scaling(run), "refine": True, "tol": _TOL, "gap": _GAP})
+    exact_rows = most_exact_rows("cpu", run.dataset.row_values)
     if run.task == "one_class":
-        params = _with(given, given, {"scaling": "numeric"})
+        params = _with(given, given, {"scaling": usual_scaling(run)})
         gamma, tried = one_class_gamma(run, params, deadline, given.is_set("gamma"))
         return Choice(given, _with(given, params, {"gamma": gamma}), tried, exact_rows, None)
     if (run.statistics.subset.sizes - 1).sum() < _SPARE_ROWS:
         return Choice(given, params, [], exact_rows, None)
+    if run.dataset.is_sparse:
+        exact_rows = most_exact_rows(get_backend(run.runner.own_device).device, run.dataset.row_values)
+        params, tried, timed = choose_for_sparse(run, given, params, scoring, deadline)
+        return Choice(given, params, tried, exact_rows, timed, run.dataset.row_values)
     winner = race(run, given, scoring, deadline, stretch)
     branch = winner.branch
     values = branch.values(branch.point) | {"feature_weights": branch.feature_weights(run.statistics)}
