@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Floats
 from kmdr_service.backends.hessian import Hessian
 from kmdr_service.solver.certificate import StopReason
 from kmdr_service.training.refit.loss import LONGEST_STEP, derivatives, line_search
@@ -33,9 +33,11 @@ class Descent:
     anchor: Floats  # where each output's Hessian is taken
     values: Floats  # the objective at `point`
     gradient: Floats
+    pull: Floats  # the regulariser's part of it
+    step_pull: Floats  # by how much the step changes that
     size: Floats  # of the step, as a multiple of the quasi-Newton step
     reach: Floats  # the most that the next may be
-    age: Array  # passes since the anchor moved
+    age: Floats  # passes since the anchor moved
     history: tuple[tuple[Floats, Floats], ...] = ()  # steps, and the changes of the gradient over them
     passes: int = 0
     idle: int = 0  # passes in a row that gained next to nothing
@@ -44,10 +46,8 @@ class Descent:
 
     @classmethod
     def at(cls, point: Floats, outputs: int) -> "Descent":
-        zeros, reach = np.zeros(len(point)), np.full(outputs, LONGEST_STEP)
-        return cls(
-            point, zeros, point, np.full(outputs, np.inf), zeros, np.ones(outputs), reach, np.zeros(outputs, int)
-        )
+        zeros, ones = np.zeros(len(point)), np.ones(outputs)
+        return cls(point, zeros, point, np.inf * ones, zeros, zeros, zeros, ones, LONGEST_STEP * ones, 0 * ones)
 
     @property
     def trial(self) -> Floats:
@@ -101,25 +101,26 @@ class Stepper:
 
     def _stepped(self, now: Descent, scores: Floats, scale: float) -> Descent:
         layout, probe, direction = self._layout, self._sample.probe, self._direction(now)
-        slopes, bends = (
-            layout.dots(direction, it) for it in (now.gradient, self._basis.regulariser_gradient(direction))
-        )
+        pull = self._basis.regulariser_gradient(direction)
+        slopes, bends = layout.dots(direction, now.gradient), layout.dots(direction, pull)
         line = (scores, probe.scores(direction), probe.targets, probe.costs, slopes, bends)
         size, gains = line_search(self._basis.objective.loss, probe.starts, *line)
         # A step that a corner cuts short gains little, however far the minimum is. Newton's own estimate shows that.
         size, remaining = np.minimum(size, now.reach), float(np.maximum(gains, -slopes / 2).sum()) / scale
-        return dataclasses.replace(now, step=direction * size[layout.output_of], size=size, remaining=remaining)
+        step, step_pull = direction * size[layout.output_of], pull * size[layout.output_of]
+        return dataclasses.replace(now, step=step, step_pull=step_pull, size=size, remaining=remaining)
 
     def _accepted(self, before: Descent, sums: Floats) -> Descent:
         """An output whose objective rose stays where it was, and takes a shorter step. It has learnt a curvature."""
         layout, trial = self._layout, before.trial
-        pull = self._basis.regulariser_gradient(trial)
+        pull = before.pull + before.step_pull if before.passes else self._basis.regulariser_gradient(trial)
         values, gradient = sums[: layout.outputs] + layout.dots(trial, pull) / 2, sums[layout.outputs :] + pull
         fell = values <= before.values
         return dataclasses.replace(
             before,
             point=np.where(fell[layout.output_of], trial, before.point),
             gradient=np.where(fell[layout.output_of], gradient, before.gradient),
+            pull=np.where(fell[layout.output_of], pull, before.pull),
             values=np.minimum(values, before.values),
             reach=np.where(fell, np.minimum(4 * before.reach, LONGEST_STEP), np.minimum(before.size, 1) / 2),
             age=before.age + 1,
@@ -141,9 +142,9 @@ class Stepper:
         self._anchor = np.full(len(anchor), np.nan)  # until all are made, which a cancellation may prevent
         for output in lacking.tolist():
             self._hessians.pop(output, None)  # two may not fit
+        at_anchor = np.where(np.repeat(is_stale, np.diff(probe.starts)), curvatures, at_anchor)
         self._hessians.update(zip(lacking.tolist(), self._sample.hessians(lacking, anchor, check), strict=True))
-        self._anchor = anchor
-        self._anchor_curvatures = np.where(np.repeat(is_stale, np.diff(probe.starts)), curvatures, at_anchor)
+        self._anchor, self._anchor_curvatures = anchor, at_anchor
         history = tuple((np.where(moves, 0.0, step), change) for step, change in now.history)
         return dataclasses.replace(now, anchor=anchor, age=np.where(is_stale, 0, now.age), history=history)
 

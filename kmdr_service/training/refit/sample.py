@@ -17,6 +17,7 @@ from kmdr_service.training.refit.loss import derivatives
 from kmdr_service.training.refit.objective import Basis, Part
 
 _ROWS_A_VECTOR, _LEAST_ROWS = 4, 512  # in a Hessian; more save a pass in ten, and cost more than that
+_NEGLIGIBLE = 1e-9
 _JITTERS = (0.0, 1e-15, 1e-13, 1e-10, 1e-6, 1e-3)  # of the diagonal, added in turn until there is a Cholesky factor
 
 
@@ -72,48 +73,50 @@ class Probe:
 
 
 class LoadedSample:
-    """A sample on a device, for one stage."""
+    """A sample on a device, for one stage. A row's cost includes those of the rows that it stands for."""
 
     def __init__(self, basis: Basis, sample: Sample, parts: list[Part]) -> None:
-        self._basis, self._own_costs = basis, [float(part.costs.mean()) for part in parts]
-        self.parts, probes = list[Part](), []
+        self._basis, self.parts, own_costs = basis, list[Part](), 0.0
         for part in parts:
+            costs = part.costs_in(basis.stage)
             stands_for = sample.stands_for if part.places is None else sample.stands_for[part.places]
-            costs = part.costs_in(basis.stage) * stands_for
-            self.parts.append(dataclasses.replace(part, costs=costs, held_out=part.held_out[:0]))
-            importance = costs
-            if not basis.objective.loss.is_regression:  # a rare class has as much say in the loss as a common one
-                is_positive = (part.targets > 0).astype(np.intp)
-                importance = costs / np.bincount(is_positive, costs)[is_positive]
-            places, factors = thin(importance, sample.probe_rows // len(parts))
-            probes.append(part.some(places, costs[places] * factors))
-        self.probe = Probe.of(basis, probes)
+            self.parts.append(dataclasses.replace(part, costs=costs * stands_for, held_out=part.held_out[:0]))
+            own_costs += float(costs.sum())
+        self._own_share = own_costs / sum(float(part.costs.sum()) for part in self.parts)
+        self.probe = Probe.of(basis, [self._thinned(part, sample.probe_rows // len(parts)) for part in self.parts])
 
-    def curvatures(self, part: int, point: Floats) -> Floats:
-        """(the part's outputs, its rows): cost times the loss's second derivative."""
-        basis, rows = self._basis, self.parts[part]
-        targets = np.outer(basis.layout.signs[part], rows.targets)
-        found = derivatives(basis.objective.loss, basis.scores(rows, point).ravel(), targets.ravel())[1]
-        curvatures: Floats = found.reshape(targets.shape) * rows.costs
-        return curvatures
+    def _thinned(self, part: Part, most: int) -> Part:
+        """A rare class has as much say in the loss as a common one, so it gets as many rows."""
+        importance = part.costs
+        if len(importance) <= most:
+            return part
+        if not self._basis.objective.loss.is_regression:
+            positive = importance * (part.targets > 0)
+            importance = positive / positive.sum() + (importance - positive) / ((importance - positive).sum() or 1)
+        places, factors = thin(importance, most)
+        return part.some(places, part.costs[places] * factors)
 
     def hessians(self, outputs: Array, points: Floats, check: Callable[[], None]) -> list[Hessian]:
         """These outputs' Hessians, factorised. At zero every row counts as curved, so a first step is least squares."""
-        layout, width = self._basis.layout, self._basis.objective.loss.width
-        curvatures = {part: self.curvatures(part, points) for part in np.unique(layout.parts_of[outputs]).tolist()}
+        layout, width, parts = self._basis.layout, self._basis.objective.loss.width, self.parts
+        curvatures = {it: self._curvatures(parts[it], points) for it in np.unique(layout.parts_of[outputs]).tolist()}
         is_zero, hessians = layout.dots(points, points) == 0, []
         for output in outputs.tolist():
-            parts = layout.parts_of[output].tolist()
-            weights = [
-                self.parts[it].costs / width
-                if is_zero[output]
-                else curvatures[it][layout.outputs_of[it].searchsorted(output)]
-                for it in parts
-            ]
-            hessians.append(self._hessian(output, parts, weights, check))
+            own = [parts[it] for it in layout.parts_of[output]]
+            weights = [curvatures[it.number][layout.outputs_of[it.number].searchsorted(output)] for it in own]
+            weights = [it.costs / width for it in own] if is_zero[output] else weights
+            hessians.append(self._hessian(output, own, weights, check))
         return hessians
 
-    def _hessian(self, output: int, parts: list[int], weights: list[Floats], check: Callable[[], None]) -> Hessian:
+    def _curvatures(self, part: Part, point: Floats) -> Floats:
+        """(the part's outputs, its rows): cost times the loss's second derivative."""
+        basis = self._basis
+        targets = np.outer(basis.layout.signs[part.number], part.targets)
+        found = derivatives(basis.objective.loss, basis.scores(part, point).ravel(), targets.ravel())[1]
+        curvatures: Floats = found.reshape(targets.shape) * part.costs
+        return curvatures
+
+    def _hessian(self, output: int, parts: list[Part], weights: list[Floats], check: Callable[[], None]) -> Hessian:
         basis, objective = self._basis, self._basis.objective
         numbers, joined = basis.layout.vectors_of(output), np.concatenate(weights)
         vectors, precise_vectors = basis.vectors.take(numbers), basis.precise_vectors.take(numbers)
@@ -121,16 +124,15 @@ class LoadedSample:
         chosen, first, terms = joined[places] * factors, 0, list[tuple[DeviceRows, Array, Floats]]()
         for part, own in zip(parts, weights, strict=True):
             is_own = (first <= places) & (places < first + len(own))
-            terms.append((self.parts[part].rows, places[is_own] - first, chosen[is_own]))
+            terms.append((part.rows, places[is_own] - first, chosen[is_own]))
             first += len(own)
         # A narrow kernel's vector may have no sampled row near it. So the vectors stand in for the missed rows.
-        own_weight = float(np.mean([self._own_costs[part] for part in parts])) / objective.loss.width
-        if len(chosen) and (missed := chosen.mean() - own_weight) > own_weight / 100:
+        missed = (chosen - self._own_share * joined[places]).sum() / max(len(chosen), 1)
+        if missed > _NEGLIGIBLE * chosen.max(initial=0):
             terms.append((vectors, np.arange(len(numbers)), np.full(len(numbers), missed)))
         # Without a curved row the intercept has no curvature, and is lent that of one.
-        diagonal = np.append(
-            np.full(len(numbers), objective.strength * objective.ridge), own_weight * (not len(chosen))
-        )
+        lent = 0.0 if len(chosen) else 1 / objective.loss.width
+        diagonal = np.append(np.full(len(numbers), objective.strength * objective.ridge), lent)
         for jitter in _JITTERS:
             hessian = new_hessian(basis.backend, precise_vectors, objective.strength)
             for rows, places, weight in terms:

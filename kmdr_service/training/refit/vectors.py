@@ -64,7 +64,7 @@ class Vectors:
         keys[mean_rule.support] = waits / abs(mean_rule.dual_coef).sum(axis=0).clip(min=1e-300)
         order = np.argsort(keys, kind="stable")
         firsts = np.unique(strata[order], return_index=True)[1]
-        others = np.setdiff1d(np.arange(len(mean_rule.support)), firsts)
+        others = np.flatnonzero(~np.isin(np.arange(len(mean_rule.support)), firsts))
         drawn = order[np.concatenate([firsts, others])[:most]]
         ranks = np.lexsort((drawn, strata[drawn]))
         return cls(drawn[ranks], strata[drawn[ranks]], ranks)
