@@ -21,7 +21,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.base import KMDREstimator
 from kmdr_service.preprocessing.scaling import ScalingName
 from kmdr_service.preprocessing.weights import FeatureWeights
-from kmdr_service.training.params import LabelScoring, Missing, Params, Plan, parse
+from kmdr_service.training.params import Formulation, LabelScoring, Missing, Params, Plan, parse
 from kmdr_service.training.train import subsamples
 
 Seed = int | np.random.RandomState | np.random.Generator | None
@@ -59,6 +59,8 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         *,
         auto: bool = False,
         C: float = 1.0,
+        formulation: Formulation = "c",
+        nu: float = 0.5,
         kernel: KernelName = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
         degree: int = 3,
@@ -71,6 +73,7 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,
+        max_steps: int | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
         feature_weights: FeatureWeights | None = None,
@@ -168,6 +171,8 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         auto: bool = False,
         C: float = 1.0,
         epsilon: float = 0.1,
+        formulation: Formulation = "c",
+        nu: float = 0.5,
         kernel: KernelName = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
         degree: int = 3,
@@ -180,6 +185,7 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,
+        max_steps: int | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
         feature_weights: FeatureWeights | None = None,
@@ -215,6 +221,7 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
         tol: float = 1e-3,
         gap: float = 1e-3,
         max_time: float | None = None,
+        max_steps: int | None = None,
         pair_selection: PairSelection = "second_order",
         scaling: ScalingName | None = None,
         feature_weights: FeatureWeights | None = None,

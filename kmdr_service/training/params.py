@@ -27,6 +27,7 @@ MAX_GRID_POINTS = 1_000
 MAX_FOLDS = 50
 MAX_INTEGER = MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps
 
+Formulation = Literal["c", "nu"]
 Missing = Literal["fill", "error"]
 LabelScoring = Literal["balanced_accuracy", "accuracy", "f1", "f1_macro"]  # those that a threshold changes
 Scoring = Literal[LabelScoring, "auc", "roc_auc", "average_precision", "log_loss", "rmse", "mae", "r2"]
@@ -79,6 +80,7 @@ class Params(_Strict):
         description="Refinement stops at this relative duality gap, and a refit at this estimate of it.",
     )
     max_time: Positive | None = Field(default=None, description="Seconds; then the best model so far is returned.")
+    max_steps: int | None = Field(default=None, ge=1, le=2**31 - 1, description="The most SMO steps for each QP.")
     pair_selection: PairSelection = Field(default="second_order", description="How SMO chooses its pair.")
     scaling: ScalingName | None = Field(
         default=None,
@@ -99,7 +101,10 @@ class Params(_Strict):
     )
     probability: bool = Field(default=False, description="Calibrate class probabilities.")
     calibration_rows: int | None = Field(
-        default=None, ge=1, description="Calibrate on only as many of the five folds as hold this many rows."
+        default=None,
+        ge=1,
+        description="Calibrate on only as many of the five folds as hold this many rows. By default 20,000, or as "
+        "many as hold 200 of every class.",
     )
     positive_label: str | bool | int | float | None = Field(
         default=None,
@@ -111,7 +116,16 @@ class Params(_Strict):
         "unseen rows the best score of this name. It calibrates probabilities.",
     )
     epsilon: Weight = Field(default=0.1, description="Regression: errors below this cost nothing.")
-    nu: float = Field(default=0.5, ge=1e-12, lt=1, description="One class: the share of rows to flag.")
+    formulation: Formulation = Field(
+        default="c", description="nu trains nu-SVC, where nu replaces C, or nu-SVR, where it replaces epsilon."
+    )
+    nu: float = Field(
+        default=0.5,
+        ge=1e-12,
+        lt=1,
+        description="One class: the share of rows to flag. The nu formulation: the least share of support vectors, "
+        "and the most of rows that violate the margin.",
+    )
     random_state: int | None = Field(
         default=None, ge=0, le=MAX_SEED, description="Seed; drawn and recorded if not given."
     )
@@ -167,6 +181,17 @@ class Plan(_Strict):
     test_fraction: float | None = Field(
         default=None, gt=0, lt=1, description="Share of rows set aside for a final score."
     )
+
+    @model_validator(mode="after")
+    def _has_c_where_needed(self) -> Self:
+        if self.params.formulation == "nu" and self.task != "one_class":
+            if self.params.auto:
+                raise ValueError(
+                    "`auto` chooses C and epsilon, so it needs `formulation` 'c'; a search can choose `nu`"
+                )
+            if self.params.max_vectors is not None:
+                raise ValueError("`max_vectors` refits with C and epsilon, so it needs `formulation` 'c'")
+        return self
 
     @model_validator(mode="after")
     def _can_be_refitted(self) -> Self:
