@@ -54,7 +54,12 @@ def test_sparse_and_dense_copies_give_the_same_model(device, kind, kernel, scali
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_rounds_reach_libsvm_s_optimum(device, kernel):
+@pytest.mark.parametrize(("device", "stored_bytes"), [("cpu", 0), ("cuda", 0), ("cuda", 1 << 30)])
+def test_rounds_reach_libsvm_s_optimum(device, stored_bytes, kernel, monkeypatch):
+    if device == "cuda":
+        if not has_gpu():
+            pytest.skip("no GPU")
+        monkeypatch.setattr("kmdr_service.backends.cuda.sparse._STORED_BYTES", stored_bytes)
     X, y = skewed(get_backend(device).block_limit * 5 // 4, 100_000, draws=8)
     model = KMDRClassifier(kernel=kernel, gamma=1.0, refine=True, gap=0, device=device).fit(X, y)
     assert model.report_["rounds"] > 1 and model.report_["converged"]

@@ -6,13 +6,13 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cpu.rows import CpuRows, KernelCode, aligned
-from kmdr_service.backends.cpu.simd import WIDTH, any_above, filled, fma, load, store
+from kmdr_service.backends.cpu.simd import WIDTH, any_above, filled, fma, load, prefetch, store
 from kmdr_service.backends.cpu.sums import _from_products
 from kmdr_service.backends.kernels import NEAR
 from kmdr_service.backends.sparse.rows import Entries, SplitRows, bucket_bits, bucket_of
 from kmdr_service.runtime.jit import borrowing, compiled, inlined, routine
 
-_RUN = 32  # rows whose values stay in the second-level cache while the panels pass
+_RUN = 128  # rows that use a panel while it is in the second-level cache
 
 
 class Tile(NamedTuple):
@@ -80,6 +80,7 @@ def _fill(out: Array, rows: Entries, numbers: Array, tile: Tile, function: Kerne
             for line in lines:
                 row, at = numbers[line], line * pitch + first
                 total = load(out, at)
+                prefetch(out, at + 2 * pitch)
                 for entry in range(np.uint64(rows.bounds[row, 0]), np.uint64(rows.bounds[row, 1])):
                     total = fma(load(tile.panels, panel + rows.columns[entry] * WIDTH), rows.values[entry], total)
                 total = total + (load(tile.shifts, first) + rows.shifts[row])
@@ -94,11 +95,12 @@ def _fill(out: Array, rows: Entries, numbers: Array, tile: Tile, function: Kerne
 
 @inlined
 def _add_tail(line: Array, rows: Entries, row: int, tile: Tile) -> None:
+    zero = rows.values.dtype.type(0)
     for entry in range(np.uint64(rows.bounds[row, 1]), np.uint64(rows.bounds[row, 2])):
         column, value = rows.columns[entry], rows.values[entry]
         bucket = bucket_of(column, tile.bits)
         for at in range(np.uint64(tile.starts[bucket]), np.uint64(tile.starts[bucket + np.uint64(1)])):
-            line[tile.lanes[at]] += tile.values[at] * value * (tile.columns[at] == column)
+            line[tile.lanes[at]] += tile.values[at] * (value if tile.columns[at] == column else zero)
 
 
 @routine

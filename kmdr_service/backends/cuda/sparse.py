@@ -1,7 +1,7 @@
 """The CUDA backend with its paths for sparse rows: heads on the tensor cores, and tails in sparse.cu."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cupy
@@ -10,17 +10,19 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cuda import launch
 from kmdr_service.backends.cuda.backend import CudaBackend
-from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, upload
+from kmdr_service.backends.cuda.launch import DeviceArray, Kernels, ceil_div, download, upload
 from kmdr_service.backends.cuda.rows import CudaRows
+from kmdr_service.backends.cuda.state import CudaState, stores_kernel
 from kmdr_service.backends.kernels import LINEAR, InputTransform, Kernel
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
-from kmdr_service.backends.rounds import Costs
+from kmdr_service.backends.rounds import Costs, Round
 from kmdr_service.backends.sparse.linear import linear_expansion
 from kmdr_service.backends.sparse.matrix import SparseRows, starts_of
 from kmdr_service.backends.sparse.rows import GOLDEN, TILE, SparseTransform, SplitRows, Store, bucket_bits
 from kmdr_service.backends.sparse.state import SparseState
 
+_STORED_BYTES = 4 << 30  # of a whole kernel matrix, if the GPU has four times as much left
 _PRODUCT_BYTES = 256 << 20  # of some queries against one tile
 _LINE_BYTES = 32 << 10  # of shared memory, for the warps of a block
 _SHAPE = np.dtype([("coef0", "f8"), ("degree", "i4"), ("unused", "i4")])
@@ -42,26 +44,41 @@ class CudaBackendWithSparse(CudaBackend):
         return super().solve(blocks, batch, stop)
 
     def start(self, rows: Any, qp: QPBatch) -> Any:
-        return SparseState(self, rows, qp) if isinstance(rows, SplitRows) else super().start(rows, qp)
+        if not isinstance(rows, SplitRows):
+            return super().start(rows, qp)
+        stored: Any = _StoredRows(rows)
+        return _StoredState(stored, qp) if self._stores(rows, qp.p.shape[1]) else SparseState(self, rows, qp)
+
+    def _stores(self, rows: SplitRows, variables: int) -> bool:
+        stored: Any = _StoredRows(rows)
+        n_bytes = variables**2 * rows.dtype.itemsize
+        return n_bytes <= min(_STORED_BYTES, self.free_bytes() // 4) and stores_kernel(stored, variables)
 
     def side_by_side(self, work: Callable[[int], None], count: int, rows: Any, variables: int) -> None:
         if not isinstance(rows, SplitRows):
             return super().side_by_side(work, count, rows, variables)
-        for number in range(count):  # their rounds run on the host, and one's sums fill the GPU
+        for number in range(count):  # one's sums fill the GPU
             work(number)
 
     def costs(self, rows: Any) -> Costs:
         if not isinstance(rows, SplitRows):
             return super().costs(rows)
+        largest = min(3072, self.block_limit)
+        if self._stores(rows, len(rows)):  # more blocks than these mostly undo each other's steps
+            return Costs(3e-4, 1e-6, 2e-12, 4, 2048, 1024, largest)
         value = (rows.store.head_width + 2 * rows.entries_a_row) * (2e-13 if rows.precise else 3e-14)
         value = 2e-12 if rows.kernel.code == LINEAR else value
-        return Costs(2e-3, 1e-6, value, 32, 2048, 1024, min(3072, self.block_limit))
+        return Costs(2e-3, 1e-6, value, 32, 2048, 1024, largest)
 
 
 def _struct(fields: Iterable[Any]) -> Array:
     """A struct of pointers and int64, to pass by value."""
-    words = [field.data.ptr if hasattr(field, "__cuda_array_interface__") else field for field in fields]
-    return np.array([(words,)], [("words", "i8", (len(words),))])
+    return _as_bytes(np.array([field if isinstance(field, int) else field.data.ptr for field in fields], np.int64))
+
+
+def _as_bytes(struct: Array) -> Array:
+    """CuPy passes these far sooner than a record."""
+    return struct.view(np.uint8).view((np.void, struct.nbytes))
 
 
 class _Resident:
@@ -72,7 +89,7 @@ class _Resident:
         precise, width = dtype.itemsize == 8, store.head_width
         self.code: Kernels = launch.kernels("sparse.cu", PRECISE=precise, KIND=kernel.code, GOLDEN=GOLDEN)
         self.arrays = [upload(part) for part in store.entries]
-        self.entries, self.shape = _struct(self.arrays), np.array([(kernel.coef0, kernel.degree, 0)], _SHAPE)
+        self.entries, self.shape = _struct(self.arrays), _as_bytes(np.array([(kernel.coef0, kernel.degree, 0)], _SHAPE))
         heads = cupy.zeros((count, width), dtype)
         self.code.spread_heads(ceil_div(count, 8), 256, self.entries, count, width, heads)
         self.heads = CudaRows.load(heads, InputTransform(Kernel("linear"), np.zeros(width), np.ones(width)), precise)
@@ -91,7 +108,7 @@ class _Index:
 
     def __init__(self, vectors: SplitRows, size: int) -> None:
         resident, count = _Resident.of(vectors), len(vectors)
-        firsts = starts_of(np.add.reduceat(vectors.tail_lengths, np.arange(0, count, size)))
+        firsts = starts_of(np.add.reduceat(vectors.tail_lengths, np.arange(0, count, size), dtype=np.int64))
         tiles, bits = len(firsts) - 1, bucket_bits(int(np.diff(firsts).max()))
         self.numbers, self.shifts = upload(vectors.numbers), upload(vectors.store.entries.shifts[vectors.numbers])
         lists = [cupy.empty(firsts[-1], dtype) for dtype in (np.uint32, np.uint16, vectors.dtype)]
@@ -127,6 +144,44 @@ class _Blocks:
         return grams
 
 
+@dataclass(frozen=True)
+class _StoredRows:
+    """What `CudaState` asks of rows so wide that it keeps their whole kernel matrix."""
+
+    rows: SplitRows
+    steps = 1 << 20
+    is_streamed = False
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.rows.kernel
+
+    @property
+    def precise(self) -> bool:
+        return self.rows.precise
+
+    @property
+    def norms(self) -> Array:
+        return np.empty(0, self.rows.dtype)  # for their type
+
+    def take(self, indices: Array) -> "_StoredRows":
+        return _StoredRows(self.rows.take(indices))
+
+    def matrix(self, _: "_StoredRows") -> DeviceArray:
+        resident, index = _Resident.of(self.rows), _Index(self.rows, TILE)
+        heads = resident.heads.gather(index.numbers)
+        matrix = heads.matrix(heads)
+        for tile in range(ceil_div(len(self.rows), TILE)):
+            arguments = (index.struct, index.shifts, tile, resident.shape, np.int64(matrix.shape[1]), matrix)
+            index.launch_lines(resident.code.finish_matrix, len(self.rows), *arguments)
+        return matrix
+
+
+class _StoredState(CudaState):
+    def advance(self, plan: Round) -> None:
+        super().advance(replace(plan, by_neighbours=False))  # as in `SparseState`
+
+
 class _Expansion:
     def __init__(self, rows: SplitRows, groups: Groups) -> None:
         self._gpu, self._starts, self._sets = launch.current_device(), groups.starts, len(groups.coefficients)
@@ -134,7 +189,9 @@ class _Expansion:
         self.nbytes = 0
         if len(vectors := rows.take(groups.indices)):
             self._resident, self._index = _Resident.of(rows), _Index(vectors, TILE)
-            self._heads = [self._resident.heads.take(tile.numbers) for tile in vectors.pieces(TILE)]
+            self._heads = [
+                self._resident.heads.gather(self._index.numbers[at : at + TILE]) for at in range(0, len(vectors), TILE)
+            ]
             self._terms = (upload(groups.coefficients, rows.dtype), self._sets, upload(groups.starts, np.int32))
             parts: Any = (rows, self._resident.heads, self._index, self._terms[0], *self._heads)
             self.nbytes = sum(int(part.nbytes) for part in parts)
@@ -149,7 +206,7 @@ class _Expansion:
                 for tile in range(len(self._heads)):
                     self._add(_Resident.of(queries), numbers, heads, tile, out[0, 0, first:], len(queries))
                 first += len(numbers)
-            return np.asarray(out.get())
+            return download(out)
 
     def _add(
         self, queries: _Resident, numbers: DeviceArray, heads: CudaRows, tile: int, out: DeviceArray, n: int
@@ -167,6 +224,6 @@ def _pieces(queries: SplitRows) -> list[tuple[DeviceArray, CudaRows]]:
     gpu = launch.current_device()
     if gpu not in queries.layouts:
         heads, parts = _Resident.of(queries).heads, queries.pieces(_PRODUCT_BYTES // (TILE * queries.dtype.itemsize))
-        queries.layouts[gpu] = [(upload(part.numbers), heads.take(part.numbers)) for part in parts]
+        queries.layouts[gpu] = [(own, heads.gather(own)) for own in (upload(part.numbers) for part in parts)]
     pieces: list[tuple[DeviceArray, CudaRows]] = queries.layouts[gpu]
     return pieces

@@ -69,6 +69,10 @@ class Store:
     largest_square: float
     layouts: dict[object, Any] = field(default_factory=dict)  # what a backend has made of them
 
+    @cached_property
+    def tail_lengths(self) -> Array:
+        return (self.entries.bounds[:, 2] - self.entries.bounds[:, 1]).astype(np.int32)
+
 
 @dataclass(frozen=True, eq=False)
 class SplitRows:
@@ -116,9 +120,7 @@ class SplitRows:
 
     @property
     def tail_lengths(self) -> Array:
-        bounds = self.store.entries.bounds
-        lengths: Array = bounds[self.numbers, 2] - bounds[self.numbers, 1]
-        return lengths
+        return self.store.tail_lengths.take(self.numbers)
 
     @property
     def own_products(self) -> Array:

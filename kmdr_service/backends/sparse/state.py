@@ -1,4 +1,4 @@
-"""A QP on sparse rows in rounds. On either backend beta and g stay on the host, since the kernel sums cost far more."""
+"""A QP on sparse rows in rounds, with beta and g on the host. Beside its kernel sums they cost little."""
 
 import dataclasses
 

@@ -140,6 +140,17 @@ KERNEL finish_grams(Index index, const real* shifts, Shape shape, int side, real
   for (int j = threadIdx.x % 32; j < index.size; j += 32) products[j] = line[j];
 }
 
+// matrix: (count, pitch), the products of the heads of all the vectors, which become their kernel values.
+// Launched like finish_grams, once for each tile.
+KERNEL finish_matrix(Index index, const real* shifts, int tile, Shape shape, int64 pitch, real* matrix) {
+  const int64 vector = warp_number();
+  if (vector >= index.count) return;
+  const int first = tile * index.size, length = min(index.size, index.count - first);
+  real* products = matrix + vector * pitch + first;
+  const real* line = kernel_line(index.vectors, index.numbers[vector], index, tile, length, products, shifts + first, shape);
+  for (int j = threadIdx.x % 32; j < length; j += 32) products[j] = line[j];
+}
+
 // Adds one tile's part of the sums to out: (groups, sets, out_pitch), for the n queries `numbers` and the groups
 // first_group to end_group. products: (n, pitch). coefficients: (sets, count). Launched like finish_grams.
 KERNEL add_sums(Entries queries, const int* numbers, int n, Index index, const real* shifts, int tile,
