@@ -47,22 +47,26 @@ def precompiling(backend: Backend) -> Iterator[None]:
 
     That takes a process of its own: Numba would hold up this one's threads, and make a job wait for its turn.
     """
+    with contextlib.ExitStack() as stack:
+        for target in {target_of(backend), "cpu"}:  # some of a GPU's work, and of the readers', is Numba's too
+            with contextlib.suppress(OSError):  # the cache cannot be written, or the lock is taken
+                _start(target, stack)
+        yield
+
+
+def _start(target: str, stack: contextlib.ExitStack) -> None:
     import fcntl
 
-    target = target_of(backend)
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # the cache cannot be written, or the lock is taken
-            if (record := _record(target)) and not (record.exists() and record.stat().st_size):
-                with record.open("a") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which the child inherits
-                    command = [sys.executable, "-P", "-m", __name__, "--background", target]
-                    child = subprocess.Popen(
-                        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[lock.fileno()]
-                    )
-                os.setpriority(os.PRIO_PROCESS, stack.enter_context(child).pid, _LOWEST_PRIORITY)
-                stack.callback(child.kill)
-                threading.Thread(target=child.wait, name="kmdr-precompile", daemon=True).start()
-        yield
+    if not (record := _record(target)) or (record.exists() and record.stat().st_size):
+        return
+    with record.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which the child inherits
+        command = [sys.executable, "-P", "-m", __name__, "--background", target]
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[lock.fileno()])
+    stack.enter_context(child)
+    stack.callback(child.kill)
+    os.setpriority(os.PRIO_PROCESS, child.pid, _LOWEST_PRIORITY)
+    threading.Thread(target=child.wait, name="kmdr-precompile", daemon=True).start()
 
 
 def _record(target: str) -> Path | None:

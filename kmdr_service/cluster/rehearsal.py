@@ -1,12 +1,18 @@
 """Tiny fits and predictions, which load or compile the code that real ones need."""
 
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Matrix
 from kmdr_service.backends import get_backend
+from kmdr_service.backends.held_rows import HeldRows
 from kmdr_service.backends.protocol import Device
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.model.predictor import Predictor
@@ -28,6 +34,8 @@ def rehearse(device: Device) -> None:
 
 
 def rehearse_everything_on_the_cpu() -> None:
+    from kmdr_service.formats.loading import read_dataset  # whose libraries a worker does without
+
     rehearse("cpu")
     in_rounds = get_backend("cpu").block_limit + 100
     # Numba compiles a routine for each precision, and apart for the kernel that takes a root.
@@ -41,10 +49,25 @@ def rehearse_everything_on_the_cpu() -> None:
     _fit("cpu", 120, 2, 12, np.float64, refine=True)
     for classes in (2, 3):
         _fit("cpu", 300, 2, classes, np.float64, probability=True, **_MEAN_RULE)
+        _fit("cpu", 300, 2, classes, np.float64, max_vectors=24, **_MEAN_RULE)
+    _fit("cpu", 120, 2, 2, _in_half_precision)
+    for kernel, gamma in (("rbf", 1.0), ("exponential", 1.0), ("linear", 1.0), ("rbf", 1e4)):
+        _fit("cpu", in_rounds, 2, 2, _among_zeros, kernel=kernel, gamma=gamma, refine=True, gap=0.1)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "rows.libsvm").write_text("1 1:0.5 2:1\n-1 2:0.5\n")
+        read_dataset(path)
 
 
-def _fit(device: Device, rows: int, features: int, classes: int, dtype: type, **params: Any) -> None:
+def _in_half_precision(X: Array) -> HeldRows:
+    return HeldRows(X.astype(np.float16).view(np.uint16), "float16")
+
+
+def _among_zeros(X: Array) -> SparseRows:
+    return dataclasses.replace(SparseRows.of(X.astype(np.float32)), width=1 << 12)
+
+
+def _fit(device: Device, rows: int, features: int, classes: int, form: Callable[[Any], Matrix], **params: Any) -> None:
     y = np.arange(rows) % classes
-    X: Array = (np.random.default_rng(0).normal(size=(rows, features)) + 4 * y[:, None]).astype(dtype)
+    X = form(np.random.default_rng(0).normal(size=(rows, features)) + 4 * y[:, None])
     model = train(MemoryDataset(Chunk(X, y)), Plan(params=Params(random_state=0, **params)), Runner(device))
     Predictor(model, device).predict(X[:2], probabilities=model.sigmoids is not None)
