@@ -3,11 +3,14 @@
     maximise  p.beta - beta.K.beta / 2    with  lo <= beta <= hi  and  sum(beta) fixed;    g = p - K beta
 
 It is solved when the violation, `max g[beta < hi] - min g[beta > lo]`, is under the tolerance.
+
+The nu formulations fix two sums: that of the variables `in_second`, and that of the others. Each of these two parts has
+its own threshold and violation, and SMO's pairs come from one part at a time.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -17,6 +20,7 @@ PairSelection = Literal["second_order", "first_order", "adaptive"]
 SECOND_ORDER, FIRST_ORDER, ADAPTIVE = range(3)  # compiled code knows a selection by its position above
 SMALLEST_GAP = 1 / 64  # of the violation; below it, rounding between near-duplicate rows would pose as a gain
 TRIAL_STEPS, TRIAL_PERIOD = 16, 256  # adaptive selection tries each order this long, this often
+TURN_STEPS = 16  # that SMO takes in one part of a QP with two sums, before it turns to the other
 FIRST_ORDER_COST = 0.6  # of a second-order step
 
 
@@ -30,15 +34,17 @@ class QPBatch:
     hi: Floats
     beta: Floats  # the start
     lengths: Array  # (qps,) int32
+    in_second: Array | None = None  # bool; those variables come last, except in the blocks of a round
 
     @classmethod
-    def zeros(cls, qps: int, width: int) -> Self:
+    def zeros(cls, qps: int, width: int, two_sums: bool = False) -> Self:
         p, lo, hi, beta = np.zeros((4, qps, width))
-        return cls(np.zeros((qps, width), np.int32), p, lo, hi, beta, np.zeros(qps, np.int32))
+        in_second = np.zeros((qps, width), bool) if two_sums else None
+        return cls(np.zeros((qps, width), np.int32), p, lo, hi, beta, np.zeros(qps, np.int32), in_second)
 
     @classmethod
     def join(cls, parts: Sequence["QPBatch"], first_rows: Sequence[int]) -> Self:
-        """One batch over rows among which each part's own begin at its `first_rows`."""
+        """One batch over rows among which each part's own begin at its `first_rows`. Each has one sum."""
         joined, first = cls.zeros(sum(map(len, parts)), max(part.p.shape[1] for part in parts)), 0
         for part, first_row in zip(parts, first_rows, strict=True):
             qps, width = slice(first, first + len(part)), part.p.shape[1]
@@ -52,7 +58,18 @@ class QPBatch:
         return len(self.lengths)
 
     def __getitem__(self, which: slice | Array) -> "QPBatch":
-        return QPBatch(*(part[which] for part in (self.rows, self.p, self.lo, self.hi, self.beta, self.lengths)))
+        parts: list[Any] = [None if part is None else part[which] for part in vars(self).values()]
+        return QPBatch(*parts)
+
+    @property
+    def has_unit_margin(self) -> bool:
+        """nu-SVC: two sums, the negative variables first, and p = 0. Its solution is scaled to an offset of 1."""
+        return self.in_second is not None and bool(self.lo[0, 0] < 0)
+
+    @property
+    def split(self) -> int | None:
+        """Where the second sum's variables begin, in a single QP."""
+        return None if self.in_second is None else int(self.lengths[0] - np.count_nonzero(self.in_second))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ side 1, as a share of the QP's, falls into one of `BINS` logarithmic bins; bin 0
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class Status(NamedTuple):
     steps: float  # of the slowest block
     moved: float
     ranks: Array  # (2, BINS): how many variables each side has in each bin
+    offset: float = 0.0  # with two sums, the first part's b is `threshold` plus this, and the second's minus this
 
     @property
     def active(self) -> int:
@@ -59,6 +61,32 @@ class Status(NamedTuple):
     @property
     def violation(self) -> float:
         return max(self.top - self.bottom, 0.0)
+
+
+def parts_of(active: int, split: int | None) -> list[slice]:
+    """The variables of each sum. A state ranks each part by itself."""
+    parts = [slice(0, active)] if split is None else [slice(0, split), slice(split, active)]
+    return [part for part in parts if part.start < part.stop]
+
+
+def joined(statuses: Sequence[Status]) -> Status:
+    """Of the parts together. `top` and `bottom` are those of the worse."""
+    if len(statuses) == 1:
+        return statuses[0]
+    first, second = statuses
+    sums: dict[str, Any] = {
+        name: getattr(first, name) + getattr(second, name)
+        for name in ("gap", "dual", "mass", "free", "support", "ranks")
+    }
+    worse, offset = max(statuses, key=lambda it: it.violation), (first.threshold - second.threshold) / 2
+    return first._replace(
+        **sums,
+        top=worse.top,
+        bottom=worse.bottom,
+        threshold=first.threshold - offset,
+        offset=offset,
+        spread=max(first.spread, second.spread),
+    )
 
 
 class Cut(NamedTuple):

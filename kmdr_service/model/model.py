@@ -48,6 +48,7 @@ class Model:
     # Class numbers, the winner of a tie in votes first. LIBSVM's files bring their own; None is sorted order.
     tie_order: Array | None = None
     columns: Columns = field(default_factory=Columns)
+    steps: Array | None = None  # SMO's for each output of an exact SVM that was just trained; no file holds them
     report: dict[str, Any] = field(default_factory=dict)  # JSON; see `report.Report`
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """How far a point is from the optimum, and why a solve ended."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -57,15 +57,20 @@ class Certificate:
 class Solution:
     beta: Floats  # (QPs, width)
     thresholds: Floats  # (QPs,): b
-    stops: Array  # (QPs,): places in `StopReason`
+    offsets: Floats  # as in `Status`
     violations: Floats
     gaps: Floats
     duals: Floats
+    stops: Array  # places in `StopReason`
+    steps: Array
     rounds: int = 0
 
     def __getitem__(self, qps: slice) -> "Solution":
-        measures = (self.violations[qps], self.gaps[qps], self.duals[qps])
-        return Solution(self.beta[qps], self.thresholds[qps], self.stops[qps], *measures, self.rounds)
+        return replace(self, **{name: part[qps] for name, part in vars(self).items() if name != "rounds"})
+
+    def after(self, earlier: "Solution | None") -> "Solution":
+        """With the work of the solve that it started from."""
+        return replace(self, steps=self.steps + earlier.steps, rounds=self.rounds + earlier.rounds) if earlier else self
 
     @property
     def certificate(self) -> Certificate:
@@ -92,33 +97,65 @@ def gap_scale(dual: float, gap: float, mass: float, deviation: float) -> float:
 
 
 def measure(batch: QPBatch, beta: Floats, g: Floats) -> Floats:
-    """(4, QPs): the thresholds b, the violations, the relative duality gaps at b, and the objectives.
+    """(5, QPs): the thresholds b, the offsets, the violations, the relative duality gaps at b, and the objectives.
 
     b is LIBSVM's: the mean g of the free variables, or else the middle of the allowed interval.
     """
-    out, given = np.empty((4, len(beta))), tuple(map(read_only, (batch.lengths, batch.p, batch.lo, batch.hi, beta, g)))
+    out, splits = (
+        np.empty((5, len(beta))),
+        batch.lengths - (0 if batch.in_second is None else batch.in_second.sum(axis=1)),
+    )
+    given = tuple(map(read_only, (splits.astype(np.int32), batch.lengths, batch.p, batch.lo, batch.hi, beta, g)))
     spread(lambda first, stop: _measure(first, stop, out, *given), len(beta), 8 * beta.shape[1])
     return out
 
 
 @compiled
 def _measure(
-    first: int, stop: int, out: Floats, lengths: Array, p: Floats, lo: Floats, hi: Floats, beta: Floats, g: Floats
+    first: int,
+    stop: int,
+    out: Floats,
+    splits: Array,
+    lengths: Array,
+    p: Floats,
+    lo: Floats,
+    hi: Floats,
+    beta: Floats,
+    g: Floats,
 ) -> None:
     for i in range(first, stop):
-        top, bottom, total, free, mean = -np.inf, np.inf, 0.0, 0, 0.0
-        for t in range(lengths[i]):
-            may_rise, may_fall = beta[i, t] < hi[i, t], beta[i, t] > lo[i, t]
-            top, bottom = max(top, g[i, t] if may_rise else -np.inf), min(bottom, g[i, t] if may_fall else np.inf)
-            total += g[i, t] * (may_rise & may_fall)  # a product, so that a NaN anywhere shows
-            free, mean = free + (may_rise & may_fall), mean + (p[i, t] - g[i, t])
-        middle = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
-        b, mean = total / free if free else middle + total, mean / lengths[i]
-        gap = dual = mass = squares = 0.0
-        for t in range(lengths[i]):
-            gap += max((g[i, t] - b) * (hi[i, t] - beta[i, t]), (g[i, t] - b) * (lo[i, t] - beta[i, t]))
+        split, n = splits[i], lengths[i]
+        b, violation, gap = _measure_part(lo[i, :split], hi[i, :split], beta[i, :split], g[i, :split])
+        offset = dual = mass = mean = squares = 0.0
+        if split < n:
+            second = _measure_part(lo[i, split:n], hi[i, split:n], beta[i, split:n], g[i, split:n])
+            b, offset, violation, gap = (
+                (b + second[0]) / 2,
+                (b - second[0]) / 2,
+                max(violation, second[1]),
+                gap + second[2],
+            )
+        for t in range(n):
             dual, mass = dual + beta[i, t] * (p[i, t] + g[i, t]) / 2, mass + abs(beta[i, t])
-            squares += (p[i, t] - g[i, t] - mean) ** 2
+            mean += p[i, t] - g[i, t]
+        for t in range(n):
+            squares += (p[i, t] - g[i, t] - mean / n) ** 2
         # Past 1 a relative gap says no more, and where f is constant it has no scale.
-        scale = max(gap_scale(dual, gap, mass, math.sqrt(squares / lengths[i])), gap)
-        out[0, i], out[1, i], out[2, i], out[3, i] = b, max(top - bottom, 0.0), gap / scale, dual
+        scale = max(gap_scale(dual, gap, mass, math.sqrt(squares / n)), gap)
+        out[0, i], out[1, i], out[2, i], out[3, i], out[4, i] = b, offset, violation, gap / scale, dual
+
+
+@compiled
+def _measure_part(lo: Floats, hi: Floats, beta: Floats, g: Floats) -> tuple[float, float, float]:
+    """The threshold, the violation and the absolute gap of the variables of one sum."""
+    top, bottom, total, free, gap = -np.inf, np.inf, 0.0, 0, 0.0
+    for t in range(len(g)):
+        may_rise, may_fall = beta[t] < hi[t], beta[t] > lo[t]
+        top, bottom = max(top, g[t] if may_rise else -np.inf), min(bottom, g[t] if may_fall else np.inf)
+        total += g[t] * (may_rise & may_fall)  # a product, so that a NaN anywhere shows
+        free += may_rise & may_fall
+    middle = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
+    b = total / free if free else middle + total
+    for t in range(len(g)):
+        gap += max((g[t] - b) * (hi[t] - beta[t]), (g[t] - b) * (lo[t] - beta[t]))
+    return b, max(top - bottom, 0.0), gap

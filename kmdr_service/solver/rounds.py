@@ -32,7 +32,7 @@ def solve_in_rounds(
     schedule = Schedule(costs, stopping.tol, stopping.selection, stopping.seed)
     stalls = _StallDetector(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
     clock = _Clock(stopping.deadline)
-    began, rounds, steps_left = time.perf_counter(), 0, stopping.steps_a_variable * len(beta)
+    began, rounds, steps = time.perf_counter(), 0, 0
     status = whole = state.status()  # `whole` is the last status of all the variables
     dual, fresh = status.dual, True  # fresh: g was just recomputed, so it can certify
     shrunk: _Shrunk | None = None
@@ -52,12 +52,14 @@ def solve_in_rounds(
                 ending = StopReason.TIME
             elif stalls.is_stalled(status, rounds):
                 ending = StopReason.STALLED
-            elif rounds >= MAX_ROUNDS or steps_left < 0:
+            elif rounds >= MAX_ROUNDS or steps > stopping.steps_a_variable * len(beta) or steps >= stopping.max_steps:
                 ending = StopReason.STEP_LIMIT
         stop = reached or ending
         if stop and fresh:
-            b, violations, gaps, duals = np.array([[status.threshold, status.violation, min(gap, 1.0), status.dual]]).T
-            return Solution(state.multipliers()[None], b, np.array([stop.place]), violations, gaps, duals, rounds)
+            b, offset = np.array([[status.threshold], [status.offset]])
+            violation, last_gap, objective = np.array([[status.violation], [min(gap, 1.0)], [status.dual]])
+            ends = (np.array([stop.place]), np.array([steps]), rounds)
+            return Solution(state.multipliers()[None], b, offset, violation, last_gap, objective, *ends)
 
         if shrunk and not ending and (reached or shrunk.is_spent(status, whole, costs)):
             state.unshrink()
@@ -65,7 +67,7 @@ def solve_in_rounds(
             dual, shrunk = status.dual, None
             continue
         if stop:
-            if stop is StopReason.TIME and clock.best is not None:
+            if stop is StopReason.TIME and clock.best is not None and not clock.is_at_best:
                 del state
                 state = start(clock.best)
             else:
@@ -78,9 +80,9 @@ def solve_in_rounds(
         if shrinking := schedule.shrinking(status):
             state.shrink(*shrinking)
             status, shrunk = state.status(), shrunk or _Shrunk(status.gap)
-        state.advance(schedule.plan(status, needed=stopping.gap / max(gap, 1e-300)))
+        state.advance(schedule.plan(status, stopping.gap / max(gap, 1e-300), stopping.max_steps - steps))
         status, fresh, rounds = state.status(), False, rounds + 1
-        steps_left -= status.steps
+        steps += int(status.steps)
         clock.modelled += schedule.seconds(status)
         if not math.isfinite(status.gap):
             raise FloatingPointError("refinement produced a value that is not finite")
@@ -114,12 +116,13 @@ class _Clock:
         self._deadline, self._began = deadline, worked()
         self.modelled = 0.0  # the seconds that the rounds so far should have taken, by the backend's costs
         self.best: Floats | None = None
-        self._best_primal = math.inf
+        self._best_primal, self.is_at_best = math.inf, False
 
     def keep_if_best(self, primal: float, state: State) -> None:
         # The primal objective is the training loss, which does not fall steadily from round to round.
         # Skip round 0: its multipliers are all zero, so it predicts a constant.
-        if self._deadline < math.inf and self.modelled and primal < self._best_primal:
+        self.is_at_best = self._deadline < math.inf and self.modelled > 0 and primal < self._best_primal
+        if self.is_at_best:
             self.best, self._best_primal = state.multipliers(), primal
 
     def is_up(self, modelled_reserve: float) -> bool:

@@ -33,7 +33,7 @@ class Schedule:
         self._last_gap, self._last_gain, self._was_cautious, self._least_gain = 0.0, 0.0, False, _LEAST_GAIN
         self._damping = {False: 1.0, True: 1.0}  # for blocks split at random, and by neighbours
 
-    def plan(self, status: Status, needed: float) -> Round:
+    def plan(self, status: Status, needed: float, most_steps: float = math.inf) -> Round:
         """`needed` is the share of the present gap that would end the run."""
         last, sides = self._last, status.ranks.sum(axis=1).tolist()
         cautious = self._is_stuck(status)
@@ -47,7 +47,7 @@ class Schedule:
         by_neighbours = last is None or not last.by_neighbours
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
-        steps = int((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size) + 100
+        steps = int(min((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size + 100, most_steps))
         # The last steps are the dearest, so a block that can end the run by itself goes no further than it must.
         reduction = min(max(0.7 * needed, _REDUCTION), 0.5) if blocks == 1 and wanted <= size else _REDUCTION
         stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)

@@ -14,6 +14,7 @@ from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.rounds import solve_in_rounds
 from kmdr_service.solver.smo_batches import solve_batch
 from kmdr_service.solver.stopping import Observer, Stopping
+from kmdr_service.solver.unit_margin import to_unit_margin
 
 _COARSE_GAP = 0.03  # up to here rough values are used as they are
 _GAP_AN_ERROR = 0.16  # a free variable's part of the gap, as a share of its box times the largest error of 64 rows
@@ -22,7 +23,7 @@ _GAP_AN_ERROR = 0.16  # a free variable's part of the gap, as a share of its box
 def solve(
     kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, init: Floats | None, observer: Observer, certify: bool = True
 ) -> Solution:
-    """Maximise `p.beta - beta.K.beta / 2` with `lo <= beta <= hi` and the sum of beta as it starts.
+    """Maximise `p.beta - beta.K.beta / 2` with `lo <= beta <= hi` and the sum of beta, or its two sums, as they start.
 
     kernel: K, over the rows that `qp.rows` index. If its rounding would spoil the answer, the gradient is
         corrected in float64, and where that is not enough the whole of it moves to float64.
@@ -31,24 +32,30 @@ def solve(
     certify: if False, small QPs are not checked for the kernel's rounding.
     """
     qp = qp if init is None else dataclasses.replace(qp, beta=init.copy())
+    if qp.has_unit_margin:
+        return to_unit_margin(_solve, kernel, qp, stopping, observer, certify)
+    return _solve(kernel, qp, stopping, observer, certify)
+
+
+def _solve(kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, observer: Observer, certify: bool) -> Solution:
     if kernel.fits_a_block(qp.p.shape[1]):
         return solve_batch(kernel, qp, stopping, certify, observer.check)
 
-    rounds = 0
+    earlier = None
     if kernel.is_rough and kernel.transform.kernel.is_definite and not qp.beta.any():
         coarse = _in_rounds(
             kernel, qp, dataclasses.replace(stopping, gap=max(stopping.gap, _COARSE_GAP)), observer, False
         )
-        qp, rounds = dataclasses.replace(qp, beta=coarse.beta), coarse.rounds
-        if coarse.certificate.stop is StopReason.TIME:
+        qp, earlier = dataclasses.replace(qp, beta=coarse.beta), coarse
+        if coarse.certificate.stop in (StopReason.TIME, StopReason.STEP_LIMIT):
             return coarse
         if not _can_be_corrected(kernel, qp, coarse):
             kernel.use_float64()
     while True:
-        solution = _in_rounds(kernel, qp, stopping, observer, kernel.is_rough)
-        qp, rounds = dataclasses.replace(qp, beta=solution.beta), rounds + solution.rounds
+        solution = _in_rounds(kernel, qp, stopping, observer, kernel.is_rough).after(earlier)
+        qp, earlier = dataclasses.replace(qp, beta=solution.beta), solution
         if kernel.rows.precise or not _may_be_rounding(kernel, qp, stopping, solution):
-            return dataclasses.replace(solution, rounds=rounds)
+            return solution
         if kernel.is_rough:
             kernel.use_float64()
         else:

@@ -19,6 +19,7 @@ class Stopping:
     seed: int
     steps_a_variable: float = math.inf  # for a fit that is only worth having if it is cheap
     has_one_thread: bool = False  # as beside other solves; the result then does not depend on the number of threads
+    max_steps: float = math.inf  # for each QP; in rounds, of each round's slowest block
 
     def with_share_of_time(self, share: float) -> "Stopping":
         now = worked()

@@ -24,7 +24,8 @@ from kmdr_service.training.whole import solve_whole
 def fit_exact(run: Run, problems: Problems, kernel: FittedKernel, deadline: float) -> Fit:
     """The optimum of each problem, with its certificate. At the deadline, the best point so far."""
     solved, usage = solve_exactly(run, problems, kernel, deadline)
-    model = assemble(run, kernel, solved.rules)
+    steps = solved.rules.steps[np.argsort(solved.rules.outputs)]
+    model = dataclasses.replace(assemble(run, kernel, solved.rules), steps=steps)
     return Fit(model, "exact", problems.params, kernel, solved.certificate, usage, solved.history)
 
 

@@ -9,7 +9,7 @@ from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.preprocessing.preparation import coded_features
 from kmdr_service.preprocessing.weights import weights_by_name
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
-from kmdr_service.training.labels import class_weights, look_like_quantities, positive_class
+from kmdr_service.training.labels import check_nu, class_weights, look_like_quantities, positive_class
 from kmdr_service.training.params import Plan, Search
 
 _REGRESSION_SCORES = ("rmse", "mae", "r2")
@@ -44,6 +44,7 @@ def check(dataset: Dataset, plan: Plan) -> None:
         if plan.task == "classification":
             class_weights(params, *_classes(dataset))
             positive_class(params, _classes(dataset)[0])
+            check_nu(params, dataset)
         elif params.probability or params.class_weight is not None:
             raise InvalidInput(f"probability and class_weight are for classification, not {plan.task}")
         elif params.threshold is not None or params.positive_label is not None:
@@ -98,9 +99,13 @@ def _check_sparse(dataset: Dataset, plan: Plan) -> None:
 def _check_search(plan: Plan, search: Search) -> None:
     if plan.task == "one_class":
         raise InvalidInput("a search needs labels to score against, and one_class has none")
-    for name, task in (("nu", "one_class"), ("epsilon", "regression")):
-        if name in search.grid and plan.task != task:
-            raise InvalidInput(f"{name} is for {task}, and changes nothing in {plan.task}: take it out of the grid")
+    is_nu, is_regression = plan.params.formulation == "nu", plan.task == "regression"
+    uses = {"nu": is_nu, "epsilon": is_regression and not is_nu, "C": is_regression or not is_nu}
+    if unused := [name for name in search.grid if not uses.get(name, True)]:
+        raise InvalidInput(
+            f"{unused[0]} changes nothing in {plan.task} with formulation {plan.params.formulation!r}: "
+            "take it out of the grid"
+        )
     if search.scoring and (search.scoring in _REGRESSION_SCORES) != (plan.task == "regression"):
         raise InvalidInput(f"scoring {search.scoring!r} does not apply to {plan.task}")
 

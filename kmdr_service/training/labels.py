@@ -53,7 +53,7 @@ def class_weights(params: Params, classes: Array, sizes: Array) -> Floats:
 
 def check_nu(params: Params, dataset: Dataset) -> None:
     """Each class of a pair must supply half of nu times their weight, which is hardest for the most uneven pair."""
-    if params.model_dump().get("formulation") != "nu":
+    if params.formulation != "nu":
         return
     classes, subset = np.asarray(dataset.classes), RowSubset.of(dataset, by_class=True)
     totals = class_weights(params, classes, subset.sizes) * SubsetStatistics(dataset, subset).class_weights

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import math
 
+from kmdr_service.backends import get_backend
 from kmdr_service.runtime.clock import worked
+from kmdr_service.runtime.threads import thread_count
 from kmdr_service.training.exact import fit_exact
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.kernel import FittedKernel
@@ -13,7 +15,8 @@ from kmdr_service.training.params import Params
 from kmdr_service.training.problems import problems_for
 from kmdr_service.training.refit.fit import fit_refit
 
-_COMPARED_ROWS = 8000
+_COMPARED_ROWS, _LEAST_COMPARED_ROWS = 8000, 500
+_COMPARED_TERMS = 1e10  # of products, for each CPU thread: about a quarter of a second
 _MEAN_RULE_SECONDS = 1.0  # the least time that the mean rule is given as a stand-in for an unfinished refinement
 
 
@@ -48,7 +51,11 @@ def _fit_dual(kernel: FittedKernel, run: Run, params: Params, deadline: float) -
 
 def _better(run: Run, unfinished: Fit, plain: Fit) -> Fit:
     """Points on the way to the optimum can predict far worse than the mean rule. Keep one only if surely better."""
-    rows, nu = run.validation_rows(plain.params, _COMPARED_ROWS), plain.params.nu
+    size = _COMPARED_ROWS
+    if get_backend(run.runner.own_device).device == "cpu":
+        terms = (len(unfinished.model.support) + len(plain.model.support)) * (run.dataset.row_values + 14)
+        size = min(size, max(_LEAST_COMPARED_ROWS, int(_COMPARED_TERMS * thread_count() / max(terms, 1))))
+    rows, nu = run.validation_rows(plain.params, size), plain.params.nu
     losses, plain_losses = (rows.losses_of(run.predictor(fit.model)) for fit in (unfinished, plain))
     if run.task == "one_class":  # where the aim is to flag a share of nu, and less is no better
         better = abs(rows.mean(losses) - nu) < abs(rows.mean(plain_losses) - nu)

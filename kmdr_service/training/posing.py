@@ -6,6 +6,11 @@
 | Regression  | two a row | y - epsilon; y + epsilon | [0, Cw]; [-Cw, 0]              | 0           |
 | (epsilon 0) | one a row | y                        | [-Cw, Cw]                      | 0           |
 | One class   | one a row | 0                        | [0, w]                         | nu * sum(w) |
+
+The nu formulations have two sums, of the variables that rise and of those that fall, each half of nu times the boxes:
+
+| nu-SVC      | one a row | 0                        | [-w, 0] for -1, [0, w] for +1  |
+| nu-SVR      | two a row | y; y                     | [0, Cw]; [-Cw, 0]              |
 """
 
 from collections.abc import Sequence
@@ -18,10 +23,11 @@ from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import QPBatch
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
+from kmdr_service.model.model import Task
 from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.threads import spread
 from kmdr_service.solver.certificate import Solution
-from kmdr_service.training.problems import Problem, Problems
+from kmdr_service.training.problems import Problem, Problems, is_nu
 from kmdr_service.training.rules import Rules, add_by_row
 
 
@@ -45,11 +51,12 @@ class Strata:
 
 def pose_whole(problems: Problems, strata: Strata, rows: Chunk) -> QPBatch:
     """A QP for each problem, on the first `counts` rows of its strata."""
-    batch = QPBatch.zeros(len(problems), int(problems.variables.max()))
+    batch = QPBatch.zeros(len(problems), int(problems.variables.max()), is_nu(problems.task, problems.params))
     if problems.task == "classification":
         _fill_pairs(batch, strata.places, strata.starts[problems.strata], problems.counts, problems.costs, rows)
     else:
         _fill(batch, problems[0], strata.places[None, : problems.counts[0, 0]], rows)
+    _share_out_nu(batch, problems.task, problems.params.nu)
     return batch
 
 
@@ -57,9 +64,11 @@ def pose(draws: Sequence[tuple[Problem, Array]], rows: Chunk) -> tuple[QPBatch, 
     """One batch of QPs from problems and the places (draws, size) of their rows in `rows`; and where each one's are."""
     ends = np.cumsum([0] + [len(places) for _, places in draws]).tolist()
     spans = list(map(slice, ends[:-1], ends[1:]))
-    batch = QPBatch.zeros(ends[-1], max(problem.variables for problem, _ in draws))
+    first = draws[0][0]
+    batch = QPBatch.zeros(ends[-1], max(problem.variables for problem, _ in draws), is_nu(first.task, first.params))
     for (problem, places), span in zip(draws, spans, strict=True):
         _fill(batch[span], problem, places, rows)
+        _share_out_nu(batch[span], problem.task, problem.params.nu)
     return batch, spans
 
 
@@ -70,9 +79,8 @@ def rules_of(problems: Problems, batch: QPBatch, solution: Solution) -> Rules:
     if problems.task == "regression":  # where a row may have two variables
         rows, beta = add_by_row(rows, beta)
         counts, beta = np.array([len(rows)]), beta * problems.target_unit
-    return Rules(
-        problems.outputs, counts, rows, beta, solution.thresholds * problems.target_unit + problems.target_offset
-    )
+    intercepts = solution.thresholds * problems.target_unit + problems.target_offset
+    return Rules(problems.outputs, counts, rows, beta, intercepts, solution.steps)
 
 
 def _fill(batch: QPBatch, problem: Problem, places: Array, rows: Chunk) -> None:
@@ -88,11 +96,29 @@ def _fill(batch: QPBatch, problem: Problem, places: Array, rows: Chunk) -> None:
     if problem.task == "regression":
         target = (np.asarray(rows.y)[places].astype(np.float64) - problem.target_offset) / problem.target_unit
         twins = slice(problem.variables - size, problem.variables)  # without epsilon, the same variables
-        batch.p[:, :size] = target - problem.params.epsilon
-        batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + problem.params.epsilon, -box, places
+        epsilon = problem.params.epsilon if batch.in_second is None else 0.0
+        batch.p[:, :size] = target - epsilon
+        batch.p[:, twins], batch.lo[:, twins], batch.rows[:, twins] = target + epsilon, -box, places
     else:
-        filled = np.cumsum(box, axis=-1)
-        batch.beta[:, :size] = np.clip(problem.params.nu * filled[..., -1:] - (filled - box), 0, box)
+        batch.beta[:, :size] = _poured(box, problem.params.nu * np.cumsum(box, axis=-1)[..., -1:])
+
+
+def _poured(boxes: Floats, total: Floats) -> Floats:
+    """LIBSVM's start: the first variables at their bounds, until they make up the total."""
+    return np.clip(total - (np.cumsum(boxes, axis=-1) - boxes), 0, boxes)
+
+
+def _share_out_nu(batch: QPBatch, task: Task, nu: float) -> None:
+    """Turn QPs of the C formulation, if they were made with two sums, into those of the nu formulation."""
+    if batch.in_second is None:
+        return
+    up, down = batch.hi.sum(axis=1, keepdims=True), -batch.lo.sum(axis=1, keepdims=True)
+    total = nu * up / 2
+    if task == "classification":
+        total = np.minimum(nu * (up + down) / 2, np.minimum(up, down))  # a draw may be more uneven than the whole
+        batch.p[:] = 0
+    batch.in_second[:] = batch.hi > 0 if task == "classification" else batch.lo < 0
+    batch.beta[:] = _poured(batch.hi, total) - _poured(-batch.lo, total)
 
 
 def _fill_pairs(batch: QPBatch, places: Array, starts: Array, counts: Array, costs: Floats, rows: Chunk) -> None:

@@ -19,6 +19,11 @@ from kmdr_service.training.params import Params
 _MANY_CLASSES = 20
 
 
+def is_nu(task: Task, params: Params) -> bool:
+    """Whether the QP has two sums. One class has a nu too, but only one."""
+    return params.formulation == "nu" and task != "one_class"
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The SVM behind one output of a model, and the draws that it is solved on: all its rows once, or sub-samples."""
@@ -77,7 +82,8 @@ class Problems:
 
     @cached_property
     def variables(self) -> Array:
-        variables: Array = self.counts.sum(axis=1) * (2 if self.task == "regression" and self.params.epsilon else 1)
+        has_twins = self.params.epsilon or is_nu(self.task, self.params)
+        variables: Array = self.counts.sum(axis=1) * (2 if self.task == "regression" and has_twins else 1)
         return variables
 
     @property
@@ -129,7 +135,7 @@ def _pairs(params: Params, statistics: SubsetStatistics) -> Problems:
     subset = statistics.subset
     weights = class_weights(params, np.asarray(statistics.dataset.classes), subset.sizes)
     strata = np.column_stack(class_pairs(len(weights)))
-    counts, costs = subset.sizes[strata], params.C * weights[strata]
+    counts, costs = subset.sizes[strata], (1.0 if params.formulation == "nu" else params.C) * weights[strata]
     # One solve on sqrt(k) m rows takes as many kernel values as k members. Many classes cannot afford more than that.
     room = params.n_subsamples**0.5
     room = room if len(weights) > _MANY_CLASSES else min(room, 2) if len(weights) > 2 else 1

@@ -23,10 +23,13 @@ class Rules:
     rows: Array
     coefficients: Floats
     intercepts: Floats
+    steps: Array  # SMO's; 0 for a mean
 
     @classmethod
     def single(cls, output: int, rows: Array, coefficients: Floats, intercept: float) -> "Rules":
-        return cls(np.array([output]), np.array([len(rows)]), rows, coefficients, np.array([intercept]))
+        return cls(
+            np.array([output]), np.array([len(rows)]), rows, coefficients, np.array([intercept]), np.zeros(1, np.int64)
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Rules"]) -> "Rules":
@@ -43,7 +46,14 @@ class Rules:
         order = np.argsort(self.outputs)
         counts, ends = self.counts[order], np.cumsum(self.counts)[order]
         places = np.repeat(ends - np.cumsum(counts), counts) + np.arange(len(self.rows))
-        return Rules(self.outputs[order], counts, self.rows[places], self.coefficients[places], self.intercepts[order])
+        return Rules(
+            self.outputs[order],
+            counts,
+            self.rows[places],
+            self.coefficients[places],
+            self.intercepts[order],
+            self.steps[order],
+        )
 
     def by_class(self, n_rows: int) -> tuple[Array, Floats, Array]:
         """For all pairs of classes: the support vectors' rows by class, a model's `dual_coef`, and the counts."""

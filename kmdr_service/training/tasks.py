@@ -54,7 +54,13 @@ class SolverSetup:
         params = problems.params
         gap = params.gap if params.refine and kernel.transform.kernel.is_definite else 0.0
         stopping = Stopping(
-            problems.tol, gap, deadline, params.pair_selection, params.random_state or 0, steps_a_variable
+            problems.tol,
+            gap,
+            deadline,
+            params.pair_selection,
+            params.random_state or 0,
+            steps_a_variable,
+            max_steps=params.max_steps or math.inf,
         )
         return cls(kernel.preparation, kernel.transform, stopping, float(problems.costs.max()))
 

@@ -19,7 +19,8 @@ VARIANTS = {
     "hopper_tiles.cu": [{"KIND": kind} for kind in (2, 4)],
     "voting.cu": [{}],
     "smo.cu": [
-        {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3} for i in range(4)
+        {"PRECISE": i % 2, "UNIT_DIAGONAL": i // 2, "EACH": 4 + i // 2 * 4, "SELECTION": i % 3, "TWO_SUMS": i == 1}
+        for i in range(4)
     ],
     "sparse.cu": [macros | {"GOLDEN": 0x9E3779B1} for macros in EVERY_KIND[3:6] + EVERY_KIND[8:9]],
     "weigh.cu": EITHER_PRECISION,

@@ -27,7 +27,8 @@ class BlockSolver:
     ) -> BlockSolution:
         """`known` writes the kernel rows that it has of a single QP into the first slots of its table."""
         numbers, lengths = batch.rows.astype(np.int32, copy=False), batch.lengths.astype(np.int64)
-        given = tuple(read_only(part) for part in (numbers, batch.p, batch.lo, batch.hi, lengths))
+        in_second = np.empty((len(batch), 0), bool) if batch.in_second is None else batch.in_second
+        given = tuple(read_only(part) for part in (numbers, batch.p, batch.lo, batch.hi, lengths, in_second))
         found = (batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
         settings = (float(stop.tol), int(stop.max_steps), stop.selection_code, float(stop.reduction))
         is_shared = thread_count() >= _THREADS_TO_FILL * len(batch)

@@ -19,7 +19,15 @@ from kmdr_service.backends.cpu.kernel_cache import (
     open_cache,
 )
 from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH, load, store
-from kmdr_service.backends.qp import ADAPTIVE, FIRST_ORDER_COST, SECOND_ORDER, SMALLEST_GAP, TRIAL_PERIOD, TRIAL_STEPS
+from kmdr_service.backends.qp import (
+    ADAPTIVE,
+    FIRST_ORDER_COST,
+    SECOND_ORDER,
+    SMALLEST_GAP,
+    TRIAL_PERIOD,
+    TRIAL_STEPS,
+    TURN_STEPS,
+)
 from kmdr_service.runtime.jit import borrowing, routine
 
 _INDEX_MASK = (1 << INDEX_BITS) - 1
@@ -39,7 +47,24 @@ class _Descent(NamedTuple):
 
 
 @routine
-def _recompute(cache: KernelCache, p: Floats, lo: Floats, hi: Floats, beta: Floats, g: Floats) -> float:
+def _centre(source: Array, lo: Floats, hi: Floats, beta: Floats, in_second: Array, part: int, centred: Array) -> float:
+    """Write the gradient of one part, less the middle of its violation. Returns that violation."""
+    top, bottom = -np.inf, np.inf
+    for t in range(len(beta)):
+        if not len(in_second) or in_second[t] == part:
+            top = max(top, source[t]) if beta[t] < hi[t] else top
+            bottom = min(bottom, source[t]) if beta[t] > lo[t] else bottom
+    middle = (top + bottom) / 2 if top - bottom > -np.inf else 0.0
+    for t in range(len(beta)):
+        if not len(in_second) or in_second[t] == part:
+            centred[t] = source[t] - middle
+    return top - bottom
+
+
+@routine
+def _recompute(
+    cache: KernelCache, p: Floats, lo: Floats, hi: Floats, beta: Floats, in_second: Array, g: Floats
+) -> float:
     """Work out g from beta, and the working gradient from that. Returns the violation."""
     for t in range(len(p)):
         g[t] = p[t]
@@ -48,13 +73,10 @@ def _recompute(cache: KernelCache, p: Floats, lo: Floats, hi: Floats, beta: Floa
             row, multiplier = cache.values[cache.slot_of[j]], beta[j]
             for t in range(len(p)):
                 g[t] -= multiplier * row[t]
-    top, bottom = -np.inf, np.inf
-    for t in range(len(p)):
-        top = max(top, g[t]) if beta[t] < hi[t] else top
-        bottom = min(bottom, g[t]) if beta[t] > lo[t] else bottom
-    for t in range(len(p)):
-        cache.g[t] = g[t] - (top + bottom) / 2
-    return top - bottom
+    violation = -np.inf
+    for part in range(2 if len(in_second) else 1):
+        violation = max(_centre(g, lo, hi, beta, in_second, part, cache.g), violation)
+    return violation
 
 
 @routine
@@ -89,13 +111,16 @@ def _mark(t: int, beta: Floats, lo: Floats, hi: Floats, rise: Array, fall: Array
 
 
 @routine
-def _begin(cache: KernelCache, lo: Floats, hi: Floats, beta: Floats) -> _Descent:
+def _begin(cache: KernelCache, lo: Floats, hi: Floats, beta: Floats, in_second: Array, part: int) -> _Descent:
+    """With two sums, only the variables of one part may move."""
     diagonal, g, rise, fall = cache.diagonal, cache.g, cache.rise, cache.fall
     largest, zero = 1e-20, g.dtype.type(0)
     for t in range(len(g)):
         if t < len(beta):
             largest = max(largest, abs(diagonal[t]))
             _mark(t, beta, lo, hi, rise, fall)
+            if len(in_second) and in_second[t] != part:
+                rise[t], fall[t] = _BARRED, _BARRED
         else:
             g[t], rise[t], fall[t] = 0, _BARRED, _BARRED
     i, j = _step_and_rank(g, diagonal, diagonal, zero, zero, rise, fall)
@@ -148,16 +173,17 @@ def solve_qps(
 ) -> None:
     """Solve QPs one after the other. The tuples are the fields of `QPBatch` (less beta), `BlockSolution`, `BlockStop`.
 
-    The solution's beta is the start, and its steps and gains are 0. If `is_begun`, there is one QP, and some or
-    all of its kernel rows are in `space.table` already.
+    `in_second` has no columns if there is one sum. The solution's beta is the start, and its steps and gains are 0.
+    If `is_begun`, there is one QP, and some or all of its kernel rows are in `space.table` already.
     """
     tol, max_steps, selection, reduction = stop
-    rows, all_p, all_lo, all_hi, lengths = batch
+    rows, all_p, all_lo, all_hi, lengths, all_in_second = batch
     all_beta, all_g, steps, gains = solution
     chosen = space.batch[0]
     for qp in range(len(steps)):
         n = lengths[qp]
         p, lo, hi, beta, g = all_p[qp, :n], all_lo[qp, :n], all_hi[qp, :n], all_beta[qp, :n], all_g[qp, :n]
+        in_second = all_in_second[qp, :n]
         cache, first = open_cache(space.table, space.spare, rows[qp, :n], is_begun), 0
         while True:
             count = choose_in_use(cache, beta, first, chosen)
@@ -166,17 +192,25 @@ def solve_qps(
             make_rows(space, n, count)
             first = chosen[count - 1]
         while True:
-            violation = _recompute(cache, p, lo, hi, beta, g)
+            violation = _recompute(cache, p, lo, hi, beta, in_second, g)
             if not violation >= tol or steps[qp] >= max_steps:
                 break
             # A little under tol, so that the recomputed gradient usually agrees at the first try.
-            target, at = max(0.98 * tol, reduction * violation), _begin(cache, lo, hi, beta)
-            while True:
-                at = _descend(cache, lo, hi, beta, target, max_steps - steps[qp], selection, at)
-                if at.missing < 0:
-                    break
-                make_rows(space, n, choose_with(cache, at.missing, chosen))
-            steps[qp] += max(at.steps, 1)
-            gains[qp] += at.gain
+            target, before, part, idle_turns = max(0.98 * tol, reduction * violation), steps[qp], 0, 0
+            while idle_turns < 2:
+                most = max_steps - steps[qp]
+                if len(in_second):
+                    most = min(most, TURN_STEPS * (1 + n // 1024))  # a turn begins with two plain passes
+                    _centre(cache.g, lo, hi, beta, in_second, part, cache.g)
+                at = _begin(cache, lo, hi, beta, in_second, part)
+                while True:
+                    at = _descend(cache, lo, hi, beta, target, most, selection, at)
+                    if at.missing < 0:
+                        break
+                    make_rows(space, n, choose_with(cache, at.missing, chosen))
+                steps[qp] += at.steps
+                gains[qp] += at.gain
+                part, idle_turns = 1 - part, 2 if not len(in_second) else 0 if at.steps else idle_turns + 1
+            steps[qp] = max(steps[qp], before + 1)
             if reduction:
                 break

@@ -10,7 +10,7 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import ranking
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
-from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status
+from kmdr_service.backends.rounds import DUST, JOIN_SWEEPS, Cut, Round, Status, joined, parts_of
 from kmdr_service.runtime.jit import compiled
 
 _DIRECTION_ROWS = 256
@@ -46,7 +46,7 @@ class HostState:
     ) -> None:
         self._backend, self._all_rows, self._engine = backend, rows, engine
         self._solve = solve or partial(backend.solve, rows)
-        self._whole = qp
+        self._whole, self._split = qp, qp.split
         self._whole_beta: Floats = qp.beta[0].copy()
         self._last_round = (0.0, 1.0, 0.0, 0.0)
         self._threshold = 0.0
@@ -97,11 +97,17 @@ class HostState:
         self._activate(self._active[kept])
 
     def status(self) -> Status:
-        vectors = (self._lo, self._hi, self._beta, self._g)
-        top, bottom, dual, mass, spread, free, support = ranking.survey(self._p, *vectors)
-        self._threshold = ranking.best_threshold(*vectors, top, bottom)
-        gap, ranks = ranking.rank(*vectors, self._threshold, top - bottom, self._places)
-        return Status(top, bottom, self._threshold, gap, dual, mass, spread, free, support, *self._last_round, ranks)
+        split = None if self._split is None else int(self._active.searchsorted(self._split))
+        status = joined([self._status_of(part) for part in parts_of(len(self._active), split)])
+        self._threshold = status.threshold
+        return status
+
+    def _status_of(self, part: slice) -> Status:
+        vectors = (self._lo[part], self._hi[part], self._beta[part], self._g[part])
+        top, bottom, dual, mass, spread, free, support = ranking.survey(self._p[part], *vectors)
+        threshold = ranking.best_threshold(*vectors, top, bottom)
+        gap, ranks = ranking.rank(*vectors, threshold, top - bottom, self._places[part])
+        return Status(top, bottom, threshold, gap, dual, mass, spread, free, support, *self._last_round, ranks)
 
     def advance(self, plan: Round) -> None:
         count = plan.blocks * plan.size
@@ -115,7 +121,8 @@ class HostState:
         rows, lo, hi, beta = (part[blocks] for part in (self._rows, self._lo, self._hi, self._beta))
         slopes = self._g[blocks] - self._threshold
         lengths = np.full(plan.blocks, plan.size, np.int32)
-        batch = QPBatch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths)
+        in_second = None if self._split is None else self._active[blocks] >= self._split
+        batch = QPBatch(rows, slopes / plan.damping, lo - beta, hi - beta, np.zeros_like(beta), lengths, in_second)
         solution = self._solve(batch, plan.stop)
         weights, gain = np.ones(1), float(solution.gains[0])
         if plan.blocks > 1:

@@ -53,7 +53,8 @@ class CudaBackend:
         vectors = cupy.empty((5, *batch.p.shape))
         for line, values in zip(vectors, (batch.p, batch.lo, batch.hi, batch.beta), strict=False):
             line.set(np.ascontiguousarray(values))
-        steps, gains = run_smo(rows.kernel, grams, vectors, stop).get().T
+        in_second = None if batch.in_second is None else launch.upload(batch.in_second)
+        steps, gains = run_smo(rows.kernel, grams, vectors, stop, in_second).get().T
         beta, g = vectors[3:].get()
         return BlockSolution(beta, g, steps, gains)
 

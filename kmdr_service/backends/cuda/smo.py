@@ -16,7 +16,9 @@ def gram_side(width: int) -> int:
     return ceil_div(width, 32 * _variables_a_thread(width)) * 32 * _variables_a_thread(width)
 
 
-def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: BlockStop) -> DeviceArray:
+def run_smo(
+    kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: BlockStop, in_second: DeviceArray | None
+) -> DeviceArray:
     """`vectors` is p, lo, hi, beta and g, (5, qps, width); beta and g are written. Returns steps and gains."""
     _, qps, width = vectors.shape
     each, side = _variables_a_thread(width), grams.shape[1]
@@ -24,9 +26,10 @@ def run_smo(kernel: Kernel, grams: DeviceArray, vectors: DeviceArray, stop: Bloc
         "UNIT_DIAGONAL": kernel.is_radial,
         "SELECTION": stop.selection_code,
         "EACH": each,
+        **({} if in_second is None else {"TWO_SUMS": True}),
     }
     code = kernels("smo.cu", PRECISE=grams.itemsize == 8, **macros)
     results = cupy.empty((qps, 2))
-    settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps))
+    settings = (float(stop.tol), float(stop.reduction), int(stop.max_steps), in_second)
     code.smo(qps, side // each, grams, *vectors, width, *settings, results, shared=3 * side * grams.itemsize)
     return results

@@ -21,10 +21,10 @@ from kmdr_service.backends.cuda.smo import gram_side, run_smo
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_parts, partial_sums
 from kmdr_service.backends.cuda.variants import NARROW_STEPS
 from kmdr_service.backends.qp import QPBatch
-from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near
+from kmdr_service.backends.rounds import BINS, THRESHOLD_BINS, Cut, Round, Status, coprime_near, joined, parts_of
 
 # The sizes of round_summary.cuh, in float64 words.
-_STATUS_FIELDS = len(Status._fields) - 1
+_STATUS_FIELDS = Status._fields.index("ranks")
 _SUMMARY_WORDS = _STATUS_FIELDS + BINS + 2 + THRESHOLD_BINS + 1 + 9 * MOST_BLOCKS
 _CUTS = np.dtype((np.void, 2 * 4 * len(Cut._fields)))  # as plain bytes, which CuPy passes far sooner than a record
 _STORED_FROM_STEPS = 33  # rows of over 512 features
@@ -39,7 +39,8 @@ def stores_kernel(rows: CudaRows, variables: int) -> bool:
 class _Active:
     """Some variables of a QP."""
 
-    def __init__(self, vectors: DeviceArray, labels: DeviceArray) -> None:
+    def __init__(self, vectors: DeviceArray, labels: DeviceArray, split: int | None) -> None:
+        self.split = split  # where the second sum's variables begin
         self.vectors = vectors  # (5, n): p, lo, hi, beta, g
         self.labels = labels  # (2, n) int32: each one's number in the QP, and its row
         self.n, self.row_of, self.g = int(vectors.shape[1]), labels[1], vectors[_G]
@@ -57,24 +58,37 @@ class CudaState:
             self._stored = StoredKernel(rows.matrix(rows))
         self._rows = rows
         self._ranking, self._join = kernels("ranking.cu"), kernels("join.cu", PRECISE=rows.precise)
-        self._summary = upload(np.zeros(_SUMMARY_WORDS))
-        self._shown = self._summary[: _STATUS_FIELDS + BINS]
+        # One for each sum. A round leaves its figures in the first.
+        self._summaries = [upload(np.zeros(_SUMMARY_WORDS)) for _ in range(1 + (qp.in_second is not None))]
+        self._summary = self._summaries[0]
         self._all_terms = cupy.empty(2, np.int32)  # the starts of a single group
         n = qp.p.shape[1]
         vectors = cupy.empty((5, n))
         for line, values in zip(vectors, (qp.p, qp.lo, qp.hi, qp.beta), strict=False):
             line.set(np.ascontiguousarray(values[0]))
-        self._whole = self._active = _Active(vectors, upload(np.stack([np.arange(n, dtype=np.int32), row_of])))
+        self._whole = self._active = _Active(
+            vectors, upload(np.stack([np.arange(n, dtype=np.int32), row_of])), qp.split
+        )
         self._beta_when_shrunk = cupy.empty(n)
         self.refresh()
 
     def status(self) -> Status:
+        parts = parts_of(self._active.n, self._active.split)
+        return joined([self._status_of(part, summary) for part, summary in zip(parts, self._summaries, strict=False)])
+
+    def _status_of(self, part: slice, summary: DeviceArray) -> Status:
         active, ranking = self._active, self._ranking
-        ranking.survey(active.grid, 256, active.vectors, active.n, self._summary)
-        ranking.find_threshold(active.grid, 256, active.vectors, active.n, self._summary)
-        ranking.rank(active.grid, 256, active.vectors, active.n, self._summary, active.places)
-        words = download(self._shown)
-        return Status._make([*words[:_STATUS_FIELDS].tolist(), words[_STATUS_FIELDS:].view(np.int32).reshape(2, BINS)])
+        vectors, places = (
+            (active.vectors[:, part], active.places[part]) if part.start else (active.vectors, active.places)
+        )
+        launch = (active.grid, 256, vectors, active.n, part.stop - part.start, summary)
+        ranking.survey(*launch)
+        ranking.find_threshold(*launch)
+        ranking.rank(*launch, places)
+        words = download(summary[: _STATUS_FIELDS + BINS])
+        return Status._make(
+            [*words[:_STATUS_FIELDS].tolist(), words[_STATUS_FIELDS:].view(np.int32).reshape(2, BINS), 0.0]
+        )
 
     def multipliers(self) -> Floats:
         self._store_multipliers()
@@ -96,7 +110,8 @@ class CudaState:
         self._ranking.keep_variables(
             covering_grid(count), 256, active.vectors, active.labels, active.n, kept, count, vectors, labels
         )
-        self._active = _Active(vectors, labels)
+        split = None if active.split is None else int(download(kept).searchsorted(active.split))
+        self._active = _Active(vectors, labels, split)
 
     def unshrink(self) -> None:
         self._apply_changes(self._beta_when_shrunk)
@@ -110,7 +125,7 @@ class CudaState:
         self._store_multipliers()
         whole = self._active = self._whole
         self._ranking.mark_changed(whole.grid, 256, whole.vectors, whole.n, before, self._summary, whole.places)
-        if count := int(download(self._shown)[Status._fields.index("moved")]):
+        if count := int(download(self._summary[:_STATUS_FIELDS])[Status._fields.index("moved")]):
             changed = self._select((Cut.before(1),) * 2, count, coprime_near(count))  # as in Groups.single
             rows, coefficients = cupy.empty(count, np.int32), cupy.empty(count, self._rows.norms.dtype)
             sources = (whole.vectors, whole.n, whole.row_of, before, changed, count)
@@ -153,11 +168,12 @@ class CudaState:
 
         posed, rows = cupy.empty((5, blocks, size)), cupy.empty((blocks, size), np.int32)
         arguments = (active.vectors, active.n, active.row_of, picks, count, summary, float(plan.damping), posed, rows)
-        join.pose_blocks(covering_grid(count), 256, *arguments)
+        in_second = None if active.split is None else cupy.empty(count, bool)
+        join.pose_blocks(covering_grid(count), 256, *arguments, active.split or 0, in_second)
         # Tensor cores make a block's values sooner than they can be picked out of a large stored matrix.
         recomputes = self._rows.is_streamed and self._rows.steps <= _RECOMPUTED_STEPS
         source = self._stored if self._stored and not recomputes else self._rows
-        results = run_smo(self._rows.kernel, source.grams(rows, gram_side(size)), posed, plan.stop)
+        results = run_smo(self._rows.kernel, source.grams(rows, gram_side(size)), posed, plan.stop, in_second)
 
         steps, starts = posed[_BETA], cupy.empty(blocks + 1, np.int32)
         moved, moved_rows = cupy.empty(count, np.int32), cupy.empty(count, np.int32)

@@ -45,6 +45,7 @@ def every_variant(architecture: str) -> list[Variant]:
         found += [("sparse.cu", {"PRECISE": precise, "KIND": kind, "GOLDEN": GOLDEN}) for precise in (False, True)]
     for selection in range(len(get_args(PairSelection))):
         found += [it for kind in (RBF, LINEAR) for precise in (False, True) for it in _smo(kind, precise, selection)]
+    found += [(file, macros | {"TWO_SUMS": True}) for file, macros in _smo(RBF, False, SECOND_ORDER)]
     return list({repr(variant): variant for variant in found}.values())
 
 

@@ -44,6 +44,10 @@ def stopped_short(fit: Fit) -> Advice | None:
     if stop.converged:
         return None
     remedy = "raise max_time" if stop is StopReason.TIME else "lower C or raise tol"
+    if stop is StopReason.STEP_LIMIT and fit.params.max_steps:
+        remedy = "raise max_steps"
+    elif stop is not StopReason.TIME and fit.params.formulation == "nu" and fit.model.task == "classification":
+        remedy = "raise nu, since the classes may overlap too much to leave a margin"
     scale = "" if fit.params.scaling or stop is StopReason.TIME else "set scaling to 'standard' or 'minmax', or "
     return Advice("not_converged", f"Training has not converged: {stop.value}. To go further, {scale}{remedy}.")
 

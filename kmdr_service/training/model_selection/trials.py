@@ -47,6 +47,8 @@ class Trial:
 
     @property
     def can_be_posed(self) -> bool:
+        if self.problems.params.formulation == "nu":  # shared launches and warm starts are for one sum
+            return False
         return bool(self.problems.is_exact.all() and self.problems.variables.sum() <= _POSED_VARIABLES)
 
 

@@ -4,14 +4,16 @@
 #define THREADS 256
 
 // posed: five arrays of `count`, as smo takes them. A block solves for its step, so it starts at zero.
+// in_second, if given, marks the picks from `split` on.
 KERNEL pose_blocks(double* all, int n, const int* row_of, const int* picks, int count, const RoundSummary* summary, double damping,
-                   double* posed, int* rows) {
+                   double* posed, int* rows, int split, bool* in_second) {
   const Variables v(all, n), block(posed, count);
   FOR_EACH(i, count) {
     const int t = picks[i];
     block.p[i] = (v.g[t] - summary->threshold) / damping;
     block.lo[i] = v.lo[t] - v.beta[t], block.hi[i] = v.hi[t] - v.beta[t], block.beta[i] = 0;
     rows[i] = row_of[t];
+    if (in_second) in_second[i] = t >= split;
   }
 }
 

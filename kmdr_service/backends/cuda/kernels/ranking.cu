@@ -39,9 +39,11 @@ __device__ bool grid_reduce(double (&values)[COUNT], RoundSummary* summary) {
   return true;
 }
 
+// The next three measure n variables of arrays that are `pitch` long.
+
 // Fills the summary but for threshold, gap and ranks, which it clears.
-KERNEL __launch_bounds__(THREADS) survey(double* all, int n, RoundSummary* summary) {
-  const Variables v(all, n);
+KERNEL __launch_bounds__(THREADS) survey(double* all, int pitch, int n, RoundSummary* summary) {
+  const Variables v(all, pitch);
   enum { TOP, MINUS_BOTTOM, DUAL, MASS, TOTAL, SQUARES, FREE, SUPPORT, ROOM, COUNT };
   double sums[COUNT] = {-INFINITE, -INFINITE};
   const double origin = v.p[0] - v.g[0];
@@ -63,9 +65,9 @@ KERNEL __launch_bounds__(THREADS) survey(double* all, int n, RoundSummary* summa
 
 // The gap's slope in b starts at minus the room to rise, and gains a variable's whole box as b passes its g.
 // Boxes are added in fixed point, where all of them together make 2^60; the last bin holds the room to rise.
-KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int n, RoundSummary* summary) {
+KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int pitch, int n, RoundSummary* summary) {
   __shared__ unsigned long long boxes[THRESHOLD_BINS];
-  const Variables v(all, n);
+  const Variables v(all, pitch);
   const double top = summary->top, bottom = summary->bottom, unit = ldexp(1.0, 60) / summary->room;
   if (!(top > bottom)) {
     if (blockIdx.x == 0 && threadIdx.x == 0)
@@ -100,9 +102,9 @@ KERNEL __launch_bounds__(THREADS) find_threshold(double* all, int n, RoundSummar
 }
 
 // places[t] = side * BINS + bin. Fills the summary's gap and ranks.
-KERNEL __launch_bounds__(THREADS) rank(double* all, int n, RoundSummary* summary, short* places) {
+KERNEL __launch_bounds__(THREADS) rank(double* all, int pitch, int n, RoundSummary* summary, short* places) {
   __shared__ int counts[2 * BINS];
-  const Variables v(all, n);
+  const Variables v(all, pitch);
   const double threshold = summary->threshold, unit = 1 / fmax(summary->top - summary->bottom, 1e-300);
   for (int bin = threadIdx.x; bin < 2 * BINS; bin += THREADS) counts[bin] = 0;
   __syncthreads();

@@ -5,9 +5,12 @@
 // A step is a chain of two block-wide argmaxes and two reads of a kernel row, so its time is all latency. An argmax is
 // one max, with the index in the low bits of the key, and all other work is done while a row is on its way.
 // Steps use `real` copies of g and of the room to each bound; beta itself adds up in float64.
-// Options: PRECISE, UNIT_DIAGONAL (the kernel is radial), SELECTION, EACH (variables a thread: 4 or 8).
+// Options: PRECISE, UNIT_DIAGONAL (the kernel is radial), SELECTION, EACH (variables a thread: 4 or 8), TWO_SUMS.
 #include "common.cuh"
 
+#ifndef TWO_SUMS
+#define TWO_SUMS 0
+#endif
 #define EVERY(e) _Pragma("unroll") for (int e = 0; e < EACH; e++)
 
 struct __align__(16) Four {
@@ -137,6 +140,34 @@ __device__ inline Descent descend(const real* gram, double* beta, real (&g)[EACH
   }
 }
 
+// Subtracts from g the middle of its violation, for the variables `own`. Returns that violation.
+template <class T>
+__device__ inline T centre(T (&g)[EACH], unsigned rise, unsigned fall, unsigned own) {
+  T top = -INFINITE, bottom = INFINITE;
+  EVERY(e) {
+    if ((rise & own) >> e & 1) top = max(top, g[e]);
+    if ((fall & own) >> e & 1) bottom = min(bottom, g[e]);
+  }
+  top = block_reduce(top, Max()), bottom = -block_reduce(-bottom, Max());
+  EVERY(e) if (own >> e & 1 && top - bottom > -INFINITE) g[e] -= (top + bottom) / 2;
+  return top - bottom;
+}
+
+// `descend` on the two parts of a QP in turn, until neither has a step to take.
+__device__ inline Descent take_turns(const real* gram, double* beta, real (&g)[EACH], unsigned second, Room* rooms,
+                                     real* shared_g, float target, int max_steps) {
+  Descent all = {};
+  for (unsigned own = ~second, idle_turns = 0; idle_turns < 2; own = ~own) {
+    unsigned rise = 0, fall = 0;
+    __syncthreads();
+    EVERY(e) rise |= (rooms[variable(e)].up > 0) << e, fall |= (rooms[variable(e)].down > 0) << e;
+    centre(g, rise, fall, own);
+    const Descent turn = descend(gram, beta, g, rise & own, fall & own, rooms, shared_g, target, min(TURN_STEPS, max_steps - all.steps));
+    all.steps += turn.steps, all.gain += turn.gain, idle_turns = turn.steps ? 0 : idle_turns + 1;
+  }
+  return all;
+}
+
 // g -= K beta, in float64.
 __device__ inline void subtract_products(double (&g)[EACH], const real* gram, const double* beta, int width) {
   const int side = EACH * blockDim.x, lane = threadIdx.x % 32;
@@ -175,12 +206,12 @@ __device__ inline void settle(double* beta, const double* lo, const double* hi, 
   __syncthreads();
 }
 
-// gram: (QPs, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (QPs, width).
+// gram: (QPs, side, side), side = EACH * blockDim.x. p, lo, hi, beta, exact: (QPs, width), and with TWO_SUMS in_second.
 // beta is solved in place, as BlockStop describes. If `reduction` is 0, `exact` receives its gradient; else beta must
 // start at 0. results: (QPs, 2), the steps and the gain. Shared memory: 3 * side reals.
 KERNEL __launch_bounds__(512, 1) smo(const real* gram, const double* p, const double* lo, const double* hi,
                                               double* beta, double* exact, int width, double tol, double reduction,
-                                              int max_steps, double* results) {
+                                              int max_steps, const bool* in_second, double* results) {
   SHARED_BYTES(memory);
   const int side = EACH * blockDim.x;
   Room* rooms = (Room*)memory;
@@ -191,9 +222,12 @@ KERNEL __launch_bounds__(512, 1) smo(const real* gram, const double* p, const do
   for (int t = threadIdx.x; t < width; t += blockDim.x) total += beta[t];
   total = block_reduce(total, Add());
 
+  unsigned second = 0;
+  EVERY(e) if (TWO_SUMS && variable(e) < width) second |= in_second[base + variable(e)] << e;
+
   int steps = 0;
   while (true) {
-    double fresh[EACH], top = -INFINITE, bottom = INFINITE;
+    double fresh[EACH];
     unsigned rise = 0, fall = 0;
     EVERY(e) fresh[e] = variable(e) < width ? p[variable(e)] : 0;
     if (!reduction) subtract_products(fresh, gram, beta, width);
@@ -201,18 +235,20 @@ KERNEL __launch_bounds__(512, 1) smo(const real* gram, const double* p, const do
       const int t = variable(e);
       const double value = t < width ? __ldcg(beta + t) : 0;
       const Room room = rooms[t] = t < width ? Room{(real)(hi[t] - value), (real)(value - lo[t])} : Room{};
-      if (room.up > 0) rise |= 1 << e, top = fmax(top, fresh[e]);
-      if (room.down > 0) fall |= 1 << e, bottom = fmin(bottom, fresh[e]);
+      rise |= (room.up > 0) << e, fall |= (room.down > 0) << e;
       if (t < width && !reduction) exact[t] = fresh[e];
     }
-    top = block_reduce(top, Max()), bottom = -block_reduce(-bottom, Max());
-    if (!(top - bottom >= tol) || steps >= max_steps) break;
+    double violation = centre(fresh, rise, fall, ~second);
+    if (TWO_SUMS) violation = fmax(violation, centre(fresh, rise, fall, second));
+    if (!(violation >= tol) || steps >= max_steps) break;
 
     real g[EACH];
-    EVERY(e) g[e] = fresh[e] - (top + bottom) / 2;
+    EVERY(e) g[e] = fresh[e];
     // A little under tol, so that the recomputed gradient usually agrees at the first try.
-    const float target = fmax(0.98 * tol, reduction * (top - bottom));
-    const Descent descent = descend(gram, beta, g, rise, fall, rooms, (real*)(rooms + side), target, max_steps - steps);
+    const float target = fmax(0.98 * tol, reduction * violation);
+    real* shared_g = (real*)(rooms + side);
+    const Descent descent = TWO_SUMS ? take_turns(gram, beta, g, second, rooms, shared_g, target, max_steps - steps)
+                                     : descend(gram, beta, g, rise, fall, rooms, shared_g, target, max_steps - steps);
     steps += max(descent.steps, 1), gain += descent.gain;
     settle(beta, lo, hi, width, rooms, total);
     if (reduction) break;
