@@ -69,8 +69,22 @@ def held_out(report: dict) -> str:
     return ", ".join(f"{factor * it['score']:.4g}" for it in report["refit"]["scores"])
 
 
+def passes(report: dict) -> tuple[int, float, float]:
+    return report["refit"]["passes"], report["times"]["refit"], report["times"]["step"]
+
+
 def fits(options: argparse.Namespace) -> None:
-    header("Problem", "M", "Seconds", "First time", "Of it, refit", "Passes", "Test, %", "Held out at M/4, M/2, M")
+    header(
+        "Problem",
+        "M",
+        "Seconds",
+        "First time",
+        "Passes",
+        "Their seconds",
+        "Steps' seconds",
+        "Test, %",
+        "Held out at M/4, M/2, M",
+    )
     for name, vectors in (word.split(",") for word in options.problems or GOALS):
         problem = load(name, options.data)
         estimator = KMDRRegressor if problem.is_regression else KMDRClassifier
@@ -78,7 +92,7 @@ def fits(options: argparse.Namespace) -> None:
         fit = functools.partial(model.fit, problem.X, problem.y)
         seconds, first = timed(fit, options.repeats) if options.repeats else (once(fit),) * 2
         report, score = model.report_, f"{100 * model.score(problem.X_test, problem.y_test):.2f}"
-        row(name, vectors, seconds, first, report["times"]["refit"], report["refit"]["passes"], score, held_out(report))
+        row(name, vectors, seconds, first, *passes(report), score, held_out(report))
         if options.profile:
             with cProfile.Profile() as profile:
                 fit()
@@ -88,7 +102,7 @@ def fits(options: argparse.Namespace) -> None:
 def against_workers(options: argparse.Namespace) -> None:
     problem, alone = load(f"n{options.rows or 4_000_000}x{FEATURES}", None), None
     plan = Plan(params=Params(max_vectors=options.vectors or 500, random_state=0, **problem.params))
-    header("Workers", "Seconds", "Speed-up", "Passes", "Objective")
+    header("Workers", "Seconds", "Speed-up", "Passes", "Their seconds", "Steps' seconds", "Objective")
     with tempfile.TemporaryDirectory() as folder:
         data = write_dataset(Path(folder, "rows"), [Chunk(problem.X, problem.y)], Columns())
         few = write_dataset(Path(folder, "few"), [Chunk(problem.X, problem.y)[:200_000]], Columns())
@@ -101,7 +115,7 @@ def against_workers(options: argparse.Namespace) -> None:
                 count,
                 report["times"]["total"],
                 alone / report["times"]["total"],
-                refit["passes"],
+                *passes(report),
                 str(refit["objective"]),
             )
 
@@ -126,8 +140,8 @@ def streamed(options: argparse.Namespace) -> None:
         seconds = once(functools.partial(model.fit, X, y))
         done.set()
     report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
-    header("Rows x 28", "M", "Seconds", "Of it, refit", "Passes", "Test, %", "Largest process, MB")
-    figures = (seconds, report["times"]["refit"], report["refit"]["passes"], score, peak[0] // 10**6)
+    header("Rows x 28", "M", "Seconds", "Passes", "Their seconds", "Steps' seconds", "Test, %", "Largest process, MB")
+    figures = (seconds, *passes(report), score, peak[0] // 10**6)
     row(f"{len(X):,}", report["support_vectors"], *figures)
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.splits import Split
 from kmdr_service.data.subset import RowSubset
+from kmdr_service.model.model import Model
 from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import Certificate, StopReason
 from kmdr_service.training.diagnostics.cures import measure_for
@@ -18,6 +20,7 @@ from kmdr_service.training.footprint import rows_bytes
 from kmdr_service.training.params import Params
 from kmdr_service.training.refit import held_out
 from kmdr_service.training.refit.held_out import HeldOut, Refitted
+from kmdr_service.training.refit.objective import Objective, Stage
 from kmdr_service.training.refit.passes import Rows
 from kmdr_service.training.refit.sample import Sample
 from kmdr_service.training.refit.stages import Stages, stages_for
@@ -85,50 +88,56 @@ def _refit(run: Run, params: Params, method: Method, split: Split | None, deadli
 
     pair_rows = np.clip(_PROBE_SHARE * subset.sizes.sum(), _PROBE_ROWS, _MOST_PROBE_ROWS)
     stands_for, is_held_out = np.append(stands_for, np.ones(len(aside))), np.arange(len(taken)) >= len(numbers)
-    sample = Sample(
-        Chunk(taken.X, taken.y, taken.weights), stands_for, is_held_out, int(pair_rows * max(objective.parts / 2, 1))
-    )
-    device, count = max(kind for kind, _, _ in mean_rule.usage.devices), len(vectors.ranks)
-    left_out = (
-        RowSubset.of(dataset, subset.by_class).rows(dataset, list(subset.left_out)) if subset.left_out else aside[:0]
-    )
-    rows = Rows(Rows.cut(dataset, device, count, objective.parts, _row_bytes(run)), left_out, aside, _row_bytes(run))
+    probe_rows = int(pair_rows * max(objective.parts / 2, 1))
+    sample = Sample(Chunk(taken.X, taken.y, taken.weights), stands_for, is_held_out, probe_rows)
+    rows = _rows(run, objective, max(kind for kind, _, _ in mean_rule.usage.devices), aside)
 
-    stages = Stages(
-        objective, stages_for(count, len(subset.sizes), bool(split)), params.gap, everything.support, run.monitor
-    )
-    usage = Usage()
-    with usage.timing("refit"):
-        # Where float32's rounding hides the last steps, float64 goes on from there.
-        for precise in dict.fromkeys([objective.precise, True]):
-            stages.objective = dataclasses.replace(objective, precise=precise)
-            with run.runner.crew(dataset, Workspace(stages.objective, rows), sample, run.monitor) as crew:
-                stop = stages.run(crew, deadline)
-            if stop is not StopReason.STALLED:
-                break
+    sizes = stages_for(len(vectors.ranks), len(subset.sizes), bool(split))
+    stages = Stages(objective, sizes, params.gap, everything.support, run.monitor)
+    # Where float32's rounding hides the last steps, float64 goes on from there.
+    for precise in dict.fromkeys([objective.precise, True]):
+        stages.objective = dataclasses.replace(objective, precise=precise)
+        with run.runner.crew(dataset, Workspace(stages.objective, rows), sample, run.monitor) as crew:
+            stop = stages.run(crew, deadline)
+        if stop is not StopReason.STALLED:
+            break
 
     models = {stage: model_at(everything, objective, stage, it.point) for stage, it in stages.reached.items()}
-    scored, outputs = {}, None
-    for stage in (stage for stage in models if not stage.has_all_rows):
-        assert unseen
-        scored[stage.vectors] = unseen.losses_of(predictor := run.predictor(models[stage]))
-    if unseen and (params.probability or params.threshold is not None):
-        outputs = unseen.own_outputs(predictor)
-    last, descent = list(stages.reached.items())[-1]
+    refitted, usage = _outcome(run, params, stages, models, unseen, stop), Usage.join([mean_rule.usage, stages.usage])
+    certificate = _Estimate(stop, 0.0, refitted.report["remaining"], 0.0)
+    return Fit([*models.values()][-1], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
+
+
+def _rows(run: Run, objective: Objective, device: str, aside: Array) -> Rows:
+    dataset, subset, left_out, row_bytes = run.dataset, run.statistics.subset, aside[:0], _row_bytes(run)
+    if subset.left_out:
+        left_out = RowSubset.of(dataset, subset.by_class).rows(dataset, list(subset.left_out))
+    blocks = Rows.cut(dataset, device, len(objective.ranks), objective.parts, row_bytes)
+    return Rows(blocks, left_out, aside, row_bytes)
+
+
+def _outcome(
+    run: Run, params: Params, stages: Stages, models: dict[Stage, Model], unseen: HeldOut | None, stop: StopReason
+) -> Refitted:
+    objective, (last, descent), scored, outputs = stages.objective, [*stages.reached.items()][-1], {}, None
+    if unseen:
+        predictors = {stage.vectors: run.predictor(it) for stage, it in models.items() if not stage.has_all_rows}
+        scored = {vectors: unseen.losses_of(predictor) for vectors, predictor in predictors.items()}
+        if params.probability or params.threshold is not None:
+            outputs = unseen.own_outputs(predictors[last.vectors])
+    value = float(descent.values.sum()) / objective.strength
     report = RefitReport(
         passes=stages.passes,
-        objective=value if math.isfinite(value := float(descent.values.sum()) / objective.strength) else None,
+        objective=value if math.isfinite(value) else None,
         remaining=descent.remaining,
         width=objective.loss.width,
         ridge=objective.ridge,
-        held_out_rows=len(aside),
+        held_out_rows=len(unseen.rows) if unseen else 0,
         metric=held_out.metric_name(measure_for(run, params)),
         scores=[held_out.size_score(*it) for it in scored.items()],
     )
-    notes = held_out.still_rising(scored, has_more=count == most) if stop.converged else []
-    refitted = Refitted(report, notes, unseen, scored.get(last.vectors), outputs)
-    certificate, usage = _Estimate(stop, 0.0, descent.remaining, 0.0), Usage.join([mean_rule.usage, usage])
-    return Fit(models[last], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
+    notes = held_out.still_rising(scored, has_more=last.vectors == params.max_vectors) if stop.converged else []
+    return Refitted(report, notes, unseen, scored.get(last.vectors), outputs)
 
 
 def held_out_rows(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:

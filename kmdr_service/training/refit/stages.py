@@ -18,6 +18,7 @@ from kmdr_service.training.refit.descent import Descent
 from kmdr_service.training.refit.objective import Objective, Stage
 from kmdr_service.training.refit.workspace import Crew, OutOfTime, Step
 from kmdr_service.training.report import Progress
+from kmdr_service.training.tasks import Usage
 
 LEAST_GAP = 1e-6
 _SCORED_GAP = 3e-3  # closer to the optimum, a score hardly moves
@@ -39,6 +40,7 @@ class Stages:
     monitor: Monitor
     reached: dict[Stage, Descent] = field(default_factory=dict)
     passes: int = 0
+    usage: Usage = field(default_factory=Usage)
     _fraction: float = 0.0
 
     def run(self, crew: Crew, deadline: float) -> StopReason:
@@ -50,7 +52,9 @@ class Stages:
             tolerance = max(self.gap, LEAST_GAP if is_last else _SCORED_GAP)
             try:
                 for descent in self._descents(crew, number, tolerance, deadline):
-                    self.reached[stage], self.passes = descent, self.passes + bool(descent.passes)
+                    self.passes += bool(descent.passes)
+                    if not number or descent.passes > 1 or descent.stop:  # else its new vectors are still unused
+                        self.reached[stage] = descent
                     self._tell(number, math.log(max(descent.remaining, 1e-300)) / math.log(tolerance))
             except OutOfTime:
                 return StopReason.TIME
@@ -61,12 +65,15 @@ class Stages:
     def _descents(self, crew: Crew, number: int, tolerance: float, deadline: float) -> Iterator[Descent]:
         stage = self.stages[number]
         outputs, point = self.objective.layout(stage).outputs, self._start(number)
-        descent = crew.step(Step(stage, math.inf)) if point is None else Descent.at(point, outputs)
-        if not number:  # a later stage has nothing of its own until it has taken a step
+        with self.usage.timing("step"):
+            descent = crew.step(Step(stage, math.inf)) if point is None else Descent.at(point, outputs)
+        if not number:
             yield descent
         while not descent.stop:
-            sums = crew.sum(stage, descent.trial, deadline)
-            descent = crew.step(Step(stage, deadline, descent, sums, tolerance))
+            with self.usage.timing("refit"):
+                sums = crew.sum(stage, descent.trial, deadline)
+            with self.usage.timing("step"):
+                descent = crew.step(Step(stage, deadline, descent, sums, tolerance))
             if self.monitor.checkpoints:
                 write_checkpoint(self.monitor.checkpoints / self._file_name(number), descent.point)
             yield descent
