@@ -4,6 +4,8 @@ Their formulas are in `cpu/sums.py` and `cuda/kernels/rows.cuh`, on rows x and z
 
     linear  x.z                  poly  (x.z + coef0)^degree          sigmoid  tanh(x.z + coef0)
     rbf     2^(-|x - z|² / 2)    exponential  2^(-r), where r² = |x - z|² / 2
+
+A precomputed kernel has no formula: see `precomputed.py`.
 """
 
 import math
@@ -14,10 +16,10 @@ import numpy as np
 
 from kmdr_service.arrays import Floats
 
-KernelName = Literal["linear", "poly", "rbf", "sigmoid", "exponential"]
+KernelName = Literal["linear", "poly", "rbf", "sigmoid", "exponential", "precomputed"]
 # Compiled code knows a kernel by its position above. CUDA gets each as a define, under its name in capitals.
 LINEAR, POLY, RBF, SIGMOID, EXPONENTIAL = range(5)
-SLOPE = len(get_args(KernelName))  # `ExponentialSlope`, which no model has
+SLOPE = EXPONENTIAL + 1  # `ExponentialSlope`, which no model has
 RADIAL = (RBF, EXPONENTIAL, SLOPE)  # functions of |x - z| alone; the others are functions of x.z
 # Fast code gets |x - z|² from products, which cancel where rows are close, and a square root magnifies that error.
 # Under this share of |x|², it works the distance out again from the differences.
@@ -34,7 +36,8 @@ class Kernel:
 
     @property
     def code(self) -> int:
-        return get_args(KernelName).index(self.name)
+        """A precomputed kernel is the product of a row of kernel values with a unit row."""
+        return LINEAR if self.name == "precomputed" else get_args(KernelName).index(self.name)
 
     @property
     def is_radial(self) -> bool:
@@ -42,8 +45,9 @@ class Kernel:
 
     @property
     def is_definite(self) -> bool:
-        """Positive semi-definite, without which a duality gap proves nothing."""
-        return self.name != "sigmoid" and not (self.name == "poly" and self.coef0 < 0 and self.degree > 1)
+        """Known to be positive semi-definite, without which a duality gap proves nothing."""
+        may_be_indefinite = self.name in ("sigmoid", "precomputed")
+        return not may_be_indefinite and not (self.name == "poly" and self.coef0 < 0 and self.degree > 1)
 
     @property
     def input_factor(self) -> float:

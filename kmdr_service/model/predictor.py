@@ -7,6 +7,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends import get_backend
+from kmdr_service.backends.precomputed import backend_for
 from kmdr_service.backends.protocol import Device, DeviceRows, Expansion, Groups
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.backends.voting import PairOutputs, VotingExpansion, pair_outputs
@@ -44,12 +45,12 @@ class Prediction:
 
 
 class Predictor:
-    """Loads a model on a device, in float64 if the fast kernel sum is not accurate enough for it."""
+    """Loads a model on a device, in float64 if `precise`, or if the fast kernel sum is not accurate enough for it."""
 
-    def __init__(self, model: Model, device: Device = "auto") -> None:
+    def __init__(self, model: Model, device: Device = "auto", precise: bool = False) -> None:
         self.inputs = Inputs.of(model)
         model = with_width(model, model.n_features + 1) if self.inputs.is_open else model
-        self.model, self._backend = model, get_backend(device)
+        self.model, self._backend = model, backend_for(model.kernel, get_backend(device))
         self.device = self._backend.device
         if model.kernel.name == "linear" and not model.is_sparse and len(model.intercept) <= max(len(model.support), 3):
             # One weight vector stands for each output's vectors. It is already scaled, unlike the queries.
@@ -67,7 +68,7 @@ class Predictor:
                 groups = Groups.single(everything, model.dual_coef[0])
             else:
                 groups = pair_groups(groups, self._transform.row_values)
-            matrix = KernelMatrix(self._backend, vectors, self._transform, FAST_MAGNITUDE)
+            matrix = KernelMatrix(self._backend, vectors, self._transform, -np.inf if precise else FAST_MAGNITUDE)
             if not matrix.error_is_under(_ALLOWED_ERROR * _output_unit(model, vectors, matrix, groups), groups):
                 matrix.use_float64()
             rows = matrix.rows

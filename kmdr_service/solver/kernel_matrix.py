@@ -12,6 +12,7 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform
+from kmdr_service.backends.precomputed import backend_for
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
 from kmdr_service.backends.qp import QPBatch
 from kmdr_service.data.chunks import take_rows
@@ -36,8 +37,8 @@ class KernelMatrix:
     """X is (rows, features), on the host. Past a magnitude of `fast_limit`, fast values alone cannot meet `tol`."""
 
     def __init__(self, backend: Backend, X: Any, transform: InputTransform, fast_limit: float) -> None:
-        self.backend, self.X, self.transform = backend, X, transform
-        self.rows: DeviceRows = backend.load(X, transform, precise=fast_limit == -math.inf)
+        self.backend, self.X, self.transform = backend_for(transform.kernel, backend), X, transform
+        self.rows: DeviceRows = self.backend.load(X, transform, precise=fast_limit == -math.inf)
         self._float64: list[DeviceRows] = []  # kept for its twins too, if they are few
         self._hold_to(fast_limit)
 

@@ -38,7 +38,7 @@ def solve_exactly(run: Run, problems: Problems, kernel: FittedKernel, deadline: 
     turns = [math.ceil((len(parts) - number) / workers) for number in range(len(parts))]
     tasks = [_Task(part, setup, turns[number], before[number], len(problems)) for number, part in enumerate(parts)]
     shardable = None
-    if params.refine and len(tasks) == 1 and workers > 1:
+    if params.refine and len(tasks) == 1 and workers > 1 and params.kernel != "precomputed":
         some_rows = dataset.take(np.arange(0, dataset.n_rows, dataset.n_rows // 255 + 1)).X
         shardable = Shardable(kernel.preparation.apply(some_rows), kernel.transform, int(problems.variables.max()))
 

@@ -19,7 +19,7 @@ from kmdr_service.model.model import Model
 from kmdr_service.runtime.clock import on_clock, worked
 from kmdr_service.solver.certificate import StopReason
 from kmdr_service.training.auto.judge import Judged, choose_and_judge
-from kmdr_service.training.diagnostics.advice import advise
+from kmdr_service.training.diagnostics.advice import advise, stopped_short, wrong_task
 from kmdr_service.training.diagnostics.column_lines import column_lines, training_blanks
 from kmdr_service.training.diagnostics.importances import MOST_ROWS, importances
 from kmdr_service.training.diagnostics.scores_advice import advise_after_auto, uneven_split
@@ -30,6 +30,7 @@ from kmdr_service.training.input_checks import check, test_counts
 from kmdr_service.training.model_selection.search import search
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
+from kmdr_service.training.precomputed import Gram
 from kmdr_service.training.problems import problems_for
 from kmdr_service.training.report import Advice, AutoReport, Progress, Report
 from kmdr_service.training.runner import Runner
@@ -37,16 +38,25 @@ from kmdr_service.training.runner import Runner
 _ADVICE_SECONDS = 1.0  # of `max_time` that must be left for the diagnosis to be thorough
 
 
-def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monitor()) -> Model:  # noqa: B008 - frozen
+def train(
+    dataset: Dataset,
+    plan: Plan,
+    runner: Runner,
+    monitor: Monitor = Monitor(),  # noqa: B008 - frozen
+    advises: bool = True,
+) -> Model:
     """Train the model that `plan` describes on `dataset`, and return it with its report.
 
     runner: where the tasks run, in this process or on a cluster.
     monitor: hears of progress, may cancel, and names the folder for checkpoints.
+    advises: whether to look for what would make the model better, which may take further fits.
     Raises InvalidInput before any work if the plan does not suit the data.
     """
     times: dict[str, float] = {}
     with _timed(times, "total"), on_clock():
         check(dataset, plan)
+        if gram := Gram.of(dataset, plan):
+            dataset = gram.numbered
         runner.check_memory(dataset, plan)
         monitor.progress(Progress(stage="prepare", fraction=0.0))
         params = _resolved(plan.params, dataset)
@@ -54,7 +64,7 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
         run = Run(plan.task, SubsetStatistics(dataset, subset), runner, monitor)
         began, budget = worked(), params.max_time or math.inf
 
-        table, judged, notes = None, None, list[Advice]()
+        table, judged, notes = None, None, list(gram.notes if gram else [])
         if params.auto:
             with _timed(times, "search"):
                 judged = choose_and_judge(run, params, plan.search, began + budget, test_rows is not None)
@@ -94,14 +104,17 @@ def train(dataset: Dataset, plan: Plan, runner: Runner, monitor: Monitor = Monit
                 some = run.validation_rows(params, MOST_ROWS if has_time else MOST_ROWS // 10)
                 report["importances"] = importances(run.predictor(model), on_host(some.rows.X))
                 advice = advise_after_auto(run, plan.params, fit, unseen)
-            else:
+            elif advises and not gram:
                 advice = advise(run, fit, report.get("out_of_bag"), has_time)
+            else:  # most cures change the features or the kernel
+                advice = list(filter(None, [stopped_short(fit), wrong_task(run)]))
         advice += fit.refitted.notes if fit.refitted else []
         notes = advice + [Advice("filled_blanks", text) for text in training_blanks(dataset).warnings()] + notes
         if report["device"] == "cpu" and (unused := runner.unused_gpu()):
             notes.append(Advice("gpu_unused", unused))
         report["warnings"], report["warning_codes"] = [it.text for it in notes], [it.code for it in notes]
-    return dataclasses.replace(model, report=dict(report))
+    model = dataclasses.replace(model, report=dict(report))
+    return gram.finished(model) if gram else model
 
 
 def subsamples(dataset: Dataset, params: Params, test_fraction: float | None = None) -> list[Array]:

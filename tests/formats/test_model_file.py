@@ -86,7 +86,7 @@ def test_labels_come_back_as_given(path, classes):
     [
         ({"header": {"format_version": 4, "new": 1}}, "format version 4.*upgrade"),
         ({"header": {"task": "regression"}}, "no other model"),
-        ({"header": {"kernel": {"name": "precomputed"}}}, "header.kernel.name"),
+        ({"header": {"kernel": {"name": "laplacian"}}}, "header.kernel.name"),
         ({"header": {"kernel": {"name": "rbf", "gamma": float("nan")}}}, "gamma"),
         ({"header": {"kernel": {"name": "poly", "degree": 10**9}}}, "degree"),
         ({"header": {"classes": {"dtype": "int64", "values": [4, -1]}}}, "sorted"),

@@ -78,7 +78,8 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
     if len(warm) > 1 and not any(kernels[0].fits_a_block(it.min()) for it in variables):
         # QPs in rounds share no launches, so no chain need wait for the slowest of each wave.
         widest = int(max(it.max() for it in variables))
-        backend.side_by_side(lambda number: judge(fits.warm([warm[number]])), len(warm), kernels[0].rows, widest)
+        side_by_side = kernels[0].backend.side_by_side
+        side_by_side(lambda number: judge(fits.warm([warm[number]])), len(warm), kernels[0].rows, widest)
     else:
         judge(fits.warm(warm))
     judge(fits.cold(cold, task.seconds_each))

@@ -1,0 +1,178 @@
+"""A precomputed kernel, as a backend over either of the two.
+
+A row holds its kernel values, so K(x, z) is `x[place of z]`. A training row starts with its own place, as in LIBSVM's
+files, which lets any subset of the rows stand alone. A model's support vector is the unit row of its place.
+Looking values up is bound by memory, so the matrix stays on the host, and only SMO runs on the device.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from kmdr_service.arrays import Array, Floats, Matrix
+from kmdr_service.backends.cpu.blocks import BlockSolver
+from kmdr_service.backends.cpu.kernel_table import KernelTable
+from kmdr_service.backends.cpu.rows import CpuRows
+from kmdr_service.backends.kernels import InputTransform, Kernel
+from kmdr_service.backends.protocol import Backend, Groups
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
+from kmdr_service.backends.rounds import Costs
+from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
+from kmdr_service.backends.sparse.state import SparseState
+from kmdr_service.runtime.jit import compiled, read_only
+from kmdr_service.runtime.threads import spread
+
+_GRAM_BYTES = 256 << 20  # of the blocks that go to a GPU at a time
+_LINEAR = Kernel("linear")  # what SMO is told: its diagonal is not constant
+
+
+def backend_for(kernel: Kernel, backend: Backend) -> Backend:
+    """The backend that can give this kernel's values."""
+    is_needed = kernel.name == "precomputed" and not isinstance(backend, PrecomputedBackend)
+    return PrecomputedBackend(backend) if is_needed else backend
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """The rows `numbers` of X, which is never copied."""
+
+    X: Matrix
+    numbers: Array
+    precise = True
+
+    @cached_property
+    def largest_square(self) -> float:
+        values = self.X.values if isinstance(self.X, SparseRows) else self.X
+        return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+
+    @property
+    def places(self) -> Array:
+        """The column of each row's kernel value in any other row."""
+        places: Array = self.X.columns[self.numbers] if isinstance(self.X, SparseRows) else self.X[self.numbers, 0]
+        return places.astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, indices: Array) -> "StoredRows":
+        return StoredRows(self.X, self.numbers[indices])
+
+    def join(self, others: Sequence["StoredRows"]) -> "StoredRows":
+        """Nothing transforms these rows, so the others are rows of the same X."""
+        return StoredRows(self.X, np.concatenate([rows.numbers for rows in (self, *others)]))
+
+    def write_gram(self, out: Array) -> None:
+        """Their kernel matrix, into the top left of `out`."""
+        spread(partial(_gather, read_only(self.X), self.numbers, self.places, out), len(self), 2 * len(self))
+
+
+class PrecomputedBackend:
+    def __init__(self, local: Backend) -> None:
+        self._local, self.device, self.block_limit = local, local.device, local.block_limit
+        self.free_bytes, self.release_memory, self.warm_up = local.free_bytes, local.release_memory, local.warm_up
+        self._solver = BlockSolver()
+
+    @property
+    def description(self) -> str:
+        return self._local.description
+
+    def load(self, X: Any, transform: InputTransform, precise: bool) -> StoredRows:
+        return StoredRows(X if isinstance(X, np.ndarray | SparseRows) else X.get(), np.arange(len(X)))
+
+    def expansion(self, rows: StoredRows, groups: Groups) -> "_Expansion":
+        return _Expansion(groups.starts, rows.take(groups.indices).places, groups.coefficients)
+
+    def batch_limit(self, width: int, precise: bool, steps: int) -> int:
+        return min(self._local.batch_limit(width, True, steps), max(1, _GRAM_BYTES // (8 * max(width, 128) ** 2)))
+
+    def solve(self, rows: StoredRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
+        blocks = [rows.take(numbers[:length]) for numbers, length in zip(batch.rows, batch.lengths, strict=True)]
+        if self.device == "cuda":
+            return self._local.solve(_GpuBlocks(blocks), batch, stop)
+        solved: dict[int, BlockSolution] = {}
+
+        def work(first: int, last: int) -> None:
+            for i in range(first, last):
+                solved[i] = _solve_on_cpu(self._solver, blocks[i], batch[i : i + 1], stop)
+
+        spread(work, len(batch), 4 * batch.p.shape[1] ** 2)
+        parts = zip(*(vars(solved[i]).values() for i in range(len(batch))), strict=True)
+        return BlockSolution(*map(np.concatenate, parts))
+
+    def start(self, rows: Any, qp: QPBatch) -> SparseState:
+        """As with sparse rows, the state is on the host and has no coordinates to find neighbours by."""
+        return SparseState(self, rows, qp)
+
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: StoredRows, variables: int) -> None:
+        for number in range(count):  # one's look-ups use all the threads
+            work(number)
+
+    def costs(self, rows: StoredRows) -> Costs:
+        return Costs(5e-3, 2e-6, 1e-9, 1, 1024, 1024, 2048)
+
+
+def _solve_on_cpu(solver: BlockSolver, block: StoredRows, qp: QPBatch, stop: BlockStop) -> BlockSolution:
+    def fill(table: KernelTable) -> None:
+        block.write_gram(table.values)
+        table.slot_of[: len(block)] = np.arange(len(block))
+
+    # SMO asks its rows only for their diagonal, once it has the whole matrix.
+    diagonal = np.asarray(block.X[block.numbers, block.places], np.float64)
+    stand_in = CpuRows(_LINEAR, np.zeros((len(block), 1)), diagonal / 2, 0.0)
+    return solver.solve(stand_in, replace(qp, rows=np.arange(qp.rows.size, dtype=np.int32)[None]), stop, fill)
+
+
+@dataclass(frozen=True)
+class _GpuBlocks:
+    """What the CUDA backend's SMO asks of its rows."""
+
+    blocks: list[StoredRows]
+    kernel = _LINEAR
+
+    def grams(self, indices: Any, side: int) -> Any:
+        from kmdr_service.backends.cuda.launch import upload
+
+        grams = np.zeros((len(self.blocks), side, side))
+        for block, gram in zip(self.blocks, grams, strict=True):
+            block.write_gram(gram)
+        return upload(grams)
+
+
+class _Expansion:
+    def __init__(self, starts: Array, places: Array, coefficients: Floats) -> None:
+        self._terms = (starts.astype(np.int64), places, np.array(coefficients, np.float64, order="C"))
+        self.nbytes = sum(part.nbytes for part in self._terms)
+
+    def evaluate(self, queries: StoredRows) -> Floats:
+        starts, _, coefficients = self._terms
+        out = np.empty((len(starts) - 1, len(coefficients), len(queries)))
+        X = read_only(as_dense(queries.X))
+        spread(partial(_add_up, X, queries.numbers, *self._terms, out), len(queries), 2 * coefficients.size + 1)
+        return out
+
+
+@compiled
+def _gather(X: Array, numbers: Array, places: Array, out: Array, first: int, stop: int) -> None:
+    """`out[i, j] = X[numbers[i], places[j]]` for i in `first:stop`."""
+    for i in range(first, stop):
+        row = X[numbers[i]]
+        for j in range(len(places)):
+            out[i, j] = row[places[j]]
+
+
+@compiled
+def _add_up(
+    X: Array, numbers: Array, starts: Array, places: Array, coefficients: Floats, out: Floats, first: int, stop: int
+) -> None:
+    """Writes `out`, (groups, sets, queries), for the queries `first:stop`, which are the rows `numbers` of X."""
+    for query in range(first, stop):
+        row = X[numbers[query]]
+        for group in range(len(out)):
+            for which in range(len(coefficients)):
+                total = 0.0
+                for t in range(starts[group], starts[group + 1]):
+                    total += coefficients[which, t] * row[places[t]]
+                out[group, which, query] = total

@@ -1,0 +1,114 @@
+"""Training on a precomputed kernel: from the caller's matrix to rows that can stand alone, and back in the model."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmdr_service.arrays import Array
+from kmdr_service.backends.held_rows import on_host
+from kmdr_service.backends.kernels import Kernel
+from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
+from kmdr_service.data.columns import Columns
+from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.errors import InvalidInput
+from kmdr_service.model.model import Model
+from kmdr_service.runtime.memory import check_fits_memory
+from kmdr_service.training.params import Plan
+from kmdr_service.training.report import Advice
+
+_LARGEST_VALUE = 1e30  # SMO compares pairs in float32
+_ASYMMETRY = 1e-4  # of the largest value; less is rounding
+_TILE = 512
+_NEEDS_FEATURES = ("auto", "scaling", "feature_weights", "max_vectors")
+
+
+def check_precomputed(dataset: Dataset, plan: Plan) -> None:
+    """What can be refused without reading the matrix."""
+    candidates = plan.search.candidates(plan.params) if plan.search else [plan.params]
+    kernels = {params.kernel for params in candidates}
+    if "precomputed" not in kernels | {plan.params.kernel}:
+        return
+    if len(kernels | {plan.params.kernel}) > 1:
+        raise InvalidInput("the data is either a precomputed kernel or features: take `kernel` out of the grid")
+    for name in _NEEDS_FEATURES:
+        if any(getattr(params, name) for params in candidates):
+            raise InvalidInput(f"`{name}` needs features, and a precomputed kernel has none: leave it out")
+    if dataset.columns.is_coded or dataset.columns.categories:
+        raise InvalidInput("a precomputed kernel is all numbers, and the data has a category, a date or text")
+    if dataset.blanks is not None or plan.params.missing == "fill":
+        raise InvalidInput("blanks (NaN) in a precomputed kernel cannot be filled: give every value")
+    if dataset.n_features < dataset.n_rows or (dataset.n_features > dataset.n_rows and dataset.columns.names):
+        raise _not_square(dataset)
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """The caller's matrix is square, or else as in LIBSVM: a row starts with its serial number, which is its column."""
+
+    numbered: Dataset  # row i is i + 1, and then its values with each training row
+    places: Array  # of each training row among the `width` values of a row to predict
+    width: int
+    columns: Columns
+    notes: list[Advice]
+
+    @classmethod
+    def of(cls, dataset: Dataset, plan: Plan) -> "Gram | None":
+        """None for any other kernel."""
+        check_precomputed(dataset, plan)
+        if plan.params.kernel != "precomputed":
+            return None
+        rows, n, width, columns = dataset.load(), dataset.n_rows, dataset.n_features, dataset.columns
+        given, places = as_dense(on_host(rows.X)), np.arange(n)
+        check_fits_memory(n * n * given.itemsize, f"a copy of the precomputed kernel of {n:,} rows")
+        if has_serials := width > n:
+            serials, width, columns = given[:, 0], width - 1, columns.model_copy(update={"index_base": 1})
+            if not ((serials >= 1) & (serials <= width) & (serials % 1 == 0)).all():
+                raise _not_square(dataset)
+            places = serials.astype(np.int64) - 1
+        X = np.empty((n, n + 1), given.dtype)
+        X[:, 0] = np.arange(1, n + 1)
+        for first in range(0, n, _TILE):
+            X[first : first + _TILE, 1:] = given[first : first + _TILE].take(places + has_serials, axis=1)
+        notes = _make_symmetric(X[:, 1:])
+        return cls(MemoryDataset(dataclasses.replace(rows, X=X)), places, width, columns, notes)
+
+    def finished(self, model: Model) -> Model:
+        """A model of the numbered rows, for rows of kernel values alone."""
+        return dataclasses.replace(
+            model,
+            kernel=Kernel("precomputed"),
+            support_vectors=unit_rows(self.places[model.support], self.width),
+            columns=self.columns,
+            report=model.report | {"features": self.width, "params": model.report["params"] | {"gamma": "scale"}},
+        )
+
+
+def unit_rows(places: Array, width: int) -> SparseRows:
+    """A model's support vectors: the product with one picks its kernel value out of a row."""
+    return SparseRows(np.arange(len(places) + 1), places.astype(np.int32), np.ones(len(places)), width)
+
+
+def _make_symmetric(K: Array) -> list[Advice]:
+    """In place. The QP's objective sees only the symmetric part, and SMO reads a row for a column."""
+    largest, difference = float(max(K.max(), -K.min())), 0.0
+    if largest > _LARGEST_VALUE:
+        raise InvalidInput(f"the precomputed kernel reaches {largest:.3g}; the limit is {_LARGEST_VALUE:g}")
+    for top in range(0, len(K), _TILE):
+        for left in range(top, len(K), _TILE):
+            upper, lower = K[top : top + _TILE, left : left + _TILE], K[left : left + _TILE, top : top + _TILE].T
+            if not np.array_equal(upper, lower):
+                difference = max(difference, float(abs(upper - lower).max()))
+                upper[:] = lower[:] = (upper + lower) / 2
+    text = (
+        f"The precomputed kernel is not symmetric: K[i, j] and K[j, i] differ by up to {difference:.3g}. Their mean "
+        "was trained on. Check that its rows and columns are in the same order."
+    )
+    return [Advice("not_symmetric", text)] * (difference > _ASYMMETRY * largest)
+
+
+def _not_square(dataset: Dataset) -> InvalidInput:
+    return InvalidInput(
+        f"a precomputed kernel must be a square matrix, and this is {dataset.n_rows:,} x {dataset.n_features:,}; or, "
+        "as in LIBSVM's text, each row starts with its serial number (0:1, 0:2 ...) and then has all its values"
+    )
