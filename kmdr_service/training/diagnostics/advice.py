@@ -10,6 +10,7 @@ from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.labels import look_like_quantities
 from kmdr_service.training.report import Advice, OutOfBag
 
+_MOST_CLASSES_WITHOUT_TIME = 200
 _ALMOST_NEVER = 0.1  # recall
 
 
@@ -18,7 +19,9 @@ def advise(run: Run, fit: Fit, out_of_bag: OutOfBag | None, has_time: bool) -> l
     short = stopped_short(fit)
     if mistaken := wrong_task(run):
         return list(filter(None, [short, mistaken]))
-    missed = _missed_classes(run, fit, out_of_bag)
+    # Predicting a row of each class costs the cube of their number.
+    is_dear = not has_time and len(fit.model.class_sizes) > _MOST_CLASSES_WITHOUT_TIME
+    missed = None if is_dear else _missed_classes(run, fit, out_of_bag)
     if has_time and can_be_measured(run, fit):
         with contextlib.suppress(NoSplit):
             return list(filter(None, [poor_model(run, fit, missed)]))
