@@ -22,8 +22,17 @@ class Scaling:
     factor: Floats
 
     @classmethod
-    def fit(cls, kind: ScalingName, moments: Moments) -> "Scaling":
-        """Standard scores, or minmax. Numeric and rank leave 0/1 features alone. A constant feature is shifted only."""
+    def fit(cls, kind: ScalingName, moments: Moments, words: int = 0) -> "Scaling":
+        """Standard scores, or minmax. Numeric and rank leave 0/1 features alone. A constant feature is shifted only.
+
+        The last `words` features, of sparse rows, stay as they are.
+        """
+        if isinstance(moments, SparseMoments):
+            listing, scaling = moments.listing, cls.identity(moments.width)
+            listing = listing[:, listing[0] < moments.width - words]
+            used, columns = cls.fit(kind, Moments(moments.count, *listing[2:])), listing[0].astype(np.intp)
+            scaling.offset[columns], scaling.factor[columns] = used.offset, used.factor
+            return scaling
         offset, unit = moments.mean, np.sqrt(moments.variance)
         if kind == "minmax":
             offset, unit = moments.low, moments.high - moments.low
@@ -35,11 +44,6 @@ class Scaling:
     @classmethod
     def identity(cls, features: int) -> "Scaling":
         return cls(np.zeros(features), np.ones(features))
-
-    def without_last(self, count: int) -> "Scaling":
-        """Leaving the last `count` features as they are."""
-        is_scaled = np.arange(len(self.factor)) < len(self.factor) - count
-        return Scaling(np.where(is_scaled, self.offset, 0.0), np.where(is_scaled, self.factor, 1.0))
 
     def weighted(self, weights: Floats) -> "Scaling":
         return Scaling(self.offset, self.factor * weights)
@@ -64,11 +68,21 @@ def is_zero_or_one(moments: Moments) -> Array:
     return found
 
 
+def scaled_in_use(moments: SparseMoments, scaling: Scaling | None) -> tuple[Floats, Floats]:
+    """The means and variances of the columns that are not all zeros, after scaling. It leaves the others at zero."""
+    columns, _, means, variances = moments.listing[:4]
+    if not scaling:
+        return means, variances
+    offset, factor = (part[columns.astype(np.intp)] for part in (scaling.offset, scaling.factor))
+    return (means - offset) * factor, variances * factor**2
+
+
 def gamma_for_scale(moments: Moments, scaling: Scaling | None) -> float:
     """1 / (features * the variance of all the scaled values together), as in scikit-learn."""
-    if isinstance(moments, SparseMoments) and not scaling:
-        used, mean = moments.used, moments.used.mean.sum() / moments.width
-        total = float(used.variance.sum() + ((used.mean - mean) ** 2).sum() + (moments.width - used.width) * mean**2)
+    if isinstance(moments, SparseMoments):
+        means, variances = scaled_in_use(moments, scaling)
+        mean = means.sum() / moments.width
+        total = float(variances.sum() + ((means - mean) ** 2).sum() + (moments.width - len(means)) * mean**2)
         return 1 / total if total / moments.width > 1e-250 else 1.0
     means = scaling.apply(moments.mean) if scaling else moments.mean
     variance = float((moments.variance * (scaling.factor**2 if scaling else 1)).mean() + (means - means[0]).var())

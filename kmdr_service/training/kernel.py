@@ -1,6 +1,7 @@
 """The preparation, the scaling and the kernel that a set of parameters comes to on some training rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from kmdr_service.backends.kernels import InputTransform, Kernel
@@ -36,9 +37,8 @@ class FittedKernel:
             known[wanted] = _prepare(statistics, wanted)
         preparation, prepared = known[wanted]
         moments = prepared or statistics.dataset.moments  # good enough to centre by, and the same for every fold
-        scaling = Scaling.fit(params.scaling, prepared or statistics.features) if params.scaling else None
-        if scaling and (words := statistics.dataset.columns.word_features):
-            scaling = scaling.without_last(words)
+        words = statistics.dataset.columns.word_features
+        scaling = Scaling.fit(params.scaling, prepared or statistics.features, words) if params.scaling else None
         if params.feature_weights is not None:
             described = statistics.dataset.columns, statistics.dataset.n_features
             weights = factors_for(weights_by_name(params.feature_weights, *described), preparation.features(*described))
@@ -51,7 +51,7 @@ class FittedKernel:
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)
         return cls(preparation, moments, scaling, input_transform(kernel, scaling, moments))
 
-    @property
+    @cached_property
     def identity(self) -> tuple[object, ...]:
         """Equal where problems can share one kernel matrix."""
         numbers = self.transform.offset.tobytes() + self.transform.factor.tobytes()

@@ -6,11 +6,13 @@ Words are neither scaled nor weighed one by one. They are too many for the rows,
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from kmdr_service.data.moments import SparseMoments
 from kmdr_service.model import metrics
+from kmdr_service.preprocessing.scaling import scaled_in_use
 from kmdr_service.runtime.clock import worked
 from kmdr_service.training.auto.budget import Pace, share_of
 from kmdr_service.training.auto.loss import smooth_loss
@@ -73,10 +75,7 @@ class _Grid:
     def variance(self, params: Params) -> float:
         """The sum over all features, as the kernel sees them."""
         fitted = FittedKernel.fit(params, self._run.statistics)
-        variances = (
-            fitted.moments.variance * fitted.scaling.factor**2 if fitted.scaling else fitted.moments.used.variance
-        )
-        return float(variances.sum()) or 1.0
+        return float(scaled_in_use(cast(SparseMoments, fitted.moments), fitted.scaling)[1].sum()) or 1.0
 
     def around(self, params: Params, kernel: str) -> list[Params]:
         """The points of the grid for one kernel, or for the caller's."""
@@ -105,8 +104,9 @@ class _Grid:
         leads = np.array([1 + _LEAD * (it.kernel != "linear") for it in candidates])
         best = int(np.argmin(np.nan_to_num(losses * leads, nan=np.inf)))
         for number, (it, loss) in enumerate(zip(candidates, losses, strict=True)):
-            shown = it.model_dump(include={"kernel", "scaling", "C", "gamma", "feature_weights"}, exclude_none=True)
-            self.tried.append(AutoTrial(rows=rows, params=shown, weighted=False, loss=loss, kept=number == best))
+            shown = {name: getattr(it, name) for name in ("kernel", "scaling", "C", "gamma")}
+            is_weighted = it.feature_weights is not None and self._given.feature_weights is None
+            self.tried.append(AutoTrial(rows=rows, params=shown, weighted=is_weighted, loss=loss, kept=number == best))
         return best
 
     def _loss(self, results: list[Any], scored: Any) -> float:
