@@ -52,6 +52,8 @@ const LABELS = new Map(
     positive_label: "Positive class",
     threshold: "Threshold",
     missing: "Blanks and new values",
+    formulation: "Formulation",
+    max_steps: "Most steps",
     max_time: "Time limit",
     pair_selection: "Pair selection",
     subsamples_per_task: "Solves per task",

@@ -13,6 +13,8 @@ const taskIs = (name) => (values) => values.task === name;
 const hasGamma = kernelIs("rbf", "exponential", "poly", "sigmoid");
 const hasLabels = (values) => values.task !== "one_class";
 const hasTwoClasses = (values, dataset) => values.task === "classification" && dataset.classes?.length === 2;
+const usesNu = (values) => !hasLabels(values) || (values.formulation === "nu" && !values.auto);
+const hasC = (values) => values.task === "regression" || !usesNu(values);
 const searches = (values) => values.search && hasLabels(values) && !values.auto;
 const unlessSearched = (name, applies) => (values) =>
   applies(values) && !(searches(values) && values[`${name}_values`]);
@@ -64,12 +66,12 @@ export const MAIN_FIELDS = [
   param("auto", "Chooses the scaling, kernel, C, gamma and column weights. Untick it to set them yourself"),
   manual("kernel"),
   manual("scaling", "numeric or rank suits a table"),
-  manual("C", "Larger fits more closely", { when: unlessSearched("C", hasLabels) }),
-  param("nu", "The share of rows to flag", { when: taskIs("one_class") }),
+  manual("C", "Larger fits more closely", { when: unlessSearched("C", hasC) }),
+  param("nu", "The share of rows to flag, or to let past the margin", { when: usesNu }),
   manual("gamma", "A number, scale or auto", { when: unlessSearched("gamma", hasGamma) }),
   manual("degree", "Of the polynomial", { when: kernelIs("poly") }),
   manual("coef0", "The kernel's constant", { when: kernelIs("poly", "sigmoid") }),
-  manual("epsilon", "Smaller errors are free", { when: taskIs("regression") }),
+  manual("epsilon", "Smaller errors are free", { when: (values) => values.task === "regression" && !usesNu(values) }),
   manual("n_subsamples", "More is steadier"),
   manual("subsample_size", "More sees finer detail"),
   own("test_fraction", "Set aside for scoring", { isManual: true }),
@@ -81,7 +83,7 @@ export const MAIN_FIELDS = [
     isManual: true,
     when: hasLabels,
   },
-  grid("C", "With commas between", searches),
+  grid("C", "With commas between", (values) => searches(values) && hasC(values)),
   grid("gamma", "Empty keeps one value", (values) => searches(values) && hasGamma(values)),
   { name: "folds", at: ["search", "folds"], when: searches },
 ];
@@ -96,6 +98,8 @@ export const MORE_FIELDS = [
   param("threshold", "A probability, or a scoring such as f1", { when: hasTwoClasses }),
   param("missing", "Are filled in, or an error", { placeholder: "automatic" }),
   param("max_time", "In seconds"),
+  manual("formulation", "nu replaces C, or in a regression epsilon", { when: hasLabels }),
+  manual("max_steps", "Of SMO, for each problem", { placeholder: "no limit" }),
   manual("tol", "Largest violation"),
   manual("gap", "Refinement stops here", { when: (values) => values.refine }),
   manual("pair_selection", "How SMO chooses"),

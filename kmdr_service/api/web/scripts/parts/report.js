@@ -34,16 +34,22 @@ function methodOf({ method, converged, stop_reason: reason }) {
   return `${method === "exact" ? "Refinement" : sentence(setting(method))}, ${why}`;
 }
 
+/** The parameters that say how closely a model fits. */
+function strengthNames({ task, params }) {
+  if (task === "one_class") return ["nu"];
+  return params.formulation !== "nu" ? ["C"] : task === "regression" ? ["C", "nu"] : ["nu"];
+}
+
 /** The main parameters in a line, of a report or of a job that has none yet. */
 export function recipe(report) {
-  const { params, task, method } = report;
+  const { params, method } = report;
   if (!params) return "";
   const value = (name) => (params[name] ?? null) !== null && `${name} = ${setting(params[name])}`;
   const isMean = method ? method === "mean rule" : !(params.refine || params.auto);
   return [
     (report.auto || params.auto) && "auto",
     params.kernel,
-    value(task === "one_class" ? "nu" : "C"),
+    ...strengthNames(report).map(value),
     params.kernel !== "linear" && value("gamma"),
     params.scaling && `${setting(params.scaling)} scaling`,
     method ? methodOf(report).toLowerCase() : params.refine && "exact",
@@ -87,6 +93,7 @@ function searchCard(search, isWeighted) {
 
 function importanceCard(importances) {
   const shares = Object.entries(importances).sort((a, b) => b[1] - a[1]); // JSON's order is lost for names like "7"
+  if (!shares.length) return null;
   const columns = [
     { title: "Column", cell: ([name]) => name },
     { title: "Importance", kind: "number", cell: ([, share]) => percent(share) },
@@ -107,7 +114,7 @@ export function reportCards(report, model) {
   const hasWeights = report.columns?.some((column) => column.kind === "weight");
   return [
     scores && baseline && baselineCard(scores, baseline, rows),
-    importances && importanceCard(importances),
+    importanceCard(importances ?? {}),
     scores && scoreCards(scores, rows, model),
     search && searchCard(search, hasWeights),
     unseen?.curve.length > 1 && scoreCard(task, scorePlot(task).show(unseen.curve)),
@@ -123,7 +130,9 @@ export function columnsCard({ columns }) {
 export function trainingCard(report) {
   const { params } = report;
   const stages = Object.entries(report.times).filter(([stage, seconds]) => stage !== "total" && seconds >= 0.001);
-  const strength = report.task === "one_class" ? `nu = ${setting(params.nu)}` : `C = ${setting(params.C)}`;
+  const strength = strengthNames(report)
+    .map((name) => `${name} = ${setting(params[name])}`)
+    .join(", ");
   return card(
     "Training",
     null,

@@ -24,8 +24,9 @@ function suggestedPlan(dataset) {
     .map(({ feature }) => dataset.high[feature] - dataset.low[feature])
     .filter(Boolean)
     .sort((a, b) => a - b);
-  // The median, so that a few nearly constant features, like an image's corners, do not count. A category spans 1.
-  const usual = Math.min(spans[(spans.length - 1) >> 1], columns.some((column) => column.values) ? 1 : Infinity);
+  // The median, so that a few nearly constant features, like an image's corners, do not count.
+  // A category or a word spans 1.
+  const usual = Math.min(spans[(spans.length - 1) >> 1], columns.some((it) => it.values || it.isText) ? 1 : Infinity);
   const fraction = Number(Math.min(TEST.fraction, TEST.mostTestRows / dataset.rows).toPrecision(1));
   return {
     params: { auto: true, random_state: SEED, scaling: spans.at(-1) > UNEVEN_RANGES * usual ? "numeric" : null },
