@@ -35,7 +35,7 @@ from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.refit.descent import Descent
 from kmdr_service.training.refit.objective import Stage
-from kmdr_service.training.refit.passes import Block, Total
+from kmdr_service.training.refit.passes import Block, Total, block_reader
 from kmdr_service.training.refit.sample import Sample
 from kmdr_service.training.refit.workspace import OutOfTime, Step, Workspace, checking
 from kmdr_service.training.runner import MEAN_FAN_IN
@@ -164,14 +164,12 @@ class ClusterCrew:
         if {*workers} == {*self._posts} and all(post.status == "finished" for post in self._posts.values()):
             return
         self.close()
-        dataset, blocks = self.dataset, self.workspace.rows.blocks
+        dataset, blocks, read = self.dataset, self.workspace.rows.blocks, block_reader(self.dataset)
         self._keepers = {} if isinstance(dataset, DaskDataset) else _shares(blocks, workers)
         for worker in workers:
             source: Dataset | dict[Block, Chunk] = dataset
             if isinstance(dataset, MemoryDataset | DaskDataset):
-                source = {
-                    block: _bare(block.read(dataset)) for block, keeper in self._keepers.items() if keeper == worker
-                }
+                source = {block: _bare(read(block)) for block, keeper in self._keepers.items() if keeper == worker}
             post = _Post(self._name, copy.copy(self.workspace), source, None if self._posts else self.sample)
             self._posts[worker] = self._send(post, worker)
         self._spare = self._send(self.workspace, workers[0]) if isinstance(dataset, DaskDataset) else None
@@ -208,7 +206,7 @@ def _sum_own(post: Opaque, blocks: Opaque, shared: Opaque) -> Done[_Sums]:
     _open(post, shared.value.device)  # again, in case Dask has spilled it
     workspace, source = post.value.workspace, post.value.source
     if isinstance(source, Dataset):
-        return _sum(workspace, blocks.value, lambda block: block.read(source), shared.value)
+        return _sum(workspace, blocks.value, block_reader(source), shared.value)
     at_hand = workspace.kept.union(source)
     return _sum(workspace, [block for block in blocks.value if block in at_hand], source.__getitem__, shared.value)
 

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from kmdr_service import KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
+from kmdr_service.cli.summary import describe_report
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled, InvalidInput, LimitExceeded
@@ -19,6 +20,7 @@ from kmdr_service.training.train import _set_aside, train
 from tests.support import oracle
 from tests.support.other_predictors import run_libsvm, run_onnx
 from tests.support.refit_oracle import objective_and_minimum
+from tests.support.sparse_rows import skewed
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
 
@@ -67,8 +69,8 @@ def test_the_rows_beyond_the_sample_count_with_their_class_weights(device, y, ma
 
 
 def test_blocks_that_are_read_again_give_the_same_model_as_kept_ones(device, many_blocks, monkeypatch):
-    reads, read = [], passes.Block.read
-    monkeypatch.setattr(passes.Block, "read", lambda block, dataset: reads.append(block) or read(block, dataset))
+    reads, load = [], passes.KeptBlocks._load
+    monkeypatch.setattr(passes.KeptBlocks, "_load", lambda *given: reads.append(given[2]) or load(*given))
     kept = classifier(device).fit(X, Y)
     blocks = len(reads)
     assert blocks == len(set(reads)) > 1
@@ -96,6 +98,22 @@ def test_repeated_vectors_do_no_harm(device, C, noise):
     model = classifier(device, C=C, gamma=0.01).fit(rows, y)
     assert len(model.support_) == 40
     assert_at_minimum(model, rows, y)
+
+
+@pytest.mark.parametrize(
+    ("params", "rows"),
+    [({"kernel": "poly", "coef0": 1, "C": 1000}, X[:500]), ({"kernel": "linear"}, X[:500] + 1000)],
+    ids=["few rows on the margin", "far from the origin"],
+)
+def test_it_does_not_stop_early_on_separable_classes(params, rows):
+    y = X[:500, 0] + (params["kernel"] == "poly") * X[:500, 3] ** 2 > 0.5
+    assert_at_minimum(classifier(**params).fit(rows, y), rows, y)
+
+
+def test_sparse_rows_reach_the_minimum_too(device):
+    rows, y = skewed(400, 3000, draws=30)
+    model = classifier(device, C=10).fit(rows, y)
+    assert_at_minimum(model, rows[:, np.unique(rows.indices)].toarray(), y)
 
 
 def test_scaling_standardises_a_regressions_target():
@@ -154,6 +172,9 @@ def test_with_refine_the_exact_svm_wins_if_it_is_small_enough():
     assert (close["method"], close["refit"]["exact"]["vectors"], close["warning_codes"]) == ("refit", count, [])
     assert far["refit"]["exact"]["score"] > far["refit"]["scores"][-1]["score"] + 0.03
     assert f"The exact SVM has {count} vectors" in far["warnings"][0]
+    assert re.search(
+        rf"Held out: +accuracy .* % with 4 vectors, .*\nExact SVM: .* % with {count} ", describe_report(far, None)
+    )
 
 
 def test_a_search_scores_refitted_models():

@@ -1,6 +1,8 @@
 """A pass over the rows, block by block. A block stays on its device if there is room, and is otherwise read again."""
 
 import contextvars
+import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +15,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.hessian import Lane, lanes
 from kmdr_service.data.chunks import Chunk
-from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.data.dataset import Dataset
 from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.training.refit.objective import Basis, Part
 
@@ -34,11 +36,17 @@ class Block(NamedTuple):
     start: int
     stop: int
 
-    def read(self, dataset: Dataset) -> Chunk:
-        first, end = dataset.row_starts[self.chunk : self.chunk + 2]
-        if isinstance(dataset, MemoryDataset) or (self.start, self.stop) == (first, end):
-            return dataset.chunk(self.chunk)[self.start - first : self.stop - first]
-        return dataset.at_places({self.chunk: np.arange(self.start - first, self.stop - first)})[0]
+
+def block_reader(dataset: Dataset) -> Callable[[Block], Chunk]:
+    """For blocks that are asked for about in order, by several threads. It opens each chunk once for all its blocks."""
+    chunk, lock = functools.lru_cache(2)(dataset.chunk), threading.Lock()
+
+    def read(block: Block) -> Chunk:
+        first = int(dataset.row_starts[block.chunk])
+        with lock:
+            return chunk(block.chunk)[block.start - first : block.stop - first]
+
+    return read
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.refit.descent import Descent, Stepper
 from kmdr_service.training.refit.limits import check_room_for, hessian_bytes
 from kmdr_service.training.refit.objective import Basis, Objective, Part, Stage
-from kmdr_service.training.refit.passes import Block, KeptBlocks, Rows, Total
+from kmdr_service.training.refit.passes import Block, KeptBlocks, Rows, Total, block_reader
 from kmdr_service.training.refit.sample import LoadedSample, Sample
 
 
@@ -120,7 +120,7 @@ class LocalCrew:
 
     def sum(self, stage: Stage, point: Floats, deadline: float) -> Floats:
         blocks, check = self.workspace.rows.blocks, checking(self.monitor, deadline)
-        return self.workspace.sum(self.backend, stage, point, blocks, lambda it: it.read(self.dataset), check).value
+        return self.workspace.sum(self.backend, stage, point, blocks, block_reader(self.dataset), check).value
 
     def step(self, step: Step) -> Descent:
         return self.workspace.step(self.backend, self.sample, step, checking(self.monitor, step.deadline))
