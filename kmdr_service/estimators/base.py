@@ -1,4 +1,4 @@
-"""What the three estimators share."""
+"""What all the estimators share."""
 
 import copy
 import inspect
@@ -19,6 +19,7 @@ from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.matrix import fits_dense
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.inputs import GivenColumns, row_blocks, training_set
+from kmdr_service.estimators.kernel_function import KernelArgument, KernelFunction
 from kmdr_service.formats.models.files import ModelFormat, export_model
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.predictor import Predictor
@@ -50,6 +51,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     device: Device
     client: Any
     missing: str | None
+    kernel: KernelArgument
+    _function: KernelFunction | None = None  # that the fit was given as its kernel
 
     def fit(
         self,
@@ -65,6 +68,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
         X: (rows, features); a NumPy, CuPy or Dask array, a sparse matrix or a data frame. A frame (pandas, Polars,
             Arrow or Dask) may hold text, categories, dates and identifiers. NaN is a blank: see `missing`.
+            With a precomputed kernel it is (rows, rows), and with a kernel function whatever that takes.
         y: (rows,) labels of any sortable type, or regression targets. One class ignores it.
         sample_weight: (rows,), multiplies C. A row of weight 0 takes no part.
         columns: from `read_dataset`, with its X; it lets the saved model read files like that one. Or, for a frame,
@@ -77,11 +81,12 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
             y = None
         elif y is None:
             raise InvalidInput(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        runner = self._runner()
+        runner, function = self._runner(), KernelFunction(self.kernel, X) if callable(self.kernel) else None
+        X = function.values(X) if function else X
         dataset = training_set(self._task, X, y, sample_weight, self.client, columns, groups=groups, order=order)
         self._check_labels(dataset)
         model = train(dataset, plan, runner)
-        self._adopt(model)
+        self._adopt(model, function)
         self._remember_draws(dataset, plan)
         for code, text in zip(model.report["warning_codes"], model.report["warnings"], strict=True):
             _warn(code, text, stacklevel=3)
@@ -181,7 +186,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.pairwise = self.kernel == "precomputed"  # so that cross-validation cuts columns too
+        tags.input_tags.allow_nan = self.missing != "error" and not tags.input_tags.pairwise
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -219,6 +225,7 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def _plan(self) -> Plan:
         given = vars(self)  # get_params would inspect the constructor, which is slow beside a small fit on a GPU
         values = {name: _plain(value) for name, value in given.items() if name in Params.model_fields}
+        values |= {"kernel": "precomputed"} if callable(self.kernel) else {}
         if self.auto:  # only what differs from its default is set
             values = {name: value for name, value in values.items() if value != Params.model_fields[name].default}
         params = parse(Params, values)
@@ -238,8 +245,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
             raise InvalidInput("client must be None or a synchronous distributed.Client, such as Client(address)")
         return ClusterRunner(self.client, self.device)
 
-    def _adopt(self, model: Model) -> None:
-        self._model = model
+    def _adopt(self, model: Model, function: KernelFunction | None = None) -> None:
+        self._model, self._function = model, function
         self._cache = Transient()
         self.report_ = model.report
 
@@ -249,14 +256,21 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
     def _remember_draws(self, dataset: Dataset, plan: Plan) -> None:
         """For a task that can show its sub-samples."""
 
+    def _new_predictor(self) -> Predictor:
+        return Predictor(self._model, self.device)
+
+    def _rows_to_predict(self, X: Any) -> Any:
+        return self._function.values(X) if self._function else X
+
     def _predicted(self, part: str, X: Any) -> Array:
         """One field of `Prediction`, for all rows."""
         model, parts = self._fitted, []
         if self.device not in self._cache:
-            self._cache[self.device] = Predictor(model, self.device)
+            self._cache[self.device] = self._new_predictor()
         predictor: Predictor = self._cache[self.device]
         filled = predictor.inputs.counter()
-        for rows in row_blocks(X, predictor.inputs):
+        for rows in row_blocks(self._rows_to_predict(X), predictor.inputs):
+            rows = predictor.inputs.without_serials(rows)
             width, name = rows.shape[1], type(self).__name__
             if width != predictor.inputs.width_for(width):  # in the words that scikit-learn's checks look for
                 raise InvalidInput(

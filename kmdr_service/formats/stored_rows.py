@@ -151,7 +151,10 @@ def _table(chunk: Chunk, source: Columns, first_row: int) -> Table:
 
 def _shifted(X: Matrix, base: int, inputs: Inputs) -> Matrix:
     """LIBSVM text leaves zeros out, so neither its base nor its width can be told from one file."""
+    if base == 0 and inputs.has_serials(X.shape[1] - 1):
+        X, base = X.between(1, X.width) if isinstance(X, SparseRows) else X[:, 1:], 1
     shift = 0 if inputs.columns.index_base is None else base - inputs.columns.index_base
+    inputs.check_spelt_out(X.shape[1] + shift)
     n_features = inputs.width_for(X.shape[1] + shift)
     if shift == 0 and X.shape[1] == n_features:
         return X

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmdr_service.arrays import Matrix
+from kmdr_service.backends.held_rows import on_host
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.matrix import check_sparse_width, suits_dense
@@ -29,10 +30,12 @@ class Inputs:
     n_features: int  # of the coded matrix
     is_open: bool = False
     fills: bool = False  # whether blanks and values that training never saw are taken, or refused
+    is_precomputed: bool = False  # whether a row is kernel values, one for each training row
 
     @classmethod
     def of(cls, model: Model) -> "Inputs":
-        return cls(model.columns, model.n_features, model.report.get(OPEN_WIDTH) is True, model.preparation.fills)
+        is_open, is_precomputed = model.report.get(OPEN_WIDTH) is True, model.kernel.name == "precomputed"
+        return cls(model.columns, model.n_features, is_open, model.preparation.fills, is_precomputed)
 
     def counter(self) -> FilledCells:
         """An empty count of the cells that the model fills in."""
@@ -41,6 +44,25 @@ class Inputs:
     def width_for(self, given: int) -> int:
         """The width to read rows at, if they have `given` features."""
         return max(given, self.n_features) if self.is_open else self.n_features
+
+    def has_serials(self, highest_index: int) -> bool:
+        """Whether index 0 of LIBSVM text is no value, but the serial number that a precomputed kernel's rows have."""
+        return self.is_precomputed and (self.columns.index_base == 1 or highest_index >= self.n_features)
+
+    def check_spelt_out(self, given: int) -> None:
+        """LIBSVM text may leave features of 0 out, but no kernel values. `given` is the most that a line has."""
+        if self.is_precomputed and given < self.n_features:
+            raise InvalidInput(
+                f"The model has a precomputed kernel, so a line needs its values with {self.n_features:,} training "
+                f"rows, and none has more than {given:,}."
+            )
+
+    def without_serials(self, X: Matrix) -> Matrix:
+        """A model that was trained on rows with serial numbers takes a matrix of such rows too."""
+        was_numbered = self.is_precomputed and self.columns.index_base == 1 and not self.is_open
+        if not was_numbered or X.shape[1] != self.n_features + 1:
+            return X
+        return X.between(1, X.width) if isinstance(X, SparseRows) else on_host(X)[:, 1:]
 
     def closed_at(self, n_features: int | None) -> "Inputs":
         """With the width that the user's `n_features` states, if any."""
@@ -54,7 +76,7 @@ class Inputs:
             f"The rows have {width:,} features and the LIBSVM model lists {self.n_features:,}; as in LIBSVM, its "
             "support vectors are taken as zero in the rest."
         )
-        return [note] if width > self.n_features else []
+        return [note] if width > self.n_features and not self.is_precomputed else []
 
     def folded(self, X: Matrix) -> Matrix:
         """Rows for `with_width(model, n_features + 1)`, which so serves every width without growing.

@@ -11,6 +11,7 @@ from kmdr_service.preprocessing.weights import weights_by_name
 from kmdr_service.training.calibration import MIN_CLASS_ROWS
 from kmdr_service.training.labels import check_nu, class_weights, look_like_quantities, positive_class
 from kmdr_service.training.params import Plan, Search
+from kmdr_service.training.precomputed import check_precomputed
 
 _REGRESSION_SCORES = ("rmse", "mae", "r2")
 
@@ -31,6 +32,7 @@ def check(dataset: Dataset, plan: Plan) -> None:
         raise InvalidInput(f"{plan.task} needs labels, and the data has none")
     if plan.task == "regression" and dataset.summaries[0].target is None:
         raise InvalidInput("regression needs a numeric target, and the labels are text")
+    check_precomputed(dataset, plan)
     if dataset.is_sparse and not dataset.columns.texts:
         _check_sparse(dataset, plan)
     if plan.params.missing == "error" and dataset.blanks is not None:

@@ -78,6 +78,19 @@ def test_search_probabilities_and_test_rows_are_those_of_the_same_kernel_on_feat
     np.testing.assert_allclose(model.predict_proba(KT), plain.predict_proba(T), atol=1e-3)
 
 
+def test_a_function_gets_the_rows_as_they_were_given():
+    words = [f"{row[0]:.6f} {row[1]:.6f}" for row in X]
+
+    def kernel(A, B):
+        return rbf(np.loadtxt(A), np.loadtxt(B))
+
+    model, stored = KMDRRegressor(kernel=kernel).fit(words, TARGET), kernel(words, words)
+    expected = KMDRRegressor(kernel="precomputed").fit(stored, TARGET).predict(stored[:9])
+    np.testing.assert_array_equal(model.predict(words[:9]), expected)
+    with pytest.raises(InvalidInput, match=r"shape \(300, 300\), and gave \(300, 4\)"):
+        KMDRRegressor(kernel=lambda A, B: A).fit(X, TARGET)
+
+
 def test_an_unsymmetric_matrix_gets_a_warning_and_is_left_as_it_was():
     skewed = K + np.triu(np.full_like(K, 0.01), 1)
     given = skewed.copy()

@@ -108,7 +108,7 @@ def test_a_libsvm_model_saved_on_windows_reads_the_same(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("rbf", "precomputed", "'precomputed' is not supported"),
+        ("rbf", "laplacian", "'laplacian' is not supported"),
         ("gamma 1\n", "", "no gamma line"),
         ("rho 0", "rho 0 1", "rho has 2 values, not 1"),
         ("rho 0", "rho nan", "NaN"),

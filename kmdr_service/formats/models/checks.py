@@ -29,6 +29,8 @@ def check_model(model: Model) -> None:
     n_vectors, n_features = model.support_vectors.shape
     check_width(n_features)
     _check_kernel(model.kernel)
+    if model.kernel.name == "precomputed":
+        _check_precomputed(model)
     n_groups = _count_classes(model)
     n_outputs = max(1, n_groups * (n_groups - 1) // 2)
     vectors = model.support_vectors.values if model.is_sparse else model.support_vectors
@@ -88,6 +90,15 @@ def check_class_count(n_classes: int) -> None:
 def _check_kernel(kernel: Kernel) -> None:
     if not (0 <= kernel.gamma < np.inf and np.isfinite(kernel.coef0) and 0 <= kernel.degree <= MAX_DEGREE):
         raise InvalidInput(f"the kernel needs a finite gamma >= 0, a finite coef0 and a degree from 0 to {MAX_DEGREE}")
+
+
+def _check_precomputed(model: Model) -> None:
+    """Compiled code follows each vector's one column unchecked."""
+    vectors = model.support_vectors
+    if not model.is_sparse or (vectors.lengths != 1).any() or (vectors.values != 1).any():
+        raise InvalidInput("the support vectors of a precomputed kernel are not unit rows")
+    if model.scaling or model.preparation.steps:
+        raise InvalidInput("a precomputed kernel takes no scaling or preparation")
 
 
 def _count_classes(model: Model) -> int:

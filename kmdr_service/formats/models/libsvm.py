@@ -4,6 +4,7 @@ LIBSVM's outputs are `sum(coef K) - rho`, one for each pair of classes in the or
 one means the earlier class of the pair. The file records neither the width nor the index base of its rows. We take
 the base to be 0 if a support vector has index 0, else 1, and the width from the highest index; so that ours read back
 unchanged, the first vector that we write spells out its first and last feature even where they are zero.
+With a precomputed kernel a vector is `0:serial`, the index of its value in the rows to predict.
 """
 
 import dataclasses
@@ -23,6 +24,7 @@ from kmdr_service.formats.models.checks import check_class_count, check_width
 from kmdr_service.model.inputs import OPEN_WIDTH
 from kmdr_service.model.model import Model, Task
 from kmdr_service.model.one_vs_one import class_pairs, later_class_sign
+from kmdr_service.training.precomputed import unit_rows
 
 MAX_LINE_BYTES = 32 << 20
 INT32 = range(-(2**31), 2**31)
@@ -35,8 +37,14 @@ _TASKS: dict[str, Task] = {
     "one_class": "one_class",
 }
 _SVM_TYPES = {"classification": "c_svc", "regression": "epsilon_svr", "one_class": "one_class"}
-_KERNELS: dict[str, KernelName] = {"linear": "linear", "polynomial": "poly", "rbf": "rbf", "sigmoid": "sigmoid"}
-_KERNEL_KEYS = {"linear": (), "poly": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
+_KERNEL_KEYS: dict[KernelName, tuple[str, ...]] = {
+    "linear": (),
+    "poly": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+    "precomputed": (),
+}
+_KERNELS = {"polynomial" if name == "poly" else name: name for name in _KERNEL_KEYS}
 _HEADER_KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "nr_sv"}
 _PROBABILITY_KEYS = {"probA", "probB", "prob_density_marks"}
 Value = TypeVar("Value")
@@ -57,6 +65,8 @@ def read_libsvm_model(file: BinaryIO) -> Model:
     n_outputs = n_classes * (n_classes - 1) // 2
     n_vectors = header.numbers("total_sv", int).item()
     dual_coef, vectors, index_base = _read_vectors(lines, n_vectors, n_classes - 1)
+    if kernel_name == "precomputed":
+        vectors, index_base = _at_serials(vectors, index_base), 1
     has_probabilities = not _PROBABILITY_KEYS.isdisjoint(header.fields)
     warnings = []
     if has_probabilities and task != "classification":
@@ -121,12 +131,28 @@ def libsvm_lines(model: Model) -> Iterator[bytes]:
     for key, values in header.items():
         yield _line([key, *values])
     index_base = 0 if model.columns.index_base == 0 else 1
+    if kernel.name == "precomputed":
+        yield from _serial_lines(model)
+        return
     for row, coefficients in enumerate(model.dual_coef.T):
         vector = SparseRows.of(model.support_vectors[row : row + 1])
         features = dict(zip(vector.columns.tolist(), vector.values.tolist(), strict=True))
         if row == 0:
             features = dict(sorted(({0: 0.0, vector.width - 1: 0.0} | features).items()))
         yield _line([*coefficients.tolist(), *(f"{column + index_base}:{value}" for column, value in features.items())])
+
+
+def _serial_lines(model: Model) -> Iterator[bytes]:
+    for row, (coefficients, place) in enumerate(zip(model.dual_coef.T, model.support_vectors.columns, strict=True)):
+        yield _line([*coefficients.tolist(), f"0:{place + 1}", *[f"{model.n_features}:0"] * (row == 0)])
+
+
+def _at_serials(vectors: Matrix, index_base: int) -> SparseRows:
+    serials = SparseRows.of(vectors).between(0, 1).dense()[:, 0]
+    if len(serials) and (index_base or not ((serials >= 1) & (serials < 2**31) & (serials % 1 == 0)).all()):
+        raise InvalidInput("with a precomputed kernel each vector is 0:serial, a whole number from 1")
+    check_width(width := max(int(serials.max(initial=1)), vectors.shape[1] - 1))
+    return unit_rows(serials - 1, width)
 
 
 class _Header:

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.kernels import Kernel
+from kmdr_service.backends.kernels import LINEAR, Kernel
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
 from kmdr_service.model.model import Model
@@ -68,10 +68,10 @@ def onnx_bytes(model: Model) -> bytes:
     """The graph takes the public matrix `X` and gives `labels`, `scores` and, if calibrated, `probabilities`."""
     op = _Graph()
     rows = model.preparation.onnx(op, _coded(op, model.columns, "X"))
-    if model.is_sparse and model.kernel.name != "linear":
+    if model.is_sparse and model.kernel.code != LINEAR:
         op.check_room(8 * len(model.support) * model.n_features)  # before the vectors are made dense
     rows = model.scaling.onnx(op, rows) if model.scaling else rows
-    sums = op("MatMul", rows, model.linear_weights.T) if model.kernel.name == "linear" else _sums(op, model, rows)
+    sums = op("MatMul", rows, model.linear_weights.T) if model.kernel.code == LINEAR else _sums(op, model, rows)
     outputs = op("Add", sums, model.intercept)
     if model.classes is not None:
         _classify(op, model, _onnx_labels(model.classes), outputs)

@@ -109,10 +109,15 @@ def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -
             raise
         has_labels = False
         warnings.append("Some labels are missing, so all of them are ignored.")
+    if inputs and options.index_base != 0 and survey.lowest == 0 and inputs.has_serials(survey.highest):
+        survey.lowest = 1  # `_chunks` leaves index 0 out
     base, width = _base_and_width(survey, options, inputs, warnings)
-    if survey.numbers_rows and survey.n_rows == survey.highest > 1:
+    if inputs:
+        inputs.check_spelt_out(survey.highest + 1 - base)
+    if base == 0 and survey.numbers_rows and survey.n_rows == survey.highest > 1:
         warnings.append(
-            "Index 0 counts the rows, as in LIBSVM's files of a precomputed kernel. The values are read as features."
+            "Index 0 counts the rows, as in LIBSVM's files of a precomputed kernel. Train on it with `kernel` set to "
+            "'precomputed'; any other kernel takes the values for features."
         )
     if width > MAX_SPARSE_FEATURES:
         raise InvalidInput(f"{survey.highest_pair} {_FAULTS[Fault.INDEX_TOO_LARGE]}.")
@@ -155,7 +160,7 @@ def _chunks(source: Source, base: int, width: int, labels: Labels | None) -> Ite
     for rows in map(_scan, source.lines()):
         if not len(rows.lines):
             continue
-        values = plain_numbers(rows.values)
+        values = np.where(rows.indices < base, 0, plain_numbers(rows.values))  # a serial number, which may be "?"
         if not (finite := np.isfinite(values)).all():
             raise InvalidInput(f"{rows.about_pair(int(finite.argmin()))} has a value that is not a finite number.")
         X = SparseRows(rows.ends.astype(np.int64), (rows.indices - base).astype(np.int32), narrowed(values), width)
