@@ -136,7 +136,7 @@ class ClusterCrew:
             task, once = dask.delayed(_sum_chunk), dask.delayed(shared, traverse=False)  # type: ignore[attr-defined]
             tasks = [
                 task(
-                    self.dataset._chunks[chunk],
+                    self.dataset.delayed(chunk),
                     int(self.dataset.row_starts[chunk]),
                     Opaque(list(own)),
                     self._spare,

@@ -46,6 +46,10 @@ class DaskDataset(Dataset):
         chunk: Chunk = self._chunks[index].compute(scheduler=self._scheduler)
         return chunk
 
+    def delayed(self, index: int) -> Any:
+        """A chunk, as an argument for a task."""
+        return self._chunks[index]
+
     def visit(self, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]) -> list[Result]:
         return self._compute("sample", work, jobs)
 
