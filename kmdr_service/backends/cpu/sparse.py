@@ -1,16 +1,19 @@
 """The CPU backend with its paths for sparse rows."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kmdr_service.arrays import Floats
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.backend import CpuBackend
 from kmdr_service.backends.cpu.kernel_table import KernelTable
 from kmdr_service.backends.cpu.rows import CpuRows, aligned
-from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of
+from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, slots_in
+from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of, value_cost
 from kmdr_service.backends.kernels import LINEAR, InputTransform
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
@@ -19,10 +22,14 @@ from kmdr_service.backends.sparse.linear import linear_expansion
 from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.backends.sparse.rows import TILE, SparseTransform, SplitRows
 from kmdr_service.backends.sparse.state import SparseState
+from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
 _QUERIES = 128  # at a time; fixed, so that BLAS rounds alike on any number of threads
 _KEPT_BYTES = 256 << 20  # of an expansion's tiles; any more are laid out at each use
+_ROW_BYTES = 448 << 20  # of the kernel rows that a solve in rounds keeps, if the process has twice as much left
+_MOST_SHARES = 8
+_solves = ContextVar("solves", default=1)  # that run side by side, and share those bytes
 
 
 class CpuBackendWithSparse(CpuBackend):
@@ -37,8 +44,9 @@ class CpuBackendWithSparse(CpuBackend):
         return super().expansion(rows, groups)
 
     def solve(self, rows: Any, batch: QPBatch, stop: BlockStop) -> BlockSolution:
-        if not isinstance(rows, SplitRows):
-            return super().solve(rows, batch, stop)
+        return self._solve(rows, None, batch, stop) if isinstance(rows, SplitRows) else super().solve(rows, batch, stop)
+
+    def _solve(self, rows: SplitRows, kept: KeepingEngine | None, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         found = BlockSolution(batch.beta.copy(), batch.p.copy(), np.zeros(len(batch), np.int64), np.zeros(len(batch)))
 
         def work(first: int, last: int) -> None:
@@ -47,8 +55,10 @@ class CpuBackendWithSparse(CpuBackend):
                 block = rows.take(one.rows[0, :length])
                 # SMO asks its rows only for their diagonal, once it has the whole matrix.
                 stand_in = CpuRows(rows.kernel, np.zeros((length, 1), rows.dtype), block.own_products / 2, 0.0)
+                known = partial(kept.copy_to, rows=one.rows[0, :length]) if kept else None
                 one = replace(one, rows=np.arange(one.rows.size, dtype=np.int32)[None])
-                own = self._blocks.solve(stand_in, one, stop, partial(_fill_table, block, len(batch) < thread_count()))
+                fill = partial(_fill_table, block, known, len(batch) < thread_count())
+                own = self._blocks.solve(stand_in, one, stop, fill)
                 for name, part in vars(own).items():
                     getattr(found, name)[i] = part[0]
 
@@ -56,31 +66,45 @@ class CpuBackendWithSparse(CpuBackend):
         return found
 
     def start(self, rows: Any, qp: QPBatch) -> Any:
-        return SparseState(self, rows, qp) if isinstance(rows, SplitRows) else super().start(rows, qp)
+        if not isinstance(rows, SplitRows):
+            return super().start(rows, qp)
+        numbers, n_bytes = np.unique(qp.rows[0]), _ROW_BYTES // _solves.get()
+        slots = slots_in(n_bytes, rows, len(numbers)) if rows.kernel.code != LINEAR else 0
+        if not slots or 2 * n_bytes > available_bytes():
+            return SparseState(self, rows, qp)
+        engine = KeepingEngine(self, rows, qp.rows[0], numbers, slots)
+        return SparseState(self, rows, qp, engine, partial(self._solve, rows, engine))
+
+    def side_by_side(self, work: Callable[[int], None], count: int, rows: Any, variables: int) -> None:
+        # Not by the number of threads: what is kept changes the rounding, and a seed must fix the model.
+        before = _solves.set(max(min(count, _MOST_SHARES), 1))
+        try:
+            super().side_by_side(work, count, rows, variables)
+        finally:
+            _solves.reset(before)
 
     def costs(self, rows: Any) -> Costs:
         if not isinstance(rows, SplitRows):
             return super().costs(rows)
-        seconds, threads = 4e-10 * _value_cost(rows), thread_count()
+        seconds, threads = 4e-10 * value_cost(rows), thread_count()
         value = seconds / (30 if rows.kernel.code == LINEAR else threads)
         # A round's fixed cost is its block's whole kernel matrix.
         return Costs(seconds * TILE**2 / threads, 2e-6, value, 1, TILE, TILE, TILE, threads)
 
 
-def _fill_table(block: SplitRows, has_threads: bool, table: KernelTable) -> None:
+def _fill_table(
+    block: SplitRows, known: Callable[[Array], Array] | None, has_threads: bool, table: KernelTable
+) -> None:
     """Nearly every sparse row ends as a support vector, so no kernel row is left to be made on demand."""
-    tile, count = tile_of(block), len(block)
-
-    def work(first: int, stop: int) -> None:
-        fill_rows(table.values[first:stop], block.take(slice(first, stop)), tile)
-
-    spread(work, count, count * _value_cost(block) * has_threads)
-    table.slot_of[:count] = np.arange(count)
-
-
-def _value_cost(rows: SplitRows) -> float:
-    """Simple operations for one kernel value."""
-    return (rows.entries_a_row + 14) / (8 if rows.precise else 16)
+    everything = np.arange(len(block))
+    found = known(table.values) if known else everything[:0]
+    missing, values = np.delete(everything, found), table.values[len(found) :]
+    if len(missing):
+        tile, cost = tile_of(block), len(block) * value_cost(block) * has_threads
+        spread(
+            lambda first, end: fill_rows(values[first:end], block.take(missing[first:end]), tile), len(missing), cost
+        )
+    table.slot_of[np.concatenate([found, missing])], table.slot_of[-1] = everything, len(block)
 
 
 class _Expansion:
@@ -117,4 +141,4 @@ class _Expansion:
                 for group, span in spans:
                     out[group, :, start : start + len(some)] += coefficients[:, span] @ values[:, span].T
 
-        spread(work, -(-len(queries) // _QUERIES), _QUERIES * len(tile.numbers) * _value_cost(queries))
+        spread(work, -(-len(queries) // _QUERIES), _QUERIES * len(tile.numbers) * value_cost(queries))

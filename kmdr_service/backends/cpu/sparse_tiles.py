@@ -46,6 +46,11 @@ def fill_rows(out: Array, rows: SplitRows, tile: Tile) -> None:
     _fill(out, rows.store.entries, np.ascontiguousarray(rows.numbers), tile, function)
 
 
+def value_cost(rows: SplitRows) -> float:
+    """Simple operations for one kernel value."""
+    return (rows.entries_a_row + 14) / (8 if rows.precise else 16)
+
+
 @compiled
 def _lay_out(tile: Tile) -> None:
     rows, starts = tile.vectors, tile.starts

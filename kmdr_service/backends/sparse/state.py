@@ -1,27 +1,35 @@
 """A QP on sparse rows in rounds, with beta and g on the host. Beside its kernel sums they cost little."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.protocol import Backend, Groups
-from kmdr_service.backends.qp import QPBatch
+from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.backends.rounds import Round
 from kmdr_service.backends.sparse.rows import SplitRows
 
 
 class SparseState(HostState):
-    def __init__(self, backend: Backend, rows: SplitRows, qp: QPBatch) -> None:
-        super().__init__(backend, rows, _Engine(backend, rows, qp.rows[0]), qp)
+    def __init__(
+        self,
+        backend: Backend,
+        rows: SplitRows,
+        qp: QPBatch,
+        engine: "SparseEngine | None" = None,
+        solve: Callable[[QPBatch, BlockStop], BlockSolution] | None = None,
+    ) -> None:
+        super().__init__(backend, rows, engine or SparseEngine(backend, rows, qp.rows[0]), qp, solve)
 
     def advance(self, plan: Round) -> None:
         """Sparse rows are all about equally far apart, so blocks of neighbours are not worth finding."""
         super().advance(dataclasses.replace(plan, by_neighbours=False))
 
 
-class _Engine:
+class SparseEngine:
     def __init__(self, backend: Backend, rows: SplitRows, row_of: Array) -> None:
         self._backend, self._rows, self._row_of, self._active = backend, rows, row_of, rows
 
