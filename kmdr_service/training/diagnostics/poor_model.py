@@ -18,6 +18,7 @@ from kmdr_service.training.report import Advice
 
 _LEAST_ROWS = 20
 _ROWS, _GLANCE_ROWS, _MOST_ROWS = 3000, 600, 12_000
+_WIDE = 128  # values in a row, from which trials on the usual rows would take longer than a small fit
 _MOSTLY_SUPPORT = 0.85
 _NOTABLE_ACCURACY = 0.01
 _NOTABLE_SQUARED_ERROR = 0.06  # of itself; 3 % of the RMSE
@@ -42,13 +43,20 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     may_scale = not (params.scaling or run.dataset.is_sparse) and (is_doubtful or looks_unscaled(run, fit))
     rising = _rising_with_m(fit)
     # The exact SVM needs a few times m rows to show what it gains over the mean rule.
-    size = _ROWS if fit.method == "exact" else min(max(_ROWS, int(5.3 * params.subsample_size)), _MOST_ROWS)
+    size = min(max(_ROWS, int(5.3 * params.subsample_size)), _MOST_ROWS)
+    if fit.method == "exact":
+        size = _ROWS // 2 if run.dataset.row_values > _WIDE else _ROWS
     if not (is_doubtful or may_scale) and (not rising or min(size, rows) * run.dataset.row_values > MOST_VALUES):
         return missed or rising
 
     cures, pilot = _cures(fit, may_scale), Pilot(run, params, size, _ROWS if may_scale else _ROWS // 2)
     plain, *cured = pilot.tried([{}, *cures])
-    if not out_of_bag and _verdict(run, plain, pilot.trivial, "") and pilot.rows < rows / 2:
+    if (
+        not out_of_bag
+        and _verdict(run, plain, pilot.trivial, "")
+        and pilot.rows < rows / 2
+        and _fits_its_rows(run, fit)
+    ):
         pilot = Pilot(run, params, _MOST_ROWS)  # a narrow kernel needs many rows
         plain, *cured = pilot.tried([{}, *cures])
     verdict = _verdict(run, *out_of_bag, where) if out_of_bag else _verdict(run, plain, pilot.trivial, pilot.where)
@@ -71,6 +79,14 @@ def poor_model(run: Run, fit: Fit, missed: Advice | None) -> Advice | None:
     refined = next((losses for cure, losses in found if cure == _REFINE), None)
     is_ruled_out = refined and plain and (pilot.rows >= rows / 2 or not refined.is_ahead_of(plain))
     return missed or (None if is_ruled_out else rising)
+
+
+def _fits_its_rows(run: Run, fit: Fit) -> bool:
+    """A model that is poor even on its own training rows is poor, whatever a larger trial might say."""
+    some = run.validation_rows(fit.params, _GLANCE_ROWS)
+    rest = np.asarray(some.rows.y), some.weights, measure_for(run, fit.params)
+    own = Losses.of(run.predictor(fit.model).predict(some.rows.X).labels, *rest)
+    return not own.hardly_beats(Losses.of(np.full(len(some.numbers), trivial_prediction(run)), *rest))
 
 
 def _helps(cure: dict[str, Any], losses: Losses, plain: Losses | None) -> bool:
