@@ -12,13 +12,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.kernels import KernelName
 from kmdr_service.backends.protocol import Device
 from kmdr_service.backends.qp import PairSelection
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.base import KMDREstimator
+from kmdr_service.estimators.kernel_function import KernelArgument
 from kmdr_service.preprocessing.scaling import ScalingName
 from kmdr_service.preprocessing.weights import FeatureWeights
 from kmdr_service.training.params import Formulation, LabelScoring, Missing, Params, Plan, parse
@@ -61,7 +61,7 @@ class KMDRClassifier(ClassifierMixin, KMDREstimator):  # type: ignore[misc]
         C: float = 1.0,
         formulation: Formulation = "c",
         nu: float = 0.5,
-        kernel: KernelName = "rbf",
+        kernel: KernelArgument = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
         degree: int = 3,
         coef0: float = 0.0,
@@ -173,7 +173,7 @@ class KMDRRegressor(RegressorMixin, KMDREstimator):  # type: ignore[misc]
         epsilon: float = 0.1,
         formulation: Formulation = "c",
         nu: float = 0.5,
-        kernel: KernelName = "rbf",
+        kernel: KernelArgument = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
         degree: int = 3,
         coef0: float = 0.0,
@@ -209,7 +209,7 @@ class KMDROneClass(OutlierMixin, KMDREstimator):  # type: ignore[misc]
         *,
         auto: bool = False,
         nu: float = 0.5,
-        kernel: KernelName = "rbf",
+        kernel: KernelArgument = "rbf",
         gamma: float | Literal["scale", "auto"] = "scale",
         degree: int = 3,
         coef0: float = 0.0,

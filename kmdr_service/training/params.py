@@ -54,7 +54,9 @@ class Params(_Strict):
         "train. max_time is its budget.",
     )
     C: Positive = Field(default=1.0, description="Penalty on errors; larger fits the training rows more closely.")
-    kernel: KernelName = Field(default="rbf", description="The kernel function.")
+    kernel: KernelName = Field(
+        default="rbf", description="The kernel function; precomputed takes the data for the kernel matrix."
+    )
     gamma: Positive | Literal["scale", "auto"] = Field(
         default="scale", description="Kernel width: a number, scale (1 / (features x variance)) or auto (1 / features)."
     )
@@ -202,6 +204,8 @@ class Plan(_Strict):
                 "`max_vectors` is for classification and regression, not one_class; a lower `nu` keeps fewer vectors"
             )
         for params in self.search.candidates(self.params) if self.search else [self.params]:
+            if params.kernel == "precomputed":
+                raise ValueError("`max_vectors` needs features, and a precomputed kernel has none: leave it out")
             if not Kernel(params.kernel, 1.0, params.degree, params.coef0).is_definite:
                 which = "the sigmoid kernel" if params.kernel == "sigmoid" else "the poly kernel with a negative coef0"
                 raise ValueError(f"`max_vectors` needs a positive definite kernel, and {which} is not one")

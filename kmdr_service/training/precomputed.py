@@ -19,8 +19,8 @@ from kmdr_service.training.report import Advice
 
 _LARGEST_VALUE = 1e30  # SMO compares pairs in float32
 _ASYMMETRY = 1e-4  # of the largest value; less is rounding
-_TILE = 512
-_NEEDS_FEATURES = ("auto", "scaling", "feature_weights", "max_vectors")
+_TILE = 128
+_NEEDS_FEATURES = ("auto", "scaling", "feature_weights")
 
 
 def check_precomputed(dataset: Dataset, plan: Plan) -> None:
