@@ -10,11 +10,14 @@ from kmdr_service.version import VERSION
 if TYPE_CHECKING:
     from kmdr_service.client import Client, ServiceError
     from kmdr_service.estimators import AdviceWarning, KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
+    from kmdr_service.estimators.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
     from kmdr_service.formats.loading import read_dataset
 
 __version__ = VERSION
 moved.install()
 __all__ = [
+    "SVC",
+    "SVR",
     "AdviceWarning",
     "Client",
     "DeviceUnavailable",
@@ -23,6 +26,9 @@ __all__ = [
     "KMDROneClass",
     "KMDRRegressor",
     "LimitExceeded",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
     "ServiceError",
     "load_model",
     "read_dataset",
@@ -38,6 +44,7 @@ _HOMES = {
     "ServiceError": "client",
     "load_model": "estimators",
     "read_dataset": "formats.loading",
+    **dict.fromkeys(["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"], "estimators.svm"),
 }
 
 

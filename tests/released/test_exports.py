@@ -18,11 +18,12 @@ RELEASED = {
     "load_model",
     "read_dataset",
 }
+ADDED = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"}
 
 
-def test_exactly_the_released_names_are_exported():
-    assert set(kmdr_service.__all__) == RELEASED <= set(dir(kmdr_service))
-    assert {getattr(kmdr_service, name).__name__ for name in RELEASED} == RELEASED
+def test_exactly_the_released_and_added_names_are_exported():
+    assert set(kmdr_service.__all__) == RELEASED | ADDED <= set(dir(kmdr_service))
+    assert {getattr(kmdr_service, name).__name__ for name in RELEASED | ADDED} == RELEASED | ADDED
     with pytest.raises(AttributeError, match="KMDRClassifer"):
         _ = kmdr_service.KMDRClassifer
 
