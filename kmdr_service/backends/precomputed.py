@@ -83,7 +83,7 @@ class PrecomputedBackend:
         return StoredRows(X if isinstance(X, np.ndarray | SparseRows) else X.get(), np.arange(len(X)))
 
     def expansion(self, rows: StoredRows, groups: Groups) -> "_Expansion":
-        return _Expansion(groups.starts, rows.take(groups.indices).places, groups.coefficients)
+        return _Expansion(rows.take(groups.indices), groups)
 
     def batch_limit(self, width: int, precise: bool, steps: int) -> int:
         return min(self._local.batch_limit(width, True, steps), max(1, _GRAM_BYTES // (8 * max(width, 128) ** 2)))
@@ -142,15 +142,20 @@ class _GpuBlocks:
 
 
 class _Expansion:
-    def __init__(self, starts: Array, places: Array, coefficients: Floats) -> None:
-        self._terms = (starts.astype(np.int64), places, np.array(coefficients, np.float64, order="C"))
-        self.nbytes = sum(part.nbytes for part in self._terms)
+    def __init__(self, vectors: StoredRows, groups: Groups) -> None:
+        self._vectors, self._places, self._starts = vectors, vectors.places, groups.starts.astype(np.int64)
+        self._coefficients = np.array(groups.coefficients, np.float64, order="C")
+        self.nbytes = self._places.nbytes + self._coefficients.nbytes
 
     def evaluate(self, queries: StoredRows) -> Floats:
-        starts, _, coefficients = self._terms
-        out = np.empty((len(starts) - 1, len(coefficients), len(queries)))
-        X = read_only(as_dense(queries.X))
-        spread(partial(_add_up, X, queries.numbers, *self._terms, out), len(queries), 2 * coefficients.size + 1)
+        out = np.zeros((len(self._starts) - 1, len(self._coefficients), len(queries)))
+        fixed = (self._starts, self._coefficients, out)
+        if queries.X is self._vectors.X and isinstance(queries.X, np.ndarray):
+            # The training matrix is symmetric, and a round reads far less of it along the few rows that moved.
+            work = partial(_add_rows, read_only(queries.X), self._vectors.numbers, queries.places, *fixed)
+        else:
+            work = partial(_add_up, read_only(as_dense(queries.X)), queries.numbers, self._places, *fixed)
+        spread(work, len(queries), 2 * self._coefficients.size + 1)
         return out
 
 
@@ -165,7 +170,7 @@ def _gather(X: Array, numbers: Array, places: Array, out: Array, first: int, sto
 
 @compiled
 def _add_up(
-    X: Array, numbers: Array, starts: Array, places: Array, coefficients: Floats, out: Floats, first: int, stop: int
+    X: Array, numbers: Array, places: Array, starts: Array, coefficients: Floats, out: Floats, first: int, stop: int
 ) -> None:
     """Writes `out`, (groups, sets, queries), for the queries `first:stop`, which are the rows `numbers` of X."""
     for query in range(first, stop):
@@ -176,3 +181,17 @@ def _add_up(
                 for t in range(starts[group], starts[group + 1]):
                     total += coefficients[which, t] * row[places[t]]
                 out[group, which, query] = total
+
+
+@compiled
+def _add_rows(
+    X: Array, numbers: Array, places: Array, starts: Array, coefficients: Floats, out: Floats, first: int, stop: int
+) -> None:
+    """Adds the same to `out`, where the vectors are the rows `numbers` of X and the queries its columns `places`."""
+    for group in range(len(out)):
+        for t in range(starts[group], starts[group + 1]):
+            row = X[numbers[t]]
+            for which in range(len(coefficients)):
+                coefficient, sums = coefficients[which, t], out[group, which]
+                for query in range(first, stop):
+                    sums[query] += coefficient * row[places[query]]
