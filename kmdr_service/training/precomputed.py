@@ -63,7 +63,7 @@ class Gram:
         check_fits_memory(n * n * given.itemsize, f"a copy of the precomputed kernel of {n:,} rows")
         if has_serials := width > n:
             serials, width, columns = given[:, 0], width - 1, columns.model_copy(update={"index_base": 1})
-            if not ((serials >= 1) & (serials <= width) & (serials % 1 == 0)).all():
+            if len(np.intersect1d(serials, np.arange(1, width + 1))) < n:
                 raise _not_square(dataset)
             places = serials.astype(np.int64) - 1
         X = np.empty((n, n + 1), given.dtype)
@@ -110,5 +110,5 @@ def _make_symmetric(K: Array) -> list[Advice]:
 def _not_square(dataset: Dataset) -> InvalidInput:
     return InvalidInput(
         f"a precomputed kernel must be a square matrix, and this is {dataset.n_rows:,} x {dataset.n_features:,}; or, "
-        "as in LIBSVM's text, each row starts with its serial number (0:1, 0:2 ...) and then has all its values"
+        "as in LIBSVM's text, each row starts with its own serial number (0:1, 0:2 ...) and then has all its values"
     )

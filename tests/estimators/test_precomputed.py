@@ -106,6 +106,7 @@ def test_an_unsymmetric_matrix_gets_a_warning_and_is_left_as_it_was():
     [
         ({}, X, "square matrix, and this is 300 x 4"),
         ({}, np.hstack([K, K]), "square matrix, and this is 300 x 600"),
+        ({}, np.column_stack([np.ones(300), K]), "its own serial number"),
         ({}, np.where(np.eye(300), np.nan, K), "blanks"),
         ({}, K * 1e40, "reaches 1e\\+40"),
         ({"scaling": "standard"}, K, "`scaling` needs features"),

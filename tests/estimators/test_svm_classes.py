@@ -139,6 +139,8 @@ def test_a_class_of_one_row_gets_probabilities_and_changes_no_score(kernel):
 def test_cross_validation_cuts_a_precomputed_kernel_both_ways():
     scores = [cross_val_score(kind(kernel="precomputed", tol=1e-6), X @ X.T, NAMES) for kind in (SVC, svm.SVC)]
     np.testing.assert_array_equal(*scores)
+    with pytest.raises(InvalidInput, match="Input is a 240x241 matrix"):
+        SVC(kernel="precomputed").fit(np.column_stack([np.arange(1, 241), X @ X.T]), NAMES)
 
 
 def test_frames_clusters_and_model_files(tmp_path):

@@ -73,6 +73,9 @@ class ExactSVM(KMDREstimator):
         dataset = training_set(
             self._task, rows, y, _weights(sample_weight), self.client, Columns(names=column_names(X))
         )
+        if self.kernel == "precomputed" and dataset.n_rows != dataset.n_features:
+            shape = f"{dataset.n_rows}x{dataset.n_features}"
+            raise InvalidInput(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")
         self._check_labels(dataset)
         plan = Plan(task=self._task, params=self._params(given | own, dataset))
         if self.client is None and dataset.n_rows <= MOST_ROWS:
