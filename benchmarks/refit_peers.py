@@ -81,6 +81,7 @@ def main() -> None:
     parser.add_argument("problem")
     parser.add_argument("--vectors", type=int, nargs="+", default=[250, 500, 1000])
     parser.add_argument("--linear", nargs="*", default=list(LINEAR), choices=LINEAR, help="what follows Nystroem")
+    parser.add_argument("--no-svms", action="store_true", help="leave out the mean rule and the exact SVMs")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("-o", "--output", type=Path)
@@ -92,7 +93,7 @@ def main() -> None:
         problem.name, problem.X[order], problem.y[order], problem.X_test, problem.y_test, problem.params
     )
     ours = functools.partial(KMDRClassifier, device=options.device, random_state=0, **problem.params)
-    for params in ({"max_vectors": 100}, {"refine": True}):
+    for params in ({"max_vectors": 100}, {"refine": not options.no_svms}):
         measure(problem, "", "", ours(**params), WARMING_ROWS)
 
     points: list[Point] = []
@@ -104,10 +105,11 @@ def main() -> None:
     header("Method", "Setting", "Train, s", "Predict a row, µs", "Accuracy", "Vectors")
     for count in options.vectors:
         add(measure(problem, "max_vectors", f"M = {count:,}", ours(max_vectors=count)))
-    for refit in list(points):
-        add(subsample_in(problem, ours(refine=True), refit.seconds))
-    add(measure(problem, "Mean rule", "k = 128, m = 1,024", ours()))
-    add(measure(problem, "Exact SVM", "", ours(refine=True)))
+    if not options.no_svms:
+        for refit in list(points):
+            add(subsample_in(problem, ours(refine=True), refit.seconds))
+        add(measure(problem, "Mean rule", "k = 128, m = 1,024", ours()))
+        add(measure(problem, "Exact SVM", "", ours(refine=True)))
     for name in options.linear:
         for count in options.vectors:
             features = Nystroem(gamma=problem.params["gamma"], n_components=count, random_state=0)
