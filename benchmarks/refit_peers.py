@@ -5,7 +5,9 @@ python -m benchmarks.refit_peers PROBLEM --vectors 250 1000 [--data FOLDER] [-o 
 
 import argparse
 import functools
+import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks import problems
 from benchmarks.refit import load
-from benchmarks.timing import header, once, row
+from benchmarks.timing import header, row
 from kmdr_service import AdviceWarning, KMDRClassifier
 from kmdr_service.backends import get_backend
 
@@ -27,6 +29,7 @@ LINEAR = {
     "RidgeClassifier": lambda C: RidgeClassifier(alpha=1 / (2 * C)),
 }
 WARMING_ROWS = 5000
+clock = time.perf_counter
 
 
 class Point(NamedTuple):
@@ -36,6 +39,12 @@ class Point(NamedTuple):
     microseconds: float  # to predict a row
     accuracy: float
     vectors: int
+
+
+def once(work: Callable[[], object]) -> float:
+    began = clock()
+    work()
+    return clock() - began
 
 
 def measure(problem: problems.Problem, method: str, setting: str, model: Any, rows: int | None = None) -> Point:
@@ -82,10 +91,13 @@ def main() -> None:
     parser.add_argument("--vectors", type=int, nargs="+", default=[250, 500, 1000])
     parser.add_argument("--linear", nargs="*", default=list(LINEAR), choices=LINEAR, help="what follows Nystroem")
     parser.add_argument("--no-svms", action="store_true", help="leave out the mean rule and the exact SVMs")
+    parser.add_argument("--cpu-time", action="store_true", help="compare processor time, on a machine that is busy")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("-o", "--output", type=Path)
     options = parser.parse_args()
+    global clock
+    clock = time.process_time if options.cpu_time else clock
     warnings.simplefilter("ignore", AdviceWarning)
     problem = load(options.problem, options.data)
     order = np.random.default_rng(0).permutation(len(problem.y))

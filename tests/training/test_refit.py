@@ -116,6 +116,14 @@ def test_sparse_rows_reach_the_minimum_too(device):
     assert_at_minimum(model, rows[:, np.unique(rows.indices)].toarray(), y)
 
 
+def test_rows_that_are_held_as_given_make_the_same_model(device):
+    halves = X.astype(np.float16)
+    given = pytest.importorskip("cupy").asarray(halves) if device == "cuda" else halves
+    model, expected = (classifier(device).fit(rows, FOUR_CLASSES) for rows in (given, halves.astype(np.float32)))
+    np.testing.assert_array_equal(model.support_vectors_, halves[model.support_])
+    assert (model.predict(T) == expected.predict(T)).mean() > 0.97
+
+
 def test_scaling_standardises_a_regressions_target():
     plain, scaled = (
         KMDRRegressor(scaling="standard", device="cpu", **SMALL).fit(X * unit, TARGET * unit) for unit in (1, 1024)
