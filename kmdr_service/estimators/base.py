@@ -141,6 +141,8 @@ class KMDREstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
+        if self._function:
+            raise AttributeError("n_features_in_ is not available with a kernel function, whose rows may be anything")
         names = self._input_names()
         return self._fitted.n_features if names is None else len(names)
 

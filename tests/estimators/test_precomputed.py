@@ -87,6 +87,7 @@ def test_a_function_gets_the_rows_as_they_were_given():
     model, stored = KMDRRegressor(kernel=kernel).fit(words, TARGET), kernel(words, words)
     expected = KMDRRegressor(kernel="precomputed").fit(stored, TARGET).predict(stored[:9])
     np.testing.assert_array_equal(model.predict(words[:9]), expected)
+    assert not hasattr(model, "n_features_in_")
     with pytest.raises(InvalidInput, match=r"shape \(300, 300\), and gave \(300, 4\)"):
         KMDRRegressor(kernel=lambda A, B: A).fit(X, TARGET)
 
