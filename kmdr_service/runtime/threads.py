@@ -48,19 +48,43 @@ def spread(work: Callable[[int, int], object], items: int, item_cost: float) -> 
     waiting = iter(range(pieces))
 
     def drain() -> None:
-        for piece in waiting:
-            work(items * piece // pieces, items * (piece + 1) // pieces)
+        with failing_together():
+            for piece in waiting:
+                check_siblings()
+                work(items * piece // pieces, items * (piece + 1) // pieces)
 
-    helpers = [
-        _pool().submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)
-    ]  # with the job's clock
+    with failing_together():
+        # Each with the job's clock.
+        helpers = [_pool().submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)]
+        try:
+            drain()
+        finally:
+            # A helper that has not started is behind another caller's work; waiting for it would gain nothing.
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+
+
+_failures = contextvars.ContextVar[list[BaseException] | None]("failures", default=None)
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """After an error or Ctrl-C in here, `check_siblings` raises it in every thread that was given this context."""
+    failures = [] if (outer := _failures.get()) is None else outer
+    token = _failures.set(failures)
     try:
-        drain()
+        yield
+    except BaseException as error:
+        failures.append(error)
+        raise
     finally:
-        # A helper that has not started is behind another caller's work; waiting for it would gain nothing.
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        _failures.reset(token)
+
+
+def check_siblings() -> None:
+    if failures := _failures.get():
+        raise failures[0]
 
 
 _blas_controller = functools.cache(ThreadpoolController)

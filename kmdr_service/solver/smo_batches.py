@@ -49,7 +49,7 @@ def solve_batch(
         pending = np.flatnonzero(violations >= stopping.tol)
     if certify and not len(pending) and not kernel.suits(batch, beta, stopping.tol):
         kernel.use_float64()
-        again = solve_batch(kernel, batch, stopping, certify, check)
+        again = solve_batch(kernel, batch, stopping.after_steps(taken), certify, check)
         return dataclasses.replace(again, steps=taken + again.steps)
 
     if not np.isfinite(thresholds).all():

@@ -52,7 +52,8 @@ def _solve(kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, observer: Obse
         if not _can_be_corrected(kernel, qp, coarse):
             kernel.use_float64()
     while True:
-        solution = _in_rounds(kernel, qp, stopping, observer, kernel.is_rough).after(earlier)
+        rest = stopping.after_steps(earlier.steps) if earlier else stopping
+        solution = _in_rounds(kernel, qp, rest, observer, kernel.is_rough).after(earlier)
         qp, earlier = dataclasses.replace(qp, beta=solution.beta), solution
         if kernel.rows.precise or not _may_be_rounding(kernel, qp, stopping, solution):
             return solution

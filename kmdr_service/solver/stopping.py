@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from kmdr_service.arrays import Floats
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.qp import PairSelection
 from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import GapPoint
@@ -20,6 +20,10 @@ class Stopping:
     steps_a_variable: float = math.inf  # for a fit that is only worth having if it is cheap
     has_one_thread: bool = False  # as beside other solves; the result then does not depend on the number of threads
     max_steps: float = math.inf  # for each QP; in rounds, of each round's slowest block
+
+    def after_steps(self, steps: Array) -> "Stopping":
+        """For a solve that goes on from one which took these."""
+        return replace(self, max_steps=max(self.max_steps - steps.max(), 1))
 
     def with_share_of_time(self, share: float) -> "Stopping":
         now = worked()

@@ -27,6 +27,7 @@ def to_unit_margin(
     certify: bool,
 ) -> Solution:
     """Solves, and goes on at a larger scale for as long as the margin is too small for the violation."""
+    posed = qp
     solution, factors = solve(kernel, qp, stopping, observer, certify), np.ones(len(qp))
     while True:
         is_loose = (solution.stops == StopReason.TOL.place) & (solution.violations >= stopping.tol * solution.offsets)
@@ -37,7 +38,8 @@ def to_unit_margin(
         qp = dataclasses.replace(qp, lo=qp.lo * growth, hi=qp.hi * growth, beta=solution.beta * growth)
         factors *= growth[:, 0]
         kernel = kernel.held_to(fast_limit_for(stopping.tol, float((qp.hi - qp.lo).max())))
-        solution = solve(kernel, qp, stopping, _Unscaled(observer, float(factors[0])), certify).after(solution)
+        unscaled = _Unscaled(observer, posed, float(factors[0]))
+        solution = solve(kernel, qp, stopping.after_steps(solution.steps), unscaled, certify).after(solution)
     margins = np.where(is_loose | (solution.offsets <= 0), 1.0, solution.offsets)
     return dataclasses.replace(
         solution,
@@ -52,9 +54,9 @@ def to_unit_margin(
 class _Unscaled(Observer):
     """A checkpoint holds the multipliers of the QP as it was posed."""
 
-    def __init__(self, observer: Observer, factor: float) -> None:
+    def __init__(self, observer: Observer, posed: QPBatch, factor: float) -> None:
         super().__init__(observer.check)
-        self._observer, self._factor = observer, factor
+        self._observer, self._box, self._factor = observer, (posed.lo[0], posed.hi[0]), factor
 
     def after_round(self, point: GapPoint, multipliers: Callable[[], Floats]) -> None:
-        self._observer.after_round(point, lambda: multipliers() / self._factor)
+        self._observer.after_round(point, lambda: (multipliers() / self._factor).clip(*self._box))

@@ -63,17 +63,19 @@ def _out_of_bag(run: Run, fit: Fit) -> _Unseen | None:
 
 
 def _out_of_fold(run: Run, fit: Fit, deadline: float) -> _Unseen:
-    sizes = run.statistics.subset.sizes
-    splits = run.splitter(fit.params).folds(min(FOLDS, int(sizes.sum())))
-    wanted = fit.params.calibration_rows or max(_ENOUGH_ROWS, _ENOUGH_CLASS_ROWS * sizes.sum() / sizes.min())
-    splits = splits[: np.searchsorted(np.cumsum([len(split.rows) for split in splits]), wanted) + 1]
+    sizes, splitter = run.statistics.subset.sizes, run.splitter(fit.params)
+    splits = splitter.folds(min(FOLDS, int(sizes.sum())))
+    # Only random folds each hold their share of every class.
+    enough = max(_ENOUGH_ROWS, _ENOUGH_CLASS_ROWS * sizes.sum() / sizes.min()) if splitter.is_random else np.inf
+    held = np.cumsum([len(split.rows) for split in splits])
+    splits = splits[: np.searchsorted(held, fit.params.calibration_rows or enough) + 1]
     folds = cross_validate(run, [fit.params], splits, None, deadline, "calibrate")
     rows = run.dataset.take(np.concatenate([fold.trial.rows for fold in folds]))
     return _Unseen(
         np.concatenate([fold.result for fold in folds]),
         np.searchsorted(np.asarray(run.dataset.classes), np.asarray(rows.y)),
         np.ones(len(rows)) if rows.weights is None else rows.weights,
-        all(fold.converged for fold in folds),
+        len(folds) == len(splits) and all(fold.converged for fold in folds),
     )
 
 

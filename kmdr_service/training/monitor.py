@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmdr_service.errors import Cancelled
+from kmdr_service.runtime.threads import check_siblings
 from kmdr_service.training.report import Progress
 
 
@@ -16,6 +17,7 @@ class Monitor:
     checkpoints: Path | None = None
 
     def check(self) -> None:
+        check_siblings()
         if self.is_cancelled and self.is_cancelled():
             raise Cancelled("training was cancelled")
 

@@ -15,6 +15,7 @@ The nu formulations have two sums, of the variables that rise and of those that 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +48,12 @@ class Strata:
             subset.locate(dataset, stratum, np.arange(size)) for stratum, size in enumerate(sizes.tolist()) if size
         ]
         return cls(np.concatenate(parts), np.cumsum(sizes) - sizes)
+
+    @cached_property
+    def mixed(self) -> "Strata":
+        """So that the first rows of a stratum are a sample of it, though a file be sorted."""
+        strata = np.searchsorted(self.starts, np.arange(len(self.places)), side="right")
+        return Strata(self.places[np.lexsort((np.random.default_rng(0).random(len(strata)), strata))], self.starts)
 
 
 def pose_whole(problems: Problems, strata: Strata, rows: Chunk) -> QPBatch:

@@ -41,7 +41,7 @@ def solve_whole(
         batch = _next_batch(kernel, problems, first, share, stopping.deadline < math.inf)
         if share < 1 and not batch.is_exact.all():
             unrecorded = SolvingProgress(progress.monitor)
-            solved = _solve_batch(kernel, batch, strata, rows, stopping, unrecorded)
+            solved = _solve_batch(kernel, batch, strata.mixed, rows, stopping, unrecorded)
             parts.append(
                 solved._replace(certificate=dataclasses.replace(solved.certificate, stop=StopReason.TIME, gap=1.0))
             )

@@ -1,6 +1,10 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from kmdr_service.runtime import threads
+from kmdr_service.training.monitor import Monitor
 
 
 def blas_threads():
@@ -18,3 +22,21 @@ def test_any_thread_can_hold_blas_to_one_thread_and_any_can_be_the_last_to_let_g
             assert blas_threads() == {1}
             last.submit(inner.__exit__, None, None, None).result()
             assert blas_threads() == before
+
+
+def test_an_error_in_one_thread_ends_the_others_at_their_next_check(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    begun, both = [], threading.Barrier(2, timeout=60)
+
+    def work(first, _):
+        begun.append(first)
+        both.wait()
+        if first == 0:
+            raise KeyboardInterrupt
+        while True:
+            Monitor().check()
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.spread(work, 8, 1e9)
+    assert sorted(begun) == [0, 1]
+    Monitor().check()

@@ -104,3 +104,10 @@ def test_max_steps(backend):
         model = KMDRClassifier(max_steps=7, device=backend).fit(X, Y)
     assert model._fitted.steps.tolist() == [7]
     assert KMDRClassifier(max_steps=10**6, device=backend).fit(X, Y)._fitted.steps[0] > 30
+
+
+def test_max_steps_counts_the_steps_at_every_scale(device):
+    steps = KMDRClassifier(**NU, nu=0.15, device=device).fit(X, Y)._fitted.steps[0]
+    with pytest.warns(ConvergenceWarning, match="raise max_steps"):
+        model = KMDRClassifier(**NU, nu=0.15, max_steps=int(steps) - 20, device=device).fit(X, Y)
+    assert model._fitted.steps[0] == steps - 20

@@ -11,7 +11,7 @@ from kmdr_service.runtime import clock
 from kmdr_service.training import calibration, exact, whole
 from kmdr_service.training.mean_rule import members
 
-pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning", "ignore:Training has not converged")
+pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning", "ignore:.*not converged")
 
 
 def clouds(sizes, spread=1.5, features=6, seed=0):
@@ -97,3 +97,29 @@ def test_at_the_deadline_every_pair_has_a_rule(device, ticks, settings):
     labels = y[model.support_]
     assert all(model.dual_coef_[j - 1, labels == i].any() for i, j in itertools.combinations(range(20), 2))
     assert model.score(X, y) > 0.9
+
+
+def test_at_the_deadline_a_sorted_file_is_still_sampled_evenly(ticks):
+    X, y = clouds([100] * 12, 1.0, features=2)
+    order = np.argsort(X.sum(axis=1))
+    scores = [KMDRClassifier(refine=True, max_time=t).fit(X[order], y[order]).score(X, y) for t in (None, 7)]
+    assert scores[1] > scores[0] - 0.04
+
+
+def test_fits_that_there_is_no_time_for_are_left_out_of_a_search(ticks):
+    X, y = clouds([10] * 46, 3)
+    model = KMDRClassifier(search={"grid": {"C": [1, 2, 4, 8]}}, probability=True, max_time=30, random_state=0).fit(
+        X, y
+    )
+    assert ticks[0] < 36 and 1 <= len(model.report_["search"]["results"]) < 4
+    assert "not_converged" in model.report_["warning_codes"] and np.isfinite(model.predict_proba(X)).all()
+
+
+def test_folds_of_groups_are_all_used_to_calibrate(monkeypatch):
+    monkeypatch.setattr(calibration, "_ENOUGH_ROWS", 1)
+    monkeypatch.setattr(calibration, "_ENOUGH_CLASS_ROWS", 1)
+    X, y = clouds([300, 300, 60], 3)
+    groups = np.arange(len(y)) % np.where(y == 2, 2, 20)
+    for seed in range(3):
+        model = KMDRClassifier(probability=True, random_state=seed).fit(X, y, groups=groups)
+        assert model.predict_proba(X[y == 2])[:, 2].mean() > 0.8

@@ -7,12 +7,13 @@ which costs several times the launch.
 import contextvars
 import functools
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
+
+from kmdr_service.runtime.threads import check_siblings, failing_together
 
 MOST_STREAMS = 16
 
@@ -44,23 +45,14 @@ def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
             work(number)
         return
 
-    def give_up() -> None:
-        deque(waiting, maxlen=0)  # after an error, nothing more is started
-
     def drain(stream: Any) -> None:
         _turn.set(turn)
-        try:
-            with turn, cupy.cuda.Device(gpu), stream:
-                for number in waiting:
-                    work(number)
-        finally:
-            give_up()
+        with failing_together(), turn, cupy.cuda.Device(gpu), stream:
+            for number in waiting:
+                check_siblings()
+                work(number)
 
     cupy.cuda.get_current_stream().synchronize()
-    with ThreadPoolExecutor(len(streams), thread_name_prefix="kmdr-stream") as pool:
-        threads = [pool.submit(contextvars.copy_context().run, drain, stream) for stream in streams]
-        try:
-            for thread in threads:
-                thread.result()
-        finally:
-            give_up()
+    with ThreadPoolExecutor(len(streams), thread_name_prefix="kmdr-stream") as pool, failing_together():
+        for thread in [pool.submit(contextvars.copy_context().run, drain, stream) for stream in streams]:
+            thread.result()

@@ -47,12 +47,18 @@ def stopped_short(fit: Fit) -> Advice | None:
     if stop.converged:
         return None
     remedy = "raise max_time" if stop is StopReason.TIME else "lower C or raise tol"
-    if stop is StopReason.STEP_LIMIT and fit.params.max_steps:
+    if stop is StopReason.STEP_LIMIT and _took_max_steps(fit):
         remedy = "raise max_steps"
     elif stop is not StopReason.TIME and fit.params.formulation == "nu" and fit.model.task == "classification":
         remedy = "raise nu, since the classes may overlap too much to leave a margin"
     scale = "" if fit.params.scaling or stop is StopReason.TIME else "set scaling to 'standard' or 'minmax', or "
     return Advice("not_converged", f"Training has not converged: {stop.value}. To go further, {scale}{remedy}.")
+
+
+def _took_max_steps(fit: Fit) -> bool:
+    """The solver has a limit of its own too."""
+    steps = fit.model.steps
+    return fit.params.max_steps is not None and (steps is None or steps.max() >= fit.params.max_steps)
 
 
 def _unscaled(fit: Fit) -> Advice | None:

@@ -18,6 +18,7 @@ from kmdr_service.training.problems import problems_for
 from kmdr_service.training.report import Progress
 from kmdr_service.training.tasks import SolverSetup
 
+_MANY_PAIRS = 1000
 _TASK_CHAINS = 50
 _TASK_VARIABLES = 1 << 21  # of the chains' QPs, which are solved side by side
 _TASK_VALUES = 1 << 26  # of their rows, once for each kernel
@@ -52,8 +53,10 @@ def cross_validate(
     values = run.dataset.n_rows * chains[0][0].setup.transform.row_values
     size = min(_TASK_CHAINS, math.ceil(len(chains) / workers), _TASK_VARIABLES // variables, _TASK_VALUES // values)
     size = max(size, 1)
+    # With many pairs even the least that a trial can do is slow, so trials that are out of time are left out.
+    last_start = deadline if len(chains[0][0].problems) >= _MANY_PAIRS else math.inf
     tasks = [
-        TrialTask(chains[i : i + size], scoring, seconds_each, stage == "calibrate")
+        TrialTask(chains[i : i + size], scoring, seconds_each, stage == "calibrate", last_start, not i)
         for i in range(0, len(chains), size)
     ]
 
@@ -62,7 +65,9 @@ def cross_validate(
 
     monitor = dataclasses.replace(run.monitor, checkpoints=None)
     results = itertools.chain(*run.runner.map("validate", run_trials, run.dataset, tasks, monitor, on_done))
-    return [TrialResult(trial, *result) for trial, result in zip(itertools.chain(*chains), results, strict=True)]
+    return [
+        TrialResult(trial, *result) for trial, result in zip(itertools.chain(*chains), results, strict=True) if result
+    ]
 
 
 def _chains(

@@ -36,12 +36,15 @@ def search(run: Run, params: Params, plan: Search, deadline: float) -> tuple[Par
         until = worked() + (deadline - worked()) / (len(heats) - number)
         validate = refit_scores if params.max_vectors else _scores
         scores, short = validate(run, [candidates[i] for i in runners], heat, scoring, until)
-        unfinished += short
+        unfinished, is_scored = unfinished + short, ~np.isnan(scores).all(axis=1)
+        runners, scores = runners[is_scored], scores[is_scored]
         for runner, by_fold in zip(runners.tolist(), scores, strict=True):
-            rows[runner] = _row(candidates[runner], plan, by_fold)
+            rows[runner] = _row(candidates[runner], plan, by_fold[~np.isnan(by_fold)])
             if plan.race:
                 rows[runner]["rows"] = int(heat[0].train.sizes.sum())
-        ranking = np.argsort(scores.mean(axis=1) * (1 if scoring in metrics.LOWER_IS_BETTER else -1), kind="stable")
+        ranking = np.argsort(
+            np.nanmean(scores, axis=1) * (1 if scoring in metrics.LOWER_IS_BETTER else -1), kind="stable"
+        )
         runners = runners[ranking[: max(_LEAST_KEPT, math.ceil(_KEPT_SHARE * len(runners)))]]
     table = SearchTable(scoring=scoring, folds=len(splits), results=list(rows.values()), best=rows[runners[0]])
     return candidates[runners[0]], table, unfinished
@@ -51,10 +54,10 @@ def _scores(
     run: Run, candidates: Sequence[Params], splits: Sequence[Split], scoring: str, deadline: float
 ) -> tuple[Floats, int]:
     results = cross_validate(run, candidates, splits, scoring, deadline, "search")
-    scores = np.empty((len(candidates), len(splits)))
+    scores = np.full((len(candidates), len(splits)), np.nan)  # for a trial that there was no time for
     for fold in results:
         scores[fold.trial.candidate, fold.trial.fold] = fold.result
-    return scores, sum(not it.converged for it in results)
+    return scores, scores.size - sum(it.converged for it in results)
 
 
 def _row(candidate: Params, plan: Search, by_fold: Floats) -> SearchRow:

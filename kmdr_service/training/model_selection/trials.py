@@ -58,13 +58,19 @@ class TrialTask:
     scoring: str | None  # None asks for the outputs themselves
     seconds_each: float
     own_pairs: bool  # of the outputs, only those of `PairOutputs.own`
+    last_start: float  # on the job's clock: no trial begins after it, but for the first of all
+    is_first: bool
 
 
+Outcome = tuple[Floats, bool]  # a trial's score or outputs, and whether it converged
 Fitted = tuple[Trial, KernelMatrix, Rules, bool]  # the last is whether it converged
 
 
-def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Monitor) -> list[tuple[Floats, bool]]:
-    """For each trial of each chain: its score or outputs, and whether it converged."""
+def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Monitor) -> list[Outcome | None]:
+    """For each trial of each chain, unless there was no time for it."""
+    trials = [trial for chain in task.chains for trial in chain]
+    if worked() > task.last_start and not task.is_first:
+        return [None] * len(trials)
     fits, results = _Fits(backend, dataset, monitor), {}
     warm = [chain for chain in task.chains if chain[0].can_be_posed and task.seconds_each == math.inf]
     cold = [trial for chain in task.chains if chain not in warm for trial in chain]
@@ -73,6 +79,8 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
         for trial, kernel, rules, converged in fitted:
             monitor.check()
             results[trial] = (_result(task, trial, kernel, rules, dataset, fits.rows), converged)
+            if worked() > task.last_start:
+                return
 
     kernels, variables = [fits.kernel_for(chain[0]) for chain in warm], [chain[0].problems.variables for chain in warm]
     if len(warm) > 1 and not any(kernels[0].fits_a_block(it.min()) for it in variables):
@@ -83,7 +91,7 @@ def run_trials(backend: Backend, dataset: Dataset, task: TrialTask, monitor: Mon
     else:
         judge(fits.warm(warm))
     judge(fits.cold(cold, task.seconds_each))
-    return [results[trial] for chain in task.chains for trial in chain]
+    return list(map(results.get, trials))
 
 
 def _result(task: TrialTask, trial: Trial, kernel: KernelMatrix, rules: Rules, dataset: Dataset, rows: Chunk) -> Floats:
