@@ -34,6 +34,8 @@ function methodOf({ method, converged, stop_reason: reason }) {
   return `${method === "exact" ? "Refinement" : sentence(setting(method))}, ${why}`;
 }
 
+const hasGamma = ({ kernel }) => !["linear", "precomputed"].includes(kernel);
+
 /** The parameters that say how closely a model fits. */
 function strengthNames({ task, params }) {
   if (task === "one_class") return ["nu"];
@@ -50,7 +52,7 @@ export function recipe(report) {
     (report.auto || params.auto) && "auto",
     params.kernel,
     ...strengthNames(report).map(value),
-    params.kernel !== "linear" && value("gamma"),
+    hasGamma(params) && value("gamma"),
     params.scaling && `${setting(params.scaling)} scaling`,
     method ? methodOf(report).toLowerCase() : params.refine && "exact",
     isMean && `k = ${setting(params.n_subsamples)}, m = ${setting(params.subsample_size)}`,
@@ -139,10 +141,7 @@ export function trainingCard(report) {
     facts([
       ["Trained on", `${plural(report.rows, "row")} of ${plural(report.features, "feature")}`],
       ["Device", report.device_name],
-      [
-        "Kernel",
-        `${params.kernel}, ${strength}${params.kernel === "linear" ? "" : `, gamma = ${setting(params.gamma)}`}`,
-      ],
+      ["Kernel", `${params.kernel}, ${strength}${hasGamma(params) ? `, gamma = ${setting(params.gamma)}` : ""}`],
       report.auto && ["Chosen by auto", `From ${plural(report.auto.tried.length, "setting")}`],
       report.method === "mean rule" && [
         "Sub-samples",
