@@ -32,7 +32,7 @@ DATA = MemoryDataset(Chunk(X, Y))
 
 
 def plan_for(**params):
-    return Plan(params=Params(**{"max_vectors": 24, "subsample_size": 200, "random_state": 3} | params))
+    return Plan(params=Params(**{"max_vectors": 12, "subsample_size": 200, "gap": 0.1, "random_state": 3} | params))
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def test_a_worker_killed_in_mid_pass_changes_nothing(device, two):
 
         passes.KeptBlocks.sum = fatal
 
-    expected, victim = train(DATA, plan_for(C=30), Runner(device)), min(two.nthreads())
+    expected, victim = train(DATA, plan_for(C=30, gap=1e-3), Runner(device)), min(two.nthreads())
     two.run(die_in_a_pass, workers=[victim])
-    assert_same_model(train(DATA, plan_for(C=30), ClusterRunner(two, device)), expected)
+    assert_same_model(train(DATA, plan_for(C=30, gap=1e-3), ClusterRunner(two, device)), expected)
     assert victim not in two.nthreads()
