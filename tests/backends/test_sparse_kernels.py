@@ -10,10 +10,12 @@ from kmdr_service.backends import get_backend
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
+from kmdr_service.backends.rounds import BINS, Costs, Cut
 from kmdr_service.backends.sparse import linear
 from kmdr_service.data.matrix import from_scipy
 from kmdr_service.data.moments import Moments
 from kmdr_service.preprocessing.scaling import Scaling, input_transform
+from kmdr_service.solver.schedule import Schedule
 from tests.support import oracle
 from tests.support.sparse_rows import skewed, used_columns
 
@@ -82,3 +84,20 @@ def test_smo_on_joined_rows_with_different_heads(device, name, precise):
         p, lo, hi, beta = (part[i, :length] for part in (batch.p, batch.lo, batch.hi, solution.beta))
         oracle.assert_feasible(lo, hi, beta)
         assert oracle.violation(kernel_matrix(X[:length], X[:length], name), p, lo, hi, beta) < 1.1e-3
+
+
+def test_unshrinking_brings_the_whole_gradient_up_to_date():
+    (X, y), backend = skewed(300, 40_000), get_backend("cpu")
+    rows, qp = loader("cpu", X, "rbf", False)(X), QPBatch.zeros(1, 300)
+    qp.p[0], qp.lo[0], qp.hi[0] = oracle.two_class_qp(y, 2.0)
+    qp.rows[0], qp.lengths[0] = np.arange(300)[::-1], 300
+    state, schedule = backend.start(rows, qp), Schedule(Costs(1, 1, 1, 1, 64, 64, 64), 1e-3, "second_order", 0)
+    for number in range(8):
+        if number in (3, 5):
+            count = int(state.status().ranks[:, : BINS // 2].sum())
+            state.shrink((Cut.before(BINS // 2),) * 2, count)
+        state.advance(schedule.plan(state.status(), 0.0))
+    assert state.status().active < 300
+    state.unshrink()
+    g = qp.p[0] - kernel_matrix(X[::-1], X[::-1], "rbf") @ state.multipliers()
+    np.testing.assert_allclose(state._g, g, atol=1e-4)

@@ -24,6 +24,16 @@ class SparseState(HostState):
     ) -> None:
         super().__init__(backend, rows, engine or SparseEngine(backend, rows, qp.rows[0]), qp, solve)
 
+    def unshrink(self) -> None:
+        """Most variables of sparse rows stay active, and their g is up to date, so only the others get a kernel sum."""
+        (beta, g), active, current = self._when_shrunk, self._active, self._g
+        resting, changes = np.delete(np.arange(len(g)), active), self.multipliers() - beta
+        self._engine.activate(self._whole.rows[0, resting])
+        self._g = g.copy()
+        self._g[resting] -= self._engine.missed_sums(changes)
+        self._g[active] = current
+        self._activate_all()
+
     def advance(self, plan: Round) -> None:
         """Sparse rows are all about equally far apart, so blocks of neighbours are not worth finding."""
         super().advance(dataclasses.replace(plan, by_neighbours=False))
