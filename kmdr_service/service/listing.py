@@ -107,6 +107,9 @@ def _within(value: Any, *keys: str) -> Any:
 def _score(report: Mapping[str, Any]) -> float | None:
     """The accuracy or the R² on rows that the model did not train on."""
     scores = report.get("test") or _within(report, "auto", "scores") or report.get("out_of_bag")
+    match report.get("refit"):
+        case {"metric": str(metric), "scores": [*_, {"score": score}]} if not scores:
+            scores = {metric: score}
     accuracy, r2, rmse = (_finite(_within(scores, name)) for name in ("accuracy", "r2", "rmse"))
     if r2 is None and rmse is not None and (trivial := _finite(_within(report, "baseline", "rmse"))):
         r2 = _finite(1 - (rmse / trivial) * (rmse / trivial))

@@ -16,7 +16,9 @@ def with_threshold(model: Model, threshold: float) -> Model:
     if model.classes is None or len(model.classes) != 2 or model.sigmoids is None:
         raise InvalidInput("a threshold is for a model of two classes that was trained with `auto` or `probability`")
     try:
-        report = _moved({key: value for key, value in model.report.items() if key != "out_of_bag"}, "test", threshold)
+        report = _moved(
+            {key: value for key, value in model.report.items() if key not in ("out_of_bag", "refit")}, "test", threshold
+        )
         if "auto" in report:
             report["auto"] = _moved(report["auto"], "scores", threshold)
     except (LookupError, TypeError, ValueError):

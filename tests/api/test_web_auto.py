@@ -1,7 +1,7 @@
 """The web page with `auto`, a positive class and a threshold."""
 
 from tests.support.browsers import card, expect, field, fill_in
-from tests.support.page_steps import train, turn_auto_off
+from tests.support.page_steps import QUICK, train, turn_auto_off
 from tests.support.servers import blobs, npz
 
 pytest_plugins = ["tests.support.servers", "tests.support.browsers"]
@@ -42,3 +42,13 @@ def test_the_boundary_draws_a_row_whose_label_the_model_lacks(page, server):
     page.route("**/sample", lambda route: route.fulfill(json=sample))
     page.goto(f"{server.url}/#/models/{job['model_id']}")
     expect(card(page, "Decision boundary").locator("circle")).to_have_count(100)
+
+
+def test_a_refit_shows_what_each_size_scores(page, server, pets):
+    page.goto(f"{server.url}/#/datasets/{pets['id']}")
+    page.get_by_text("More parameters").click()
+    job = train(page, server, QUICK | {"Most support vectors": 8, "Test fraction": ""})
+    sizes = job["report"]["refit"]["scores"]
+    cells = [text for it in sizes for text in ("Refit", str(it["vectors"]), f"{it['score']:.1%}")]
+    expect(card(page, "What more vectors buy").locator("td")).to_have_text(cells)
+    expect(page.locator(".stats").first).to_contain_text(f"Accuracy, held out{cells[-1]}MethodRefit")

@@ -10,7 +10,7 @@ from kmdr_service.training.params import Plan
 from kmdr_service.training.report import Progress
 
 # Where the stages of the fit that judges the choice begin and end within the one stage "judge".
-_JUDGING = {"solve": (0.0, 0.4), "refine": (0.0, 0.4), "calibrate": (0.4, 0.9), "test": (0.9, 1.0)}
+_JUDGING = dict.fromkeys(("solve", "refine", "refit"), (0.0, 0.4)) | {"calibrate": (0.4, 0.9), "test": (0.9, 1.0)}
 _LATER_PASS = 0.8  # of what is left of the search, for a further pass such as the caller's own grid
 
 

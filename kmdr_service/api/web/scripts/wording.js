@@ -44,6 +44,7 @@ const LABELS = new Map(
     subsample_size: "Rows in each, m",
     test_fraction: "Test fraction",
     refine: "Refine to the exact SVM",
+    max_vectors: "Most support vectors",
     search: "Search",
     folds: "Folds",
     scoring: "Scoring",
@@ -67,6 +68,7 @@ export const labelOf = (name) => LABELS.get(name) ?? name;
 const KINDS = Object.keys(KIND_LABELS).join("|");
 // Advice that only a program could follow, and what a person does in its place.
 const ADVICE = [
+  [/^body: /, ""],
   [/; GET \/v1\/\w+ lists them$/, "; it may have been deleted"],
   [/; send Authorization: Bearer KEY$/, ""],
   [/see GET \/v1\/cluster$/, "see Workers"],

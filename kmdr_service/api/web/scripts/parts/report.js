@@ -17,14 +17,22 @@ const unseenScores = (report) => report?.test ?? report?.auto?.scores;
 
 const settings = (params) => Object.entries(params).map(([name, value]) => [name, setting(value)]);
 
+/** A refit scores its sizes on rows that it holds out. The last is its own. */
+const refitScores = (refit) => refit?.scores?.length && { [setting(refit.metric)]: refit.scores.at?.(-1)?.score };
+
 /** The best estimate there is of how the model does: { title, text }, or null. */
 export function mainScore(task, report) {
   const name = MAIN_MEASURE[task];
-  const [source, scores] = unseenScores(report)
-    ? [report.test ? "test" : "unseen", unseenScores(report)]
-    : ["out of bag", report?.out_of_bag];
-  if (typeof scores?.[name] !== "number") return null;
-  return { title: `${measureTitle(scores, name)}, ${source}`, text: MEASURES[name].write(scores[name]) };
+  const sources = [
+    ["test", report?.test],
+    ["unseen", report?.auto?.scores],
+    ["out of bag", report?.out_of_bag],
+    ["held out", refitScores(report?.refit)],
+  ];
+  const [source, scores] = sources.find(([, it]) => typeof it?.[name] === "number") ?? [];
+  return scores
+    ? { title: `${measureTitle(scores, name)}, ${source}`, text: MEASURES[name].write(scores[name]) }
+    : null;
 }
 
 /** A solve that stopped short is not the exact SVM. */
@@ -47,7 +55,7 @@ export function recipe(report) {
   const { params, method } = report;
   if (!params) return "";
   const value = (name) => (params[name] ?? null) !== null && `${name} = ${setting(params[name])}`;
-  const isMean = method ? method === "mean rule" : !(params.refine || params.auto);
+  const isMean = method ? method === "mean rule" : !(params.refine || params.auto || params.max_vectors);
   return [
     (report.auto || params.auto) && "auto",
     params.kernel,
@@ -56,6 +64,7 @@ export function recipe(report) {
     params.scaling && `${setting(params.scaling)} scaling`,
     method ? methodOf(report).toLowerCase() : params.refine && "exact",
     isMean && `k = ${setting(params.n_subsamples)}, m = ${setting(params.subsample_size)}`,
+    params.max_vectors && `at most ${setting(params.max_vectors)} vectors`,
     value("threshold"),
   ]
     .filter((part) => part && typeof part === "string")
@@ -93,6 +102,16 @@ function searchCard(search, isWeighted) {
   return card("Search", `${summary}, shaded by rank. Best: ${score} at ${best.join(", ")}`, searchMap(search, measure));
 }
 
+function sizeCard({ scores, exact, metric, held_out_rows: rows }) {
+  const columns = [
+    { title: "Model", cell: (line) => (line === exact ? "Exact" : "Refit") },
+    { title: "Support vectors", kind: "number", cell: (line) => count(line.vectors) },
+    { title: MEASURES[metric].title, kind: "number", cell: (line) => MEASURES[metric].write(line.score) },
+  ];
+  const lines = table("Scores by size", columns, [...scores, exact].filter(Boolean));
+  return card("What more vectors buy", `On ${plural(rows, "row")} held out from these fits`, lines);
+}
+
 function importanceCard(importances) {
   const shares = Object.entries(importances).sort((a, b) => b[1] - a[1]); // JSON's order is lost for names like "7"
   if (!shares.length) return null;
@@ -118,6 +137,7 @@ export function reportCards(report, model) {
     scores && baseline && baselineCard(scores, baseline, rows),
     importanceCard(importances ?? {}),
     scores && scoreCards(scores, rows, model),
+    report.refit?.held_out_rows > 0 && sizeCard(report.refit),
     search && searchCard(search, hasWeights),
     unseen?.curve.length > 1 && scoreCard(task, scorePlot(task).show(unseen.curve)),
     refinement && gapCard(gapPlot(params.gap).show(refinement)),

@@ -22,6 +22,7 @@ const STAGES = {
   judge: "Scoring the choice on unseen rows",
   solve: "Solving sub-samples",
   refine: "Refining",
+  refit: "Refitting on few vectors",
   calibrate: "Calibrating probabilities",
   test: "Scoring the test rows",
   predict: "Predicting",
