@@ -9,6 +9,7 @@ from sklearn.svm import NuSVC, NuSVR
 from kmdr_service import InvalidInput, KMDRClassifier, KMDRRegressor
 from tests.support import oracle
 from tests.support.blocks import shrink_blocks
+from tests.support.other_predictors import run_libsvm
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
 X, Y = oracle.noisy_classes(700, 4)
@@ -111,3 +112,10 @@ def test_max_steps_counts_the_steps_at_every_scale(device):
     with pytest.warns(ConvergenceWarning, match="raise max_steps"):
         model = KMDRClassifier(**NU, nu=0.15, max_steps=int(steps) - 20, device=device).fit(X, Y)
     assert model._fitted.steps[0] == steps - 20
+
+
+@pytest.mark.parametrize(("kind", "y"), [(KMDRClassifier, Y), (KMDRRegressor, TARGET)])
+def test_libsvm_reads_the_export(tmp_path, kind, y):
+    model = kind(**NU, nu=0.3).fit(X[:300], y[:300])
+    model.save(tmp_path / "nu.model", "libsvm")
+    np.testing.assert_allclose(run_libsvm(tmp_path / "nu.model", X[300:400])[0], model.predict(X[300:400]), atol=1e-4)
