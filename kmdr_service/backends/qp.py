@@ -20,7 +20,7 @@ PairSelection = Literal["second_order", "first_order", "adaptive"]
 SECOND_ORDER, FIRST_ORDER, ADAPTIVE = range(3)  # compiled code knows a selection by its position above
 SMALLEST_GAP = 1 / 64  # of the violation; below it, rounding between near-duplicate rows would pose as a gain
 TRIAL_STEPS, TRIAL_PERIOD = 16, 256  # adaptive selection tries each order this long, this often
-TURN_STEPS = 16  # that SMO takes in one part of a QP with two sums, before it turns to the other
+TURN_STEPS = 8  # in one part of a QP with two sums; longer turns zigzag, and shorter ones spend more on turning
 FIRST_ORDER_COST = 0.6  # of a second-order step
 
 

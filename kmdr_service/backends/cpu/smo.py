@@ -200,7 +200,7 @@ def solve_qps(
             while idle_turns < 2:
                 most = max_steps - steps[qp]
                 if len(in_second):
-                    most = min(most, TURN_STEPS * (1 + n // 1024))  # a turn begins with two plain passes
+                    most = min(most, TURN_STEPS)
                     _centre(cache.g, lo, hi, beta, in_second, part, cache.g)
                 at = _begin(cache, lo, hi, beta, in_second, part)
                 while True:
