@@ -68,10 +68,15 @@ def test_models_are_renamed_and_compared_on_the_same_rows_at_any_width(page, ser
     dataset = server.upload(npz(*blobs(200, spread=2)), name=LONG)
     plan = {"test_fraction": 0.2, "tags": ["twins"]}
     jobs = [server.train(dataset, {"refine": True, "random_state": seed}, **plan) for seed in (1, 2)]
+    server.client.update("jobs", jobs[0]["id"], name="Typed over", tags=["twins", "old"])
+    server.client.update("models", jobs[0]["model_id"], tags=["twins", "old", "its own"])
     page.goto(f"{server.url}/#/jobs/{jobs[0]['id']}")
     button(page, "Rename").click()
-    page.keyboard.type("The first\n")
+    page.keyboard.type("The first")
+    page.keyboard.press("Tab")
+    page.keyboard.type("twins, new\n")
     expect(page.get_by_role("heading", level=1)).to_have_text("The first")
+    assert server.client.model(jobs[0]["model_id"])["tags"] == ["twins", "its own", "new"]
     page.goto(f"{server.url}/#/models?tag=twins")
     expect(row_of(page, "The first")).to_contain_text("rbf, C = 10")
     targets = row_of(page, "The first").locator("small a").evaluate_all("(links) => links.map((it) => it.hash)")

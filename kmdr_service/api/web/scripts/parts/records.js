@@ -1,7 +1,7 @@
 // What every data set, job and model has: a name, tags, and links to the others.
 
 import { action } from "../activity.js";
-import { amend, path } from "../api.js";
+import { amend, find, path } from "../api.js";
 import { fill, h, set } from "../dom.js";
 import { address } from "../routes.js";
 import { labelOf } from "../wording.js";
@@ -36,6 +36,16 @@ export function relatedLinks(section, record) {
 /** The line under a record's name. */
 export const aboutLine = (section, record, ...summary) => dotted(summary, relatedLinks(section, record));
 
+/** Makes the changes from `before` to `after` in a job's model, which may have a name and tags of its own. */
+async function renameModel(before, after) {
+  const model = await find(path("models", after.model_id));
+  if (!model) return;
+  const kept = model.tags.filter((tag) => after.tags.includes(tag) || !before.tags.includes(tag));
+  const added = after.tags.filter((tag) => !before.tags.includes(tag) && !kept.includes(tag));
+  const name = after.name === before.name ? model.name : after.name;
+  await amend(path("models", model.id), { name, tags: [...kept, ...added] });
+}
+
 /** A view's heading, with a form to rename the record. A training job's names are its model's too. */
 export function recordHeading(section, record, about, ...actions) {
   const [title, tags, messages] = [h("h1", titleOf(record)), h("div.row", tagLinks(section, record)), h("div.stack")];
@@ -50,15 +60,13 @@ export function recordHeading(section, record, about, ...actions) {
     form.hidden = !isOpen;
     toggle.ariaExpanded = String(isOpen);
     (isOpen ? name : toggle).focus();
+    if (isOpen) name.select();
   }
 
   async function save() {
-    const names = { name: name.value, tags: listIn(tagList.value) };
-    const saved = await amend(path(section, record.id), names);
-    if (saved.kind === "train" && saved.model_id)
-      await amend(path("models", saved.model_id), names).catch(
-        (error) => error.status === 404 || Promise.reject(error),
-      );
+    const saved = await amend(path(section, record.id), { name: name.value, tags: listIn(tagList.value) });
+    if (saved.kind === "train" && saved.model_id) await renameModel(record, saved);
+    record = saved;
     fill(title, titleOf(saved));
     fill(tags, tagLinks(section, saved));
     document.title = `${titleOf(saved)} · KMDR Service`;
