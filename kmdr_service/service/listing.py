@@ -1,6 +1,7 @@
 """Finding records. What a list is searched, filtered and sorted by is copied from each record into indexed columns."""
 
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -42,7 +43,7 @@ class Query:
         """Selects the number and the sorted value of each record that matches, from after `start`."""
         exact = {"dataset_id": self.dataset_id, "state": self.state, "task": self.task}
         tests: list[tuple[str, *tuple[object, ...]]] = [(f"{name} = ?", it) for name, it in exact.items() if it]
-        tests += [("instr(words, ?)", word) for word in self.text.casefold().split()]
+        tests += [("instr(words, ?)", word) for word in _folded(self.text).split()]
         tests += [("instr(tags, ?)", _between_lines([tag.strip()])) for tag in self.tags if tag.strip()]
         column, is_falling = SORTS[table][self.sort.removeprefix("-")], self.sort.startswith("-")
         # Records without a score or a size come last, either way.
@@ -84,13 +85,18 @@ def column_values(record: Mapping[str, Any]) -> tuple[object, ...]:
     words = [*map(record.get, named), *tags, kernel, report.get("method")]
     return (
         title_of(record),
-        "\n".join(word for word in words if isinstance(word, str)).casefold().encode(errors="replace").decode(),
+        _folded("\n".join(word for word in words if isinstance(word, str))),
         _between_lines(tags),
         record.get("dataset_id", record["id"]),
         record.get("task"),
         _score(report),
         record.get("rows", record.get("support_vectors", _seconds(record))),
     )
+
+
+def _folded(text: str) -> str:
+    """macOS writes the accents of a file's name as characters of their own, and a keyboard does not."""
+    return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace").decode()
 
 
 def _between_lines(tags: Sequence[str]) -> str:

@@ -41,12 +41,19 @@ def test_every_way_of_creating_takes_a_name_and_tags(server, import_dir, tmp_pat
         assert names(server, kind, tag="way") == names(server, kind, q="größe%drop") == []
 
 
+def test_an_accent_is_found_however_it_is_spelled(server):
+    ids = [server.upload(table(), filename=name)["id"] for name in ("Cre\u0300me.csv", "Cr\u00e8me.csv")]
+    for word in ("cre\u0300me", "CR\u00c8ME"):
+        assert [it["id"] for it in server.client.records("datasets", q=word, sort="created_at")] == ids
+
+
 def test_a_change_touches_only_what_it_names(server, pet_model):
     client, dataset = server.client, server.upload(table(), name="first", tags="one")
     assert client.update("datasets", dataset["id"], name="second") == dataset | {"name": "second"}
     assert client.update("datasets", dataset["id"], tags=[]) == dataset | {"name": "second", "tags": []}
     assert client.update("datasets", dataset["id"], name=" ")["name"] is None
-    for body in ({"name": "a\nb"}, {"name": "a" * 256}, {"tags": ["a" * 65]}, {"tags": list("a" * 33)}, {"id": "a"}):
+    lines = [{"name": "a\nb"}, {"tags": ["a\u2028b"]}]
+    for body in (*lines, {"name": "a" * 256}, {"tags": ["a" * 65]}, {"tags": list("a" * 33)}, {"id": "a"}):
         assert refusal(server.http.patch(f"/v1/models/{pet_model}", json=body), 422).startswith(next(iter(body)))
     with pytest.raises(ServiceError, match="no job"):
         client.update("jobs", "job-0", name="a")
