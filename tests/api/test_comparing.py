@@ -25,10 +25,10 @@ def compared(server, jobs, dataset):
 def test_equal_jobs_that_drew_other_test_rows_score_the_same(server):
     dataset, again = server.upload(noisy()), server.upload(noisy(), numeric="a")
     jobs = [server.train(dataset, {"refine": True, "random_state": seed}, test_fraction=0.2) for seed in (1, 2)]
-    jobs.append(server.train(again, {"refine": True}))  # on every row, of another reading of the file
+    whole = server.train(again, {"refine": True, "random_state": 3})  # on every row, of another reading of the file
     assert jobs[0]["report"]["test"]["auc"] != pytest.approx(jobs[1]["report"]["test"]["auc"], abs=1e-2)
-    report, hows = compared(server, jobs, dataset)
-    assert (report["rows"], report["seed"], hows) == (40, 1, ["reported", "retrained", "retrained"])
+    report, hows = compared(server, [whole, *jobs], dataset)
+    assert (report["rows"], report["seed"], hows) == (40, 1, ["retrained", "reported", "retrained"])
     for line in report["models"]:
         assert line["scores"]["confusion_matrix"] == jobs[0]["report"]["test"]["confusion_matrix"]
         assert line["scores"]["auc"] == pytest.approx(jobs[0]["report"]["test"]["auc"], abs=5e-3)

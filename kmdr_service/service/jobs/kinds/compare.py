@@ -66,7 +66,9 @@ class Comparing(Work):
         for model in filter(self._has_seen_the_rows, self._models):
             with suppress(NotFound):
                 self._trained_on[model.id] = held.enter_context(resources.datasets.using(model.dataset_id or ""))
-        seeds = Counter(it.report["params"]["random_state"] for it in self._models if it.id in self._trained_on)
+        # The seed of a model that held rows out may spare it a second training.
+        reports = [it.report for it in self._models if it.id in self._trained_on]
+        seeds = Counter(it["params"]["random_state"] for it in list(filter(_own_scores, reports)) or reports)
         self._seed = seeds.most_common(1)[0][0] if seeds else None
         self._fraction = min(_HELD_OUT, _MOST_HELD_OUT / max(self._dataset.moments.count, 1))
 
@@ -131,7 +133,7 @@ class Comparing(Work):
         if model.id not in self._trained_on:
             resident, is_label_given = resources.models.load(model.id), "label" in self._described.options
             return "evaluated", evaluate_on(self._dataset, resident, is_label_given, rows, attempt.monitor.check)
-        own = report.get("test") or report.get("auto", {}).get("scores")
+        own = _own_scores(report)
         if own and rows is not None and (report["params"]["random_state"], own["rows"]) == (self._seed, len(rows)):
             return "reported", own
         runner = ClusterRunner(attempt.client, resources.settings.device, own_device=resources.settings.own_device)
@@ -155,6 +157,10 @@ class Comparing(Work):
                 "The models have different positive classes, so their precision, recall and F1 do not compare."
             )
         return list(dict.fromkeys(notes))
+
+
+def _own_scores(report: dict[str, Any]) -> dict[str, Any] | None:
+    return report.get("test") or report.get("auto", {}).get("scores") or None
 
 
 WORK = Comparing
