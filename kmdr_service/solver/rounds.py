@@ -18,6 +18,7 @@ MAX_ROUNDS = 50_000
 # A run has stalled after so many rounds, and so many passes over the variables, without a lower gap, a lower
 # violation or a noticeably higher objective. One pass over a large set can take hundreds of rounds.
 _PATIENCE_ROUNDS, _PATIENCE_PASSES = 200, 20
+_ROUGH_PATIENCE_ROUNDS = 40  # giving up costs no more than going on in float64
 _FAILED_CERTIFICATES = 4  # recomputed gradients in a row that miss the goal: rounding is then as large as `tol`
 _WORK_BEFORE_UNSHRINKING = 6  # times what unshrinking costs
 _GAP_BEFORE_UNSHRINKING = 0.05  # of the gap when the state was shrunk
@@ -25,12 +26,21 @@ _AIM = 0.9  # of the tolerances, so that the recomputed gradient usually agrees 
 
 
 def solve_in_rounds(
-    start: Callable[[Floats], State], beta: Floats, costs: Costs, stopping: Stopping, observer: Observer
+    start: Callable[[Floats], State],
+    beta: Floats,
+    costs: Costs,
+    stopping: Stopping,
+    observer: Observer,
+    is_rough: bool = False,
 ) -> Solution:
-    """Solve one QP from the multipliers `beta`. `start` puts it on a backend at any multipliers."""
+    """Solve one QP from the multipliers `beta`. `start` puts it on a backend at any multipliers.
+
+    On a kernel that `is_rough`, rounding poses as a gain without end, so only a falling gap counts as progress.
+    """
     state = start(beta)
     schedule = Schedule(costs, stopping.tol, stopping.selection, stopping.seed)
-    stalls = _StallDetector(max(_PATIENCE_ROUNDS, _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)))
+    passes = _PATIENCE_PASSES * len(beta) // (costs.lanes * costs.block)
+    stalls = _StallDetector(max(_ROUGH_PATIENCE_ROUNDS if is_rough else _PATIENCE_ROUNDS, passes), is_rough)
     clock = _Clock(stopping.deadline)
     began, rounds, steps = time.perf_counter(), 0, 0
     status = whole = state.status()  # `whole` is the last status of all the variables
@@ -135,15 +145,18 @@ class _Clock:
 class _StallDetector:
     """Notices when rounds have stopped getting anywhere."""
 
-    def __init__(self, patience: int) -> None:
-        self._patience = patience
+    def __init__(self, patience: int, by_gap_alone: bool) -> None:
+        self._patience, self._by_gap_alone = patience, by_gap_alone
         self._gap = self._violation = self._certified_gap = math.inf
         self._gain, self._last_progress, self._last_seen, self._failures = 0.0, 0, 0, 0
 
     def is_stalled(self, status: Status, rounds: int) -> bool:
         if rounds > self._last_seen:
             self._gain, self._last_seen = self._gain + status.gain, rounds
-        if status.gap < 0.95 * self._gap or status.violation < 0.95 * self._violation or self._gain > 0.01 * status.gap:
+        has_moved = (
+            status.gap < 0.95 * self._gap or status.violation < 0.95 * self._violation or self._gain > 0.01 * status.gap
+        )
+        if status.gap < 0.7 * self._gap if self._by_gap_alone else has_moved:
             self._gap, self._violation = min(self._gap, status.gap), min(self._violation, status.violation)
             self._gain, self._last_progress = 0.0, rounds
         return rounds - self._last_progress > self._patience or self._failures >= _FAILED_CERTIFICATES

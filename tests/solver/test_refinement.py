@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.solver import rounds as solver_rounds
+from kmdr_service.solver.certificate import StopReason
 from kmdr_service.solver.kernel_matrix import KernelMatrix
 from kmdr_service.solver.schedule import Schedule
+from kmdr_service.solver.stopping import Observer, Stopping
 from kmdr_service.training import progress
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
@@ -188,3 +191,17 @@ def test_a_large_c_keeps_the_fast_sums_and_its_certificate_is_true_in_float64(sm
     assert report["converged"]
     assert report["violation"] == pytest.approx(oracle.violation(K, p, lo, hi, beta), abs=1e-8)
     assert report["dual_objective"] == pytest.approx(oracle.objective(K, p, beta), rel=1e-10)
+
+
+def test_corrections_that_get_nowhere_soon_give_way_to_float64():
+    """Rounding poses as a gain here, and once kept the corrected rounds going for thousands."""
+    costs, stuck = (
+        Costs(1e-3, 1e-6, 1e-9, 1, 64, 64, 64),
+        Status(1, 0, 0, 1, 1, 1, 1, 64, 64, 1, 1, 1, 1, np.ones((2, BINS), int)),
+    )
+    state = mock.Mock(status=lambda: stuck, multipliers=lambda: np.zeros(64))
+    stopping = Stopping(1e-3, 0, np.inf, "second_order", 0)
+    solution = solver_rounds.solve_in_rounds(
+        lambda _: state, np.zeros(64), costs, stopping, Observer(lambda: None), True
+    )
+    assert solution.certificate.stop is StopReason.STALLED and solution.rounds < 50
