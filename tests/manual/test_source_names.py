@@ -28,5 +28,5 @@ def test_the_architecture_page_names_only_what_exists():
 
 
 def test_a_missing_folder_file_or_name_is_found():
-    gone = ["nowhere/", "tests/nothing.py", "client.py:Nobody", "client.py:Client.nothing"]
-    assert missing(" ".join(f"`{name}`" for name in ["api/", "client.py:Client.predict", *gone])) == gone
+    gone = ["nowhere/", "tests/nothing.py", "errors.py:Nobody", "api/bodies.py:Upload.nothing"]
+    assert missing(" ".join(f"`{name}`" for name in ["api/", "service/store.py:Store.execute", *gone])) == gone
