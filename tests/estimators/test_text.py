@@ -4,6 +4,7 @@ import pickle
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.pipeline import make_pipeline
@@ -66,3 +67,20 @@ def test_a_dask_frame_with_text():
     model = KMDRClassifier().fit(frame[["review"]], frame.verdict)
     expected = KMDRClassifier().fit(TRAIN[["review"]], TRAIN.verdict).decision_function(TEST)
     np.testing.assert_allclose(model.decision_function(TEST), expected, atol=1e-4)
+
+
+def test_a_file_of_one_text_column_is_not_cut_at_spaces_or_marks(tmp_path):
+    model = KMDRClassifier().fit(TRAIN[["review"]], TRAIN.verdict)
+    model.save(saved := tmp_path / "model.kmdr")
+    file = tmp_path / "new.csv"
+    for texts in (
+        ["superb film", "dull film"],
+        ["10 out of 10", "dull and broken", "I gave it 2 stars"],
+        ["Superb, I loved it", "dull; broken | a waste", 'a "joy"\nto see'],
+        ["superb\tfilm", "dull, broken"],
+    ):
+        pd.DataFrame({"review": texts}).to_csv(file, index=False)
+        rows = read_dataset(file, like=saved).X
+        np.testing.assert_allclose(model.decision_function(rows), model.decision_function(texts), atol=1e-6)
+    with pytest.raises(InvalidInput, match="or export as kmdr"):  # ONNX cannot hold it either
+        model.save(tmp_path / "model.txt", format="libsvm")

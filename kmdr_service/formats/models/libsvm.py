@@ -272,7 +272,8 @@ def _flip_to_other_convention(model: Model) -> Model:
 
 def _check_can_hold(model: Model) -> None:
     def refusal(what: str, way_round: str) -> InvalidInput:
-        return InvalidInput(f"a LIBSVM model file cannot hold {what}; {way_round}, or export as onnx or kmdr")
+        others = "kmdr" if model.columns.texts else "onnx or kmdr"
+        return InvalidInput(f"a LIBSVM model file cannot hold {what}; {way_round}, or export as {others}")
 
     if steps := model.preparation.steps:
         way_round = "prepare the rows beforehand and train on plain numbers with `missing` set to 'error'"
