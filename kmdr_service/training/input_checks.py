@@ -104,10 +104,12 @@ def _check_search(plan: Plan, search: Search) -> None:
     is_nu, is_regression = plan.params.formulation == "nu", plan.task == "regression"
     uses = {"nu": is_nu, "epsilon": is_regression and not is_nu, "C": is_regression or not is_nu}
     if unused := [name for name in search.grid if not uses.get(name, True)]:
-        raise InvalidInput(
-            f"{unused[0]} changes nothing in {plan.task} with formulation {plan.params.formulation!r}: "
-            "take it out of the grid"
-        )
+        owners = {
+            "nu": "one_class and formulation 'nu'",
+            "epsilon": "regression with formulation 'c'",
+            "C": "formulation 'c'",
+        }
+        raise InvalidInput(f"{unused[0]} is for {owners[unused[0]]}, and changes nothing here: take it out of the grid")
     if search.scoring and (search.scoring in _REGRESSION_SCORES) != (plan.task == "regression"):
         raise InvalidInput(f"scoring {search.scoring!r} does not apply to {plan.task}")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kmdr_service.backends import get_backend
-from kmdr_service.cluster import peers, runner, shards
+from kmdr_service.cluster import graph, peers, shards
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
@@ -17,7 +17,7 @@ from tests.support.clusters import cluster_of
 def test_a_gpu_shards_only_with_gpus(monkeypatch, answers, name):
     gpu, answers = type(get_backend("cpu"))(), list(answers)
     gpu.device, gpu.description = "cuda", "GPU"
-    for module in (runner, shards):
+    for module in (graph, shards):
         monkeypatch.setattr(module, "get_backend", lambda _: gpu)
     monkeypatch.setattr(peers, "has_gpu", answers.pop)
     data, plan = MemoryDataset(Chunk(*oracle.noisy_classes(5000, 4))), Plan(params=Params(refine=True, random_state=1))

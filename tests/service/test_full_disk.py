@@ -1,6 +1,7 @@
 """With the disk full, a user can cancel, delete and go on. Run as a program, it fills the folder's real disk."""
 
 import errno
+import glob
 import os
 import shutil
 import sqlite3
@@ -56,9 +57,11 @@ def test_on_a_stand_in(tmp_path, monkeypatch):
     quota = [2**40]
 
     def used():
-        return sum(path.stat().st_size for path in tmp_path.glob("[!i]*/**/*")) + sum(
-            path.stat().st_size for path in tmp_path.glob("reserve")
-        )
+        total = 0
+        for path in map(Path, glob.glob(f"{tmp_path}/[!i]*/**/*", recursive=True) + glob.glob(f"{tmp_path}/reserve")):
+            with suppress(FileNotFoundError):  # a cancelled job's folder goes on another thread
+                total += path.stat().st_size
+        return total
 
     class Database(sqlite3.Connection):
         def execute(self, statement, *values):

@@ -73,7 +73,7 @@ def test_a_search_chooses_nu_and_calibrates(device):
     search = {"grid": {"nu": [0.2, 0.75]}, "folds": 3}
     model = KMDRClassifier(**NU, search=search, probability=True, device=device).fit(X, Y)
     assert model.best_params_ == {"nu": 0.2} and (model.predict_proba(X).argmax(axis=1) == Y).mean() > 0.9
-    with pytest.raises(InvalidInput, match="C changes nothing"):
+    with pytest.raises(InvalidInput, match="C is for formulation 'c', and changes nothing"):
         KMDRClassifier(**NU, search={"grid": {"C": [1, 2]}}).fit(X, Y)
 
 

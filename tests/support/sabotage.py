@@ -10,20 +10,20 @@ from kmdr_service.cluster import scoring
 
 def sabotage_solver(solves_before, gate, first_seconds):
     """After so many solves, the next waits until the file `gate` is removed or, without one, runs out of memory."""
-    backend = get_backend("cpu")
+    blocks = get_backend("cpu")._blocks  # which both a batch and a round go through
     calls = iter(range(solves_before + 1))
 
     def solve(*arguments):
         call = next(calls)
         time.sleep(0 if call else first_seconds)
         if call == solves_before:
-            del backend.solve
+            del blocks.solve
             if gate is None:
                 raise MemoryError("tried to allocate 99 GB")
             _wait_at(gate)
-        return type(backend).solve(backend, *arguments)
+        return type(blocks).solve(blocks, *arguments)
 
-    backend.solve = solve
+    blocks.solve = solve
 
 
 def sabotage_scoring(gate):

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterable
 from typing import get_args
 
+from cupy_backends.cuda.libs import nvrtc
+
 from kmdr_service.backends.cuda.compiler import cached_cubin
 from kmdr_service.backends.kernels import EXPONENTIAL, LINEAR, POLY, RADIAL, RBF, SIGMOID, SLOPE
 from kmdr_service.backends.qp import SECOND_ORDER, PairSelection
@@ -56,6 +58,7 @@ def _smo(kind: int, precise: bool, selection: int) -> list[Variant]:
 
 def compile_variants(architecture: str, variants: Iterable[Variant]) -> None:
     """Into the cache on disk, on all threads. Needs no GPU."""
+    nvrtc.getVersion()  # loads it here: a thread that finds it half loaded fails for want of its built-ins
     waiting = iter(listed := list(variants))
 
     def work(*_: int) -> None:
