@@ -25,7 +25,9 @@ def gaussian_rows(
 
 def kernel_sums(backend: Backend) -> None:
     header("Features", "RBF values a second", "Error at one row", "Exponential values a second", "Error at one row")
-    for features, precise in [(width, False) for width in (2, 10, 22, 54, 123, 300, 2000)] + [(10, True)]:
+    for features, precise in [(width, False) for width in (2, 10, 22, 54, 123, 144, 300, 768, 2000)] + [
+        (width, True) for width in (10, 54, 300)
+    ]:
         side, cells = int((1.4e6 if backend.device == "cuda" else 6e4) / max(features, 20) ** 0.5), []
         coefficients = np.random.default_rng(1).normal(size=side)
         for kernel, power in (("rbf", 1), ("exponential", 0.5)):

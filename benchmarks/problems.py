@@ -26,7 +26,6 @@ GPU_SET = [
     "g32768x2000",
     "covtype",
     "g1000000x10",
-    "letter",
     "housing",
 ]
 CPU_SET = GPU_SET[:5]

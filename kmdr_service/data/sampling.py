@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array
 from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import spread
 
@@ -18,13 +18,6 @@ def draw_ranks(key: tuple[int, ...], draws: range, population: int, size: int) -
     out = np.empty((len(draws), size), np.int64)
     spread(lambda start, stop: _floyd(stream, draws[0] + start, population, out[start:stop]), len(draws), 4 * size)
     return out
-
-
-def apportion(total: int, shares: Floats, sizes: Array) -> Array:
-    """Split a sub-sample between two classes by their shares, with at least one row and at most all rows of each."""
-    first = round(total * shares[0] / shares.sum())
-    first = min(max(first, 1, total - sizes[1]), sizes[0], total - 1)
-    return np.array([first, total - first])
 
 
 def distinct(numbers: Array, bound: int) -> tuple[Array, Array]:
