@@ -178,7 +178,8 @@ def test_a_waiting_task_can_be_started_beside_a_running_one(client):
     here = {"workers": [dask_worker.address]}
     assert dask_compat.thread_slots(dask_worker) == 1
     assert (
-        dask_compat.memory_limit(dask_worker) == client.scheduler_info()["workers"][dask_worker.address]["memory_limit"]
+        dask_compat.memory_limit(dask_worker)
+        == dask_compat.scheduler_info(client, SECONDS)["workers"][dask_worker.address]["memory_limit"]
     )
 
     def keys(dask_worker):
@@ -212,7 +213,9 @@ def test_a_heartbeat_follows_a_value(client):
     worker, values = next(iter(client.cluster.workers.values())), []
     dask_compat.follow_in_heartbeat(worker, "values", lambda: len(values))
     values.append(1)
-    wait_until(lambda: client.scheduler_info()["workers"][worker.address]["metrics"].get("values") == 1)
+    wait_until(
+        lambda: dask_compat.scheduler_info(client, SECONDS)["workers"][worker.address]["metrics"].get("values") == 1
+    )
 
 
 def test_a_worker_can_have_variables_of_its_own():

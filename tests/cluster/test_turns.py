@@ -12,6 +12,7 @@ import pytest
 from distributed import Event
 
 from kmdr_service.cluster import runner, turns
+from kmdr_service.cluster.dask_compat import scheduler_info
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
@@ -37,7 +38,7 @@ def one():
 
 
 def jobs_on(client):
-    [worker] = client.scheduler_info()["workers"].values()
+    [worker] = scheduler_info(client, 60)["workers"].values()
     return worker["metrics"].get("jobs", ())
 
 
