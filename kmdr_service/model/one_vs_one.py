@@ -118,10 +118,8 @@ def with_other_own_pairs(scores: Floats, truth: Array, before: Floats, after: Fl
 
 def closest_pairs(outputs: Floats, truth: Array) -> tuple[Array, Floats]:
     """For rows of the classes `truth`: the pair where each fares worst, and the sign of its class in that pair's QP."""
-    n_classes = classes_behind(outputs.shape[1])
-    pair_of, sign = np.zeros((n_classes, n_classes), np.intp), np.tri(n_classes, k=-1) - np.tri(n_classes, k=-1).T
-    pair_of[class_pairs(n_classes)] = np.arange(outputs.shape[1])
-    pair_of += pair_of.T
-    leads = np.take_along_axis(outputs, pair_of[truth], axis=1) * sign[truth] * later_class_sign(outputs.shape[1])
-    rivals = np.where(sign[truth] == 0, np.inf, leads).argmin(axis=1)
-    return pair_of[truth, rivals], sign[truth, rivals]
+    pairs = own_pairs(classes_behind(outputs.shape[1]))[truth]
+    signs = np.where(np.arange(pairs.shape[1]) < truth[:, None], 1.0, -1.0)
+    leads = np.take_along_axis(outputs, pairs, axis=1) * signs * later_class_sign(outputs.shape[1])
+    worst = np.arange(len(truth)), leads.argmin(axis=1)
+    return pairs[worst], signs[worst]
