@@ -6,7 +6,7 @@ Looking values up is bound by memory, so the matrix stays on the host, and only 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +15,6 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.backends.cpu.blocks import BlockSolver
 from kmdr_service.backends.cpu.kernel_table import KernelTable
-from kmdr_service.backends.cpu.rows import CpuRows
 from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.backends.protocol import Backend, Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
@@ -119,10 +118,8 @@ def _solve_on_cpu(solver: BlockSolver, block: StoredRows, qp: QPBatch, stop: Blo
         block.write_gram(table.values)
         table.slot_of[: len(block)] = np.arange(len(block))
 
-    # SMO asks its rows only for their diagonal, once it has the whole matrix.
     diagonal = np.asarray(block.X[block.numbers, block.places], np.float64)
-    stand_in = CpuRows(_LINEAR, np.zeros((len(block), 1)), diagonal / 2, 0.0)
-    return solver.solve(stand_in, replace(qp, rows=np.arange(qp.rows.size, dtype=np.int32)[None]), stop, fill)
+    return solver.solve_given(_LINEAR, diagonal, qp, stop, fill)
 
 
 @dataclass(frozen=True)

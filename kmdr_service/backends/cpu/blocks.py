@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from kmdr_service.arrays import Array
 from kmdr_service.backends.cpu.kernel_cache import fill_workspace, workspace
 from kmdr_service.backends.cpu.kernel_table import KernelTable
 from kmdr_service.backends.cpu.rows import CpuRows
 from kmdr_service.backends.cpu.smo import solve_qps
+from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
 from kmdr_service.runtime.jit import read_only
 from kmdr_service.runtime.threads import spread, thread_count
@@ -45,3 +48,10 @@ class BlockSolver:
 
         spread(work, len(batch), batch.p.shape[1] ** 2 * (1 + rows.entries_a_row / 32) + 2000)
         return BlockSolution(*found)
+
+    def solve_given(
+        self, kernel: Kernel, own_products: Array, qp: QPBatch, stop: BlockStop, fill: Callable[[KernelTable], None]
+    ) -> BlockSolution:
+        """One QP whose whole kernel matrix `fill` writes. SMO then asks its rows only for x.x, so it gets stand-ins."""
+        stand_ins = CpuRows(kernel, np.zeros((len(own_products), 1), own_products.dtype), own_products / 2, 0.0)
+        return self.solve(stand_ins, replace(qp, rows=np.arange(qp.rows.size, dtype=np.int32)[None]), stop, fill)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.backend import CpuBackend
 from kmdr_service.backends.cpu.kernel_table import KernelTable
-from kmdr_service.backends.cpu.rows import CpuRows, aligned
+from kmdr_service.backends.cpu.rows import aligned
 from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, slots_in
 from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of, value_cost
 from kmdr_service.backends.kernels import LINEAR, InputTransform
@@ -53,12 +52,9 @@ class CpuBackendWithSparse(CpuBackend):
             for i in range(first, last):
                 length, one = batch.lengths[i], batch[i : i + 1]
                 block = rows.take(one.rows[0, :length])
-                # SMO asks its rows only for their diagonal, once it has the whole matrix.
-                stand_in = CpuRows(rows.kernel, np.zeros((length, 1), rows.dtype), block.own_products / 2, 0.0)
                 known = partial(kept.copy_to, rows=one.rows[0, :length]) if kept else None
-                one = replace(one, rows=np.arange(one.rows.size, dtype=np.int32)[None])
                 fill = partial(_fill_table, block, known, len(batch) < thread_count())
-                own = self._blocks.solve(stand_in, one, stop, fill)
+                own = self._blocks.solve_given(rows.kernel, block.own_products, one, stop, fill)
                 for name, part in vars(own).items():
                     getattr(found, name)[i] = part[0]
 
