@@ -21,6 +21,7 @@ import psutil
 from distributed import Client
 
 from benchmarks import problems
+from benchmarks.refit_rows import noisy_rows, noisy_rows_on_gpu
 from benchmarks.scaling import runner_with
 from benchmarks.timing import header, once, row, timed
 from kmdr_service import AdviceWarning, KMDRClassifier, KMDRRegressor
@@ -29,31 +30,11 @@ from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.formats.chunk_store import write_dataset
-from kmdr_service.runtime.threads import serial_blas, spread
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.train import train
 
 GOALS = ["a9a,200", "n1000000x28,8000", "n11000000x28,16000", "n100000000x28,8000"]
-PIECE_ROWS, CHUNK_ROWS, TEST_ROWS, FEATURES, WAVES = 10_000, 1_000_000, 20_000, 28, 32
-
-
-def noisy_rows(first: int, rows: int, features: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gaussian rows whose log-odds are a sum of plane waves. The classes overlap so much that most rows are vectors."""
-    rule = np.random.default_rng(1)
-    waves = (1.5 / features**0.5 * rule.standard_normal((features, WAVES))).astype(np.float32)
-    phases = rule.uniform(0, 2 * np.pi, WAVES).astype(np.float32)
-    X, y = np.empty((rows, features), np.float32), np.empty(rows, np.int8)
-
-    def fill(first_piece: int, stop: int) -> None:
-        for start in range(first_piece * PIECE_ROWS, stop * PIECE_ROWS, PIECE_ROWS):
-            generator, piece = np.random.default_rng([2, first + start]), X[start : start + PIECE_ROWS]
-            generator.standard_normal(dtype=np.float32, out=piece)
-            odds = np.cos(piece @ waves + phases).sum(axis=1) / 2.5
-            y[start : start + PIECE_ROWS] = generator.logistic(size=len(piece)) < odds
-
-    with serial_blas():
-        spread(fill, -(-rows // PIECE_ROWS), 1e7)
-    return X, y
+CHUNK_ROWS, TEST_ROWS, FEATURES = 1_000_000, 20_000, 28
 
 
 def load(name: str, folder: Path | None) -> problems.Problem:
@@ -69,8 +50,9 @@ def held_out(report: dict) -> str:
     return ", ".join(f"{factor * it['score']:.4g}" for it in report["refit"]["scores"])
 
 
-def passes(report: dict) -> tuple[int, float, float]:
-    return report["refit"]["passes"], report["times"]["refit"], report["times"]["step"]
+def passes(report: dict) -> tuple[str, float, float]:
+    counts = "{passes} ({full_passes})".format_map(report["refit"])
+    return counts, report["times"]["refit"], report["times"]["step"]
 
 
 def fits(options: argparse.Namespace) -> None:
@@ -79,7 +61,7 @@ def fits(options: argparse.Namespace) -> None:
         "M",
         "Seconds",
         "First time",
-        "Passes",
+        "Passes (full)",
         "Their seconds",
         "Steps' seconds",
         "Test, %",
@@ -88,7 +70,9 @@ def fits(options: argparse.Namespace) -> None:
     for name, vectors in (word.split(",") for word in options.problems or GOALS):
         problem = load(name, options.data)
         estimator = KMDRRegressor if problem.is_regression else KMDRClassifier
-        model = estimator(max_vectors=int(vectors), device=options.device, random_state=0, **problem.params)
+        model = estimator(
+            max_vectors=int(vectors), device=options.device, random_state=0, gap=options.gap, **problem.params
+        )
         fit = functools.partial(model.fit, problem.X, problem.y)
         seconds, first = timed(fit, options.repeats) if options.repeats else (once(fit),) * 2
         report, score = model.report_, f"{100 * model.score(problem.X_test, problem.y_test):.2f}"
@@ -102,7 +86,7 @@ def fits(options: argparse.Namespace) -> None:
 def against_workers(options: argparse.Namespace) -> None:
     problem, alone = load(f"n{options.rows or 4_000_000}x{FEATURES}", None), None
     plan = Plan(params=Params(max_vectors=options.vectors or 500, random_state=0, **problem.params))
-    header("Workers", "Seconds", "Speed-up", "Passes", "Their seconds", "Steps' seconds", "Objective")
+    header("Workers", "Seconds", "Speed-up", "Passes (full)", "Their seconds", "Steps' seconds", "Objective")
     with tempfile.TemporaryDirectory() as folder:
         data = write_dataset(Path(folder, "rows"), [Chunk(problem.X, problem.y)], Columns())
         few = write_dataset(Path(folder, "few"), [Chunk(problem.X, problem.y)[:200_000]], Columns())
@@ -123,7 +107,8 @@ def against_workers(options: argparse.Namespace) -> None:
 def streamed(options: argparse.Namespace) -> None:
     rows, device = options.rows or 1_000_000_000, get_backend(options.device).device
     starts = range(TEST_ROWS, TEST_ROWS + rows, CHUNK_ROWS)
-    chunks = [dask.delayed(noisy_rows, nout=2)(first, CHUNK_ROWS, FEATURES) for first in starts]
+    make = noisy_rows_on_gpu if device == "cuda" else noisy_rows
+    chunks = [dask.delayed(make, nout=2)(first, CHUNK_ROWS, FEATURES) for first in starts]
     X = da.concatenate([da.from_delayed(X, (CHUNK_ROWS, FEATURES), np.float32) for X, _ in chunks])
     y = da.concatenate([da.from_delayed(y, (CHUNK_ROWS,), np.int8) for _, y in chunks])
     peak, done = [0], threading.Event()
@@ -139,10 +124,23 @@ def streamed(options: argparse.Namespace) -> None:
         model = KMDRClassifier(device=device, client=client, **params)
         seconds = once(functools.partial(model.fit, X, y))
         done.set()
+        tasks = {name: it.all_durations["compute"] for name, it in cluster.scheduler.task_prefixes.items()}
     report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
-    header("Rows x 28", "M", "Seconds", "Passes", "Their seconds", "Steps' seconds", "Test, %", "Largest process, MB")
+    header(
+        "Rows x 28",
+        "M",
+        "Seconds",
+        "Passes (full)",
+        "Their seconds",
+        "Steps' seconds",
+        "Test, %",
+        "Largest process, MB",
+    )
     figures = (seconds, *passes(report), score, peak[0] // 10**6)
     row(f"{len(X):,}", report["support_vectors"], *figures)
+    print(f"\nHeld out: {held_out(report)}")
+    for title, times in (("stage", report["times"]), ("task", tasks)):
+        print(f"Seconds by {title}:", ", ".join(f"{name} {value:.1f}" for name, value in times.items()))
 
 
 def main() -> None:
@@ -155,6 +153,7 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--vectors", type=int)
+    parser.add_argument("--gap", type=float, default=Params().gap)
     parser.add_argument("--repeats", type=int, default=5, help="warm fits; 0 times only the first")
     parser.add_argument("--profile", action="store_true")
     options = parser.parse_intermixed_args()

@@ -17,7 +17,6 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 from distributed import get_worker
 
@@ -35,12 +34,14 @@ from kmdr_service.runtime.memory import KEPT_DEVICE_MEMORY
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.refit.descent import Descent
 from kmdr_service.training.refit.objective import Stage
-from kmdr_service.training.refit.passes import Block, Total, block_reader
+from kmdr_service.training.refit.passes import Total
+from kmdr_service.training.refit.rows import Block, Used
 from kmdr_service.training.refit.sample import Sample
 from kmdr_service.training.refit.workspace import OutOfTime, Step, Workspace, checking
 from kmdr_service.training.runner import MEAN_FAN_IN
 
 _WAIT_SECONDS = 0.1
+_LONGEST_RUN, _RUNS_A_WORKER = 32, 8  # in chunks; the second is to share them out evenly
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class _Post:
 
     name: str  # of the refit
     workspace: Workspace
-    source: Dataset | dict[Block, Chunk]  # a stored set, or the rows of its own blocks; a Dask array's come in tasks
+    source: Dataset | dict[Block, Used]  # a stored set, or the rows of its own blocks; a Dask array's come in tasks
     sample: Sample | None  # for the one that takes the steps
     backends: list[Backend] = field(default_factory=list)  # that it has used
 
@@ -96,7 +97,7 @@ class ClusterCrew:
     _spare: Any = None
 
     def sum(self, stage: Stage, point: Floats, deadline: float) -> Floats:
-        sums, blocks = _Sums(), self.workspace.rows.blocks
+        sums, blocks = _Sums(), self.workspace.rows.blocks_of(stage)
         # A task leaves out a block that its worker turns out to lack.
         while waiting := [block for block in blocks if block not in sums.keepers]:
             sums += self.attempt(functools.partial(self._graph_of_pass, waiting, stage, point, deadline))
@@ -133,22 +134,19 @@ class ClusterCrew:
             if own := [block for block in blocks if self._keepers.get(block) == worker]:
                 level.append(graph.submit("refit", _sum_own, post, Opaque(own), shared, worker=worker))
         if isinstance(self.dataset, DaskDataset) and (unkept := [it for it in blocks if not self._keepers.get(it)]):
-            task, once = dask.delayed(_sum_chunk), dask.delayed(shared, traverse=False)  # type: ignore[attr-defined]
-            tasks = [
-                task(
-                    self.dataset.delayed(chunk),
-                    int(self.dataset.row_starts[chunk]),
-                    Opaque(list(own)),
-                    self._spare,
-                    once,
-                    dask_key_name=graph.key("refit"),
-                )
-                for chunk, own in itertools.groupby(unkept, lambda block: block.chunk)
-            ]
-            level += graph.compute(tasks)
+            level += self._through_chunks(self.dataset, unkept, shared, graph)
         while len(level) > MEAN_FAN_IN:
             level = [graph.submit("sum", _add, *level[i : i + MEAN_FAN_IN]) for i in range(0, len(level), MEAN_FAN_IN)]
         return _add(*map(self._result, level))
+
+    def _through_chunks(self, dataset: DaskDataset, blocks: list[Block], shared: Opaque, graph: Graph) -> list[Any]:
+        """A task takes a run of chunks, so that computing one overlaps the arithmetic on another."""
+        own = {chunk: list(it) for chunk, it in itertools.groupby(blocks, lambda block: block.chunk)}
+        longest, tasks = min(max(len(own) // (_RUNS_A_WORKER * len(self._posts)), 1), _LONGEST_RUN), []
+        for run in dataset.tasks.runs(own, longest):
+            in_run = [block for chunk in run for block in own[chunk]]
+            tasks.append(dataset.tasks.task(graph.key("refit"), _sum_chunks, run, in_run, self._spare, shared))
+        return graph.compute(dataset.tasks.graph(tasks), [task.key for task in tasks])
 
     def _result(self, future: Any) -> Any:
         wait_for(future, self.monitor)
@@ -164,12 +162,14 @@ class ClusterCrew:
         if {*workers} == {*self._posts} and all(post.status == "finished" for post in self._posts.values()):
             return
         self.close()
-        dataset, blocks, read = self.dataset, self.workspace.rows.blocks, block_reader(self.dataset)
-        self._keepers = {} if isinstance(dataset, DaskDataset) else _shares(blocks, workers)
+        dataset, rows, self._keepers = self.dataset, self.workspace.rows, {}
+        if not isinstance(dataset, DaskDataset):
+            self._keepers = _shares(rows.early_blocks, workers) | _shares(rows.blocks, workers)
+        read = rows.reader(dataset.chunk)
         for worker in workers:
-            source: Dataset | dict[Block, Chunk] = dataset
+            source: Dataset | dict[Block, Used] = dataset
             if isinstance(dataset, MemoryDataset | DaskDataset):
-                source = {block: _bare(read(block)) for block, keeper in self._keepers.items() if keeper == worker}
+                source = {block: read(block) for block, keeper in self._keepers.items() if keeper == worker}
             post = _Post(self._name, copy.copy(self.workspace), source, None if self._posts else self.sample)
             self._posts[worker] = self._send(post, worker)
         self._spare = self._send(self.workspace, workers[0]) if isinstance(dataset, DaskDataset) else None
@@ -189,10 +189,6 @@ def _shares(blocks: list[Block], workers: list[str]) -> dict[Block, str | None]:
     return dict(zip(blocks, (workers[int(at)] for at in middles * len(workers) / blocks[-1].stop), strict=True))
 
 
-def _bare(rows: Chunk) -> Chunk:
-    return Chunk(rows.X, rows.y, rows.weights)
-
-
 # Dask places a chunk's task, beside the chunk, so the task finds its worker's workspace here.
 _workspaces = weakref.WeakValueDictionary[tuple[str, str], Workspace]()
 
@@ -206,18 +202,18 @@ def _sum_own(post: Opaque, blocks: Opaque, shared: Opaque) -> Done[_Sums]:
     _open(post, shared.value.device)  # again, in case Dask has spilled it
     workspace, source = post.value.workspace, post.value.source
     if isinstance(source, Dataset):
-        return _sum(workspace, blocks.value, block_reader(source), shared.value)
+        return _sum(workspace, blocks.value, workspace.rows.reader(source.chunk), shared.value)
     at_hand = workspace.kept.union(source)
     return _sum(workspace, [block for block in blocks.value if block in at_hand], source.__getitem__, shared.value)
 
 
-def _sum_chunk(chunk: Chunk, first_row: int, blocks: Opaque, spare: Opaque, shared: Opaque) -> Done[_Sums]:
+def _sum_chunks(read: Callable[[int], Chunk], blocks: list[Block], spare: Opaque, shared: Opaque) -> Done[_Sums]:
     """A worker that has joined during the pass has no workspace, and uses an empty copy of the `spare` one."""
     workspace = _workspaces.get((shared.value.name, get_worker().address)) or copy.copy(spare.value)
-    return _sum(workspace, blocks.value, lambda it: chunk[it.start - first_row : it.stop - first_row], shared.value)
+    return _sum(workspace, blocks, workspace.rows.reader(read), shared.value)
 
 
-def _sum(workspace: Workspace, blocks: list[Block], read: Callable[[Block], Chunk], given: _Pass) -> Done[_Sums]:
+def _sum(workspace: Workspace, blocks: list[Block], read: Callable[[Block], Used], given: _Pass) -> Done[_Sums]:
     with given.link.task() as monitor, borrowed(given.device, releases=False) as backend:
         try:
             total = workspace.sum(backend, given.stage, given.point, blocks, read, checking(monitor, given.deadline))

@@ -60,10 +60,10 @@ class Graph:
         self._futures.append(self.client.submit(function, *arguments, key=self.key(name), **where))
         return self._futures[-1]
 
-    def compute(self, tasks: list[Any]) -> list[Any]:
-        """Futures for delayed tasks, whose keys are from `key`."""
-        self._futures += (futures := list(self.client.compute(tasks)))
-        return futures
+    def compute(self, tasks: dict[Any, Any], keys: list[Any]) -> list[Any]:
+        """Futures for these of a Dask graph's tasks. Their keys are from `key`."""
+        self._futures += (futures := self.client.get(tasks, keys, sync=False))
+        return list(futures)
 
     def place(self, value: Any) -> Any:
         self._futures += self.client.scatter([Opaque(value)], hash=False)

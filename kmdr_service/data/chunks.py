@@ -18,6 +18,7 @@ from kmdr_service.errors import InvalidInput
 from kmdr_service.runtime.threads import spread
 
 MAX_CLASSES = 1000
+_FEW_LABELS = 16  # for which a comparison with each is quicker than a search
 _NO_LABEL = ("None", "nan", "NaN", "NaT", "<NA>")
 MAX_MAGNITUDE = 1e100  # squares, and sums of them, must stay finite in float64
 # The parts of a chunk that have one value a row: the name in a message, and what gives them their dtype.
@@ -73,9 +74,10 @@ class Chunk:
     def label_order(self, labels: Array) -> Array:
         """The usable rows, by label and then by position. `labels` are sorted and include all of theirs."""
         assert self.y is not None
-        rows = self.usable_rows()
-        codes = np.searchsorted(labels, self.y if self.weights is None else self.y[rows]).astype(np.int16)
-        return rows[np.argsort(codes, kind="stable")]
+        if self.weights is not None:
+            rows = self.usable_rows()
+            return rows[_by_label(labels, self.y[rows])]
+        return _by_label(labels, self.y)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,15 +123,41 @@ class Summary:
     def _with_labels(self, y: Array, weights: Floats | None) -> "Summary":
         target = Moments.of(y.astype(np.float64)[:, None]) if y.dtype.kind in "biuf" else None
         try:
-            labels, counts = np.unique(y, return_counts=True)
+            labels, counts = _counted(y)
         except TypeError:
             raise InvalidInput("the labels mix types that cannot be sorted") from None
         if len(labels) > MAX_CLASSES:
             return dataclasses.replace(self, target=target)
-        totals = counts if weights is None else np.bincount(np.searchsorted(labels, y), weights, len(labels))
+        totals = counts if weights is None else np.bincount(label_codes(labels, y), weights, len(labels))
         return dataclasses.replace(
             self, target=target, labels=labels, label_counts=counts, label_weights=totals.astype(np.float64)
         )
+
+
+def label_codes(labels: Array, y: Array) -> Array:
+    """The place of each of `y` among the sorted `labels`, in a narrow type."""
+    if len(labels) > _FEW_LABELS or y.dtype.kind not in "biuf":
+        return np.searchsorted(labels, y).astype(np.int16)
+    codes = np.zeros(len(y), np.uint8)
+    for label in labels[:-1]:
+        codes += y > label
+    return codes
+
+
+def _by_label(labels: Array, y: Array) -> Array:
+    codes = label_codes(labels, y)
+    if len(labels) == 2:  # several times as quick as a sort
+        return np.concatenate([np.flatnonzero(codes == code) for code in range(2)])
+    return np.argsort(codes, kind="stable")
+
+
+def _counted(y: Array) -> tuple[Array, Array]:
+    """The sorted labels and their counts. Two numbers need no sort."""
+    if y.dtype.kind in "biuf" and len(y):
+        ends = np.unique([y.min(), y.max()])
+        if (counts := np.array([np.count_nonzero(y == end) for end in ends])).sum() == len(y):
+            return ends, counts
+    return np.unique(y, return_counts=True)
 
 
 def _filled_with_means(X: Matrix) -> tuple[Matrix, Array]:

@@ -97,20 +97,35 @@ class Dataset(ABC):
 
     def locate(self, label: int | None, ranks: Array) -> Array:
         """The row numbers of the usable rows of class `label` (or of any, if None) that have these ranks among them."""
-        sizes = self.chunk_class_counts[:, label] if label is not None else [s.features.count for s in self.summaries]
-        if label is None and sum(sizes) == self.n_rows:
-            return ranks
-        local, order = _by_chunk(ranks, np.cumsum([0, *sizes]))
-        if label is None:
-            found = self.at_usable_places(local)
-        else:
-            found = self.at_label_places({i: at + self.chunk_class_counts[i, :label].sum() for i, at in local.items()})
+        return self.locate_all(label is not None, {label or 0: ranks})
+
+    def locate_all(self, by_class: bool, ranks: Mapping[int, Array]) -> Array:
+        """`locate` for the ranks in each of some strata, end to end. No chunk is read twice."""
+        if not by_class and sum(it.features.count for it in self.summaries) == self.n_rows:
+            return ranks[0]
+        local, order = self._stratified_places(by_class, ranks)
+        found = self.at_label_places(local) if by_class else self.at_usable_places(local)
         if self.n_chunks == 1:
             return found[0].astype(np.int64, copy=False)
-        rows = np.empty(len(ranks), np.int64)
+        rows = np.empty(sum(map(len, found)), np.int64)
         if found:
             rows[order] = np.concatenate([self.row_starts[i] + part for i, part in zip(local, found, strict=True)])
         return rows
+
+    def fetch(self, by_class: bool, ranks: Mapping[int, Array]) -> tuple[Array, Chunk]:
+        """`locate_all`, and those rows."""
+        numbers = self.locate_all(by_class, ranks)
+        return numbers, self.take(numbers)
+
+    def _stratified_places(self, by_class: bool, ranks: Mapping[int, Array]) -> tuple[dict[int, Array], Array | slice]:
+        """As `_by_chunk`, for places in a chunk's `label_order` or among its usable rows."""
+        counts = self.chunk_class_counts if by_class else np.array([[it.features.count] for it in self.summaries])
+        places = []
+        for stratum, wanted in ranks.items():
+            ends = counts[:, stratum].cumsum()
+            shifts = self.row_starts[:-1] + counts[:, : stratum + 1].sum(axis=1) - ends
+            places.append(wanted + shifts[ends.searchsorted(wanted, side="right") if self.n_chunks > 1 else 0])
+        return _by_chunk(np.concatenate(places) if len(places) > 1 else places[0], self.row_starts)
 
     def take(self, rows: Array) -> Chunk:
         """The rows with these numbers, in this order."""

@@ -7,15 +7,19 @@ from kmdr_service.runtime.jit import compiled, inlined
 from kmdr_service.runtime.threads import spread
 
 # The first number of a key, so that draws for different purposes are independent.
-MEMBERS, VALIDATION, TEST, FOLDS, ROUNDS, PREPARATION, RACE = range(7)
+MEMBERS, VALIDATION, TEST, FOLDS, ROUNDS, PREPARATION, RACE, SHARE = range(8)
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's
+
+
+def stream_of(key: tuple[int, ...]) -> np.uint64:
+    return np.uint64(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
 
 
 def draw_ranks(key: tuple[int, ...], draws: range, population: int, size: int) -> Array:
     """(len(draws), size): for each draw, `size` distinct numbers below `population`, every such set equally likely."""
     if size == population:
         return np.broadcast_to(np.arange(size), (len(draws), size))
-    stream = np.random.SeedSequence(key).generate_state(1, np.uint64)[0]
-    out = np.empty((len(draws), size), np.int64)
+    stream, out = stream_of(key), np.empty((len(draws), size), np.int64)
     spread(lambda start, stop: _floyd(stream, draws[0] + start, population, out[start:stop]), len(draws), 4 * size)
     return out
 
@@ -43,6 +47,12 @@ def _mix(state: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(31))
 
 
+@inlined
+def uniform(stream: np.uint64, number: int) -> float:
+    """The stream's value of this number, from 0 to 1."""
+    return float(np.int64(_mix(stream + np.uint64(number) * _STRIDE) >> np.uint64(11))) * 2.0**-53
+
+
 @compiled
 def _floyd(stream: np.uint64, first_draw: int, population: int, out: Array) -> None:
     """Floyd's sampling: for each top, take a random number up to it, or the top itself if that one is taken."""
@@ -55,7 +65,7 @@ def _floyd(stream: np.uint64, first_draw: int, population: int, out: Array) -> N
         state = _mix(stream + np.uint64(first_draw + draw))
         for place in range(size):
             top = population - size + place
-            state += np.uint64(0x9E3779B97F4A7C15)
+            state += _STRIDE
             rank = int(_mix(state) % np.uint64(top + 1))
             slot = rank & (slots - 1)
             while taken[slot] >= 0:

@@ -11,6 +11,8 @@ from kmdr_service.data.dataset import Dataset
 from kmdr_service.data.subset import RowSubset
 from kmdr_service.errors import InvalidInput
 
+_Cut = tuple[list[Array], list[Array]]  # the ranks that are not trained on, and those of them that are scored
+
 
 class NoSplit(InvalidInput):
     """The rows, their groups or their order leave nothing to score."""
@@ -47,29 +49,34 @@ class Splitter:
                 [part[: size - 1] for part, size in zip(it, self._subset.sizes, strict=True)]
                 for it in self._subset.folds(self._seed, count)
             )
-            splits = [self._of_ranks(ranks, ranks) for ranks in spared]
+            splits = [(ranks, ranks) for ranks in spared]
         elif self._order is None:
             splits = [self._of_groups(self._positions * count // 1 == fold) for fold in range(count)]
         else:
             cuts = np.linspace(max(1 / (count + 1), self._first_cut), 1, count + 1)[::-1]
             splits = [self._of_time(start, end) for start, end in zip(cuts[1:], cuts, strict=False)]
-        return self._usable(splits)
+        return [self._of_ranks(*it) for it in self._usable(splits)]
 
     def hold_out(self, fraction: float, counts: Array) -> Split:
-        """`counts` rows of each stratum at random; or about `fraction` of all, as whole groups or the latest rows."""
+        return self.holding_out(self.spare(fraction, counts))
+
+    def holding_out(self, ranks: list[Array]) -> Split:
+        return self._of_ranks(ranks, ranks)
+
+    def spare(self, fraction: float, counts: Array) -> list[Array]:
+        """Ranks: `counts` of each stratum at random; or about `fraction` of all, as whole groups or the latest rows."""
         if self.is_random:
-            ranks = self._subset.draw((sampling.TEST, self._seed), counts)
-            return self._of_ranks(ranks, ranks)
+            return self._subset.draw((sampling.TEST, self._seed), counts)
         if self._order is not None:
             cut = max(min(1 - fraction, self._positions.max()), self._first_cut)
-            return self._usable([self._of_time(cut, 1)])[0]
+            return self._usable([self._of_time(cut, 1)])[0][0]
         # Pass over groups that are far too large, and the first of each class, which may be its only one.
         positions, groups, sizes = np.unique(self._positions, return_inverse=True, return_counts=True)
         wanted, is_spare = fraction * len(groups), ~np.isin(positions, self._debuts)
         is_spare &= sizes <= max(1.5 * wanted, sizes[is_spare].min(initial=len(groups)))
         rows_after = np.cumsum((sizes * is_spare)[::-1])[::-1] - sizes
         is_taken = is_spare & ((rows_after + sizes / 2 < wanted) | (rows_after == 0))
-        return self._usable([self._of_groups(is_taken[groups])])[0]
+        return self._usable([self._of_groups(is_taken[groups])])[0][0]
 
     @cached_property
     def _strata(self) -> Array:
@@ -78,8 +85,8 @@ class Splitter:
     @cached_property
     def _rows(self) -> Array:
         """The subset's row numbers, stratum after stratum; the other arrays follow it."""
-        sizes = enumerate(self._subset.sizes)
-        return np.concatenate([self._subset.locate(self._dataset, stratum, np.arange(size)) for stratum, size in sizes])
+        ranks = self._subset.in_dataset([np.arange(size) for size in self._subset.sizes])
+        return self._dataset.locate_all(self._subset.by_class, ranks)
 
     @cached_property
     def _positions(self) -> Array:
@@ -106,14 +113,14 @@ class Splitter:
     def _first_cut(self) -> float:
         return float(np.nextafter(self._debuts.max(), 1))
 
-    def _of_groups(self, scored: Array) -> Split:
+    def _of_groups(self, scored: Array) -> _Cut:
         is_lost = np.bincount(self._strata[~scored], minlength=len(self._subset.sizes)) == 0
         ranks = self._ranks(scored & ~np.isin(self._positions, self._debuts[is_lost]))
-        return self._of_ranks(ranks, ranks)
+        return ranks, ranks
 
-    def _of_time(self, start: float, end: float) -> Split:
+    def _of_time(self, start: float, end: float) -> _Cut:
         later = self._positions >= start
-        return self._of_ranks(self._ranks(later), self._ranks(later & (self._positions < end)))
+        return self._ranks(later), self._ranks(later & (self._positions < end))
 
     def _ranks(self, chosen: Array) -> list[Array]:
         return [np.flatnonzero(part) for part in np.split(chosen, np.cumsum(self._subset.sizes)[:-1])]
@@ -121,8 +128,8 @@ class Splitter:
     def _of_ranks(self, left_out: list[Array], scored: list[Array]) -> Split:
         return Split(self._subset.without(left_out), self._subset.rows(self._dataset, scored))
 
-    def _usable(self, splits: list[Split]) -> list[Split]:
-        if usable := [split for split in splits if len(split.rows)]:
+    def _usable(self, cuts: list[_Cut]) -> list[_Cut]:
+        if usable := [cut for cut in cuts if any(map(len, cut[1]))]:
             return usable
         if self.is_random:
             raise NoSplit("there are too few rows to train on some and score others")

@@ -29,10 +29,14 @@ class RowSubset:
         return cls(by_class, dataset.chunk_class_counts.sum(axis=0) if by_class else np.array([dataset.moments.count]))
 
     def without(self, ranks: list[Array]) -> "RowSubset":
-        gone = [self._in_dataset(stratum, part) for stratum, part in enumerate(ranks)]
+        gone = list(self.in_dataset(ranks).values())
         if self.left_out is not None:
             gone = [np.concatenate(parts) for parts in zip(gone, self.left_out, strict=True)]
         return RowSubset(self.by_class, self.sizes - [len(part) for part in ranks], tuple(map(np.sort, gone)))
+
+    def in_dataset(self, ranks: list[Array]) -> dict[int, Array]:
+        """For each stratum, what the data set calls these ranks."""
+        return {stratum: self._in_dataset(stratum, part) for stratum, part in enumerate(ranks)}
 
     def _in_dataset(self, stratum: int, ranks: Array) -> Array:
         if self.left_out is None:
@@ -49,7 +53,13 @@ class RowSubset:
 
     def rows(self, dataset: Dataset, ranks: list[Array]) -> Array:
         """The sorted row numbers of some ranks in each stratum."""
-        return np.sort(np.concatenate([self.locate(dataset, stratum, part) for stratum, part in enumerate(ranks)]))
+        return np.sort(dataset.locate_all(self.by_class, self.in_dataset(ranks)))
+
+    def fetch(self, dataset: Dataset, ranks: list[Array]) -> tuple[Array, Array, Chunk]:
+        """The same numbers, with their strata and their rows."""
+        numbers, rows = dataset.fetch(self.by_class, self.in_dataset(ranks))
+        order = np.argsort(numbers)
+        return numbers[order], strata_of(ranks)[order], rows[order]
 
     def draw(self, key: tuple[int, ...], counts: Array) -> list[Array]:
         """Ranks: `counts[s]` from each stratum s."""
@@ -89,7 +99,7 @@ class SubsetStatistics:
         """X of all the rows or, of more than `most`, a fixed draw in proportion to the strata."""
         sizes = self.subset.sizes
         ranks = self.subset.draw((sampling.PREPARATION,), np.ceil(sizes * min(1, most / sizes.sum())).astype(np.int64))
-        return on_host(self.dataset.take(self.subset.rows(self.dataset, ranks)).X)
+        return on_host(self.subset.fetch(self.dataset, ranks)[2].X)
 
     @cached_property
     def target(self) -> Moments:
@@ -103,6 +113,10 @@ class SubsetStatistics:
         for summary in self._summaries:
             totals[np.searchsorted(classes, np.asarray(summary.labels))] += np.asarray(summary.label_weights)
         return totals
+
+
+def strata_of(ranks: list[Array]) -> Array:
+    return np.repeat(np.arange(len(ranks)), list(map(len, ranks)))
 
 
 def _summary_without(chunk: Chunk, rows: Array) -> Summary:

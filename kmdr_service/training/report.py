@@ -74,7 +74,8 @@ class SizeScore(TypedDict):
 
 
 class RefitReport(TypedDict):
-    passes: int  # over all the rows, those for the smaller models included
+    passes: int  # those for the smaller models included
+    full_passes: NotRequired[int]  # how many of them saw all the rows, and not only a share
     objective: float | None  # the sum over the outputs; None if time ran out before a pass
     remaining: float  # an estimate of how far it could still fall, as a share; the rule is that this is under `gap`
     width: float  # over which the loss is rounded

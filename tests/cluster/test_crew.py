@@ -1,9 +1,12 @@
 """A refit on real Dask workers gives what it gives in process, whoever takes part."""
 
 import gc
+import importlib
 import os
 import signal
+import uuid
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from kmdr_service.formats import chunk_store
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.refit import passes
+from kmdr_service.training.refit import rows as refit_rows
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 from tests.support import oracle
@@ -43,7 +47,7 @@ def two():
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr(passes, "_BLOCK_SCORES", 1000)
+    monkeypatch.setattr(refit_rows, "_BLOCK_SCORES", 1000)
 
 
 def assert_same_model(model, expected):
@@ -68,20 +72,38 @@ def test_rows_in_memory_and_on_disk(device, two, tmp_path):
     wait_until(lambda: not workspaces(two))
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 300_000])
-def test_a_dask_arrays_chunks_are_kept_as_far_as_there_is_room(device, two, kept_bytes):
+@pytest.mark.parametrize("kept_bytes", [30_000, 1 << 30])
+def test_a_dask_arrays_chunks_are_computed_as_seldom_as_there_is_room(device, two, kept_bytes, tmp_path, monkeypatch):
     def set_room(n_bytes):
         passes._MOST_KEPT_BYTES = n_bytes
 
-    arrays = (da.from_array(X, (400, -1)), da.from_array(Y, 400), None)
-    expected = train(DaskDataset(*arrays, None), plan_for(), Runner(device))
+    def noted(block, on_gpu=device == "cuda"):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return importlib.import_module("cupy").asarray(block) if on_gpu else block
+
+    monkeypatch.setattr(refit_rows, "_LEAST_SHARE_ROWS", 1)
+    monkeypatch.setattr(refit_rows, "_SHARE_ROWS_A_VECTOR", 100)
+    monkeypatch.setattr(crew, "_RUNS_A_WORKER", 2)
+    rows, y = da.from_array(X, (400, -1)), da.from_array(Y, 400)
+    rows = da.concatenate([da.from_delayed(dask.delayed(noted)(it), (400, 4), float) for it in rows.to_delayed().flat])
+    expected = train(DaskDataset(rows, y, None, None), plan_for(), Runner(device))
+    before = len(list(tmp_path.iterdir()))
     two.run(set_room, kept_bytes)
-    with get_task_stream(two) as stream:
-        model = train(DaskDataset(*arrays, two), plan_for(), ClusterRunner(two, device))
+    model = train(DaskDataset(rows, y, None, two), plan_for(), ClusterRunner(two, device))
     two.run(set_room, passes._MOST_KEPT_BYTES)
     assert_same_model(model, expected)
-    tasks = sum(task["key"][0] == "refit" for task in stream.data)
-    assert (tasks >= 10 * model.report["refit"]["passes"]) == (kept_bytes == 0)
+    readings = (len(list(tmp_path.iterdir())) - before) / 10 - 3  # beside the summary, the sample and the advice
+    assert readings == 2 if kept_bytes > 30_000 else 2 < readings < model.report["refit"]["passes"]
+
+
+def test_chunks_that_are_persisted_shuffled_or_share_a_task_are_read_rightly(two):
+    by_columns = da.from_array(X, (-1, 1)).persist()
+    rows = (by_columns - by_columns.mean(axis=0)).rechunk((1000, -1), method="p2p")
+    data = DaskDataset(rows, da.from_array(Y, 700).rechunk(1000, method="p2p"), None, two)
+    numbers, found = data.fetch(True, {0: np.array([1500, 0]), 1: np.array([7])})
+    np.testing.assert_array_equal(numbers, [*np.flatnonzero(Y == 0)[[1500, 0]], np.flatnonzero(Y)[7]])
+    np.testing.assert_allclose(found.X, (X - X.mean(axis=0))[numbers])
+    np.testing.assert_array_equal(DaskDataset(by_columns, Y, None, two).chunk(0).X, X)
 
 
 def test_it_can_be_cancelled_timed_and_refused(two):

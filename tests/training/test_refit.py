@@ -15,6 +15,7 @@ from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.refit import fit, passes
+from kmdr_service.training.refit import rows as refit_rows
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import _set_aside, train
 from tests.support import oracle
@@ -45,7 +46,7 @@ def assert_at_minimum(model, X, y, costs=1.0, within=3e-3):
 
 @pytest.fixture
 def many_blocks(monkeypatch):
-    monkeypatch.setattr(passes, "_BLOCK_SCORES", 400)
+    monkeypatch.setattr(refit_rows, "_BLOCK_SCORES", 400)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "exponential", "linear", "poly"])
@@ -78,6 +79,30 @@ def test_blocks_that_are_read_again_give_the_same_model_as_kept_ones(device, man
     streamed = classifier(device).fit(X, Y)
     assert len(reads) - blocks == blocks * streamed.report_["refit"]["passes"]
     np.testing.assert_array_equal(streamed.dual_coef_, kept.dual_coef_)
+
+
+@pytest.mark.parametrize("y", [Y, np.where(X[:, 1] > 2, 2, Y), TARGET], ids=["two", "a rare class", "regression"])
+def test_a_share_of_sorted_rows_leaves_few_passes_over_all(device, y, many_blocks, monkeypatch):
+    order = np.lexsort((X[:, 0], y))
+    rows, y, weights = X[order], y[order], WEIGHTS[order]
+    estimator = (KMDRRegressor if y.dtype.kind == "f" else KMDRClassifier)(device=device, **SMALL | {"max_vectors": 12})
+    plain = estimator.fit(rows, y, weights).report_["refit"]
+    monkeypatch.setattr(refit_rows, "_LEAST_SHARE_ROWS", 1)
+    monkeypatch.setattr(refit_rows, "_SHARE_ROWS_A_VECTOR", 40)
+    shared = estimator.fit(rows, y, weights).report_["refit"]
+    assert_at_minimum(estimator, rows, y, weights)
+    assert shared["full_passes"] <= plain["full_passes"] / 2 == plain["passes"] / 2
+    assert shared["scores"][-1]["score"] == pytest.approx(plain["scores"][-1]["score"], rel=0.1)
+
+
+def test_a_share_weighs_what_all_rows_do_and_keeps_the_rare_and_the_heavy():
+    y, weights = (np.arange(100_000) < 50).astype(int), np.where(np.arange(100_000) % 1000 == 999, 500.0, 0.5)
+    share = refit_rows.Share(0.05, np.uint64(7), np.arange(2), np.ones(2), np.array([0.125, 250]))
+    rows, is_used = Chunk(np.arange(100_000.0)[:, None], y, weights), np.ones(100_000, bool)
+    drawn = share.draw(rows, 0, is_used)
+    assert len(drawn) < 3000 and (drawn.y.sum(), (drawn.weights == 500).sum()) == (50, 100)
+    assert drawn.weights.sum() == pytest.approx(weights.sum(), rel=0.03)
+    np.testing.assert_array_equal(share.draw(rows[777:], 777, is_used[777:]).X, drawn.X[drawn.X[:, 0] >= 777])
 
 
 def test_test_rows_take_no_part(many_blocks):

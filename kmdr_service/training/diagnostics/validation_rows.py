@@ -11,7 +11,7 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.data import sampling
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
-from kmdr_service.data.subset import RowSubset
+from kmdr_service.data.subset import RowSubset, strata_of
 from kmdr_service.model.model import Task
 from kmdr_service.model.predictor import Predictor
 from kmdr_service.preprocessing.preparation import Preparation
@@ -21,19 +21,26 @@ _SPARED_SHARE = 0.2
 
 def draw_with_weights(dataset: Dataset, subset: RowSubset, seed: int, size: int) -> tuple[Array, Array, Floats]:
     """About `size` sorted row numbers, their strata, and how many rows of the subset each stands for."""
-    return _located(dataset, subset, subset.draw((sampling.VALIDATION, seed), _counts(subset.sizes, size)))
+    ranks = draw_ranks(subset, seed, size)
+    numbers = dataset.locate_all(subset.by_class, subset.in_dataset(ranks))
+    order = np.argsort(numbers)
+    strata = strata_of(ranks)[order]
+    return numbers[order], strata, stand_for(subset, ranks, strata)
+
+
+def draw_ranks(subset: RowSubset, seed: int, size: int) -> list[Array]:
+    return subset.draw((sampling.VALIDATION, seed), _counts(subset.sizes, size))
+
+
+def stand_for(subset: RowSubset, ranks: list[Array], strata: Array) -> Floats:
+    """For drawn rows of these strata, how many rows of the subset each stands for."""
+    weights: Floats = subset.sizes[strata] / np.array(list(map(len, ranks)))[strata]
+    return weights
 
 
 def _counts(sizes: Array, size: int) -> Array:
     counts: Array = np.ceil(np.maximum(size * sizes / sizes.sum(), size / 4 / len(sizes))).astype(np.int64)
     return counts.clip(max=sizes)
-
-
-def _located(dataset: Dataset, subset: RowSubset, ranks: list[Array]) -> tuple[Array, Array, Floats]:
-    numbers = np.concatenate([subset.locate(dataset, stratum, part) for stratum, part in enumerate(ranks)])
-    order, counts = np.argsort(numbers), np.array(list(map(len, ranks)))
-    strata = np.repeat(np.arange(len(ranks)), counts)[order]
-    return numbers[order], strata, subset.sizes[strata] / counts[strata]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +65,8 @@ class ValidationRows:
             most = np.ceil(_SPARED_SHARE * (subset.sizes - 1)).astype(np.int64)
             counts[spared] = np.minimum(counts, most)[spared]
         ranks = subset.draw((sampling.VALIDATION, seed), counts)
-        numbers, strata, weights = _located(dataset, subset, ranks)
-        return cls(task, numbers, dataset.take(numbers), strata, weights, subset, ranks)
+        numbers, strata, rows = subset.fetch(dataset, ranks)
+        return cls(task, numbers, rows, strata, stand_for(subset, ranks, strata), subset, ranks)
 
     @property
     def rest(self) -> RowSubset:

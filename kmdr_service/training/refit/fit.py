@@ -9,19 +9,19 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.splits import Split
-from kmdr_service.data.subset import RowSubset
+from kmdr_service.data.subset import RowSubset, strata_of
 from kmdr_service.model.model import Model
 from kmdr_service.runtime.clock import worked
 from kmdr_service.solver.certificate import Certificate, StopReason
 from kmdr_service.training.diagnostics.cures import measure_for
-from kmdr_service.training.diagnostics.validation_rows import draw_with_weights
+from kmdr_service.training.diagnostics.validation_rows import draw_ranks, stand_for
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.footprint import rows_bytes
 from kmdr_service.training.params import Params
 from kmdr_service.training.refit import held_out
 from kmdr_service.training.refit.held_out import HeldOut, Refitted
 from kmdr_service.training.refit.objective import Objective, Stage
-from kmdr_service.training.refit.passes import Rows
+from kmdr_service.training.refit.rows import Rows, Share
 from kmdr_service.training.refit.sample import Sample
 from kmdr_service.training.refit.stages import Stages, stages_for
 from kmdr_service.training.refit.vectors import Method, Vectors, mean_rule_on, model_at, objective_for
@@ -50,16 +50,16 @@ def fit_refit(run: Run, params: Params, method: Method, deadline: float, is_scor
     method: fits parameters in the ways that know no `max_vectors`.
     is_scored: whether to hold rows out, for the scores at M / 4, M / 2 and M and for probabilities.
     """
-    most, sizes = params.max_vectors or 0, run.statistics.subset.sizes
+    most, subset = params.max_vectors or 0, run.statistics.subset
     exact = method(run, params, _share(deadline, _EXACT_SHARES[0])) if params.refine else None
     is_solved = exact and exact.certificate.stop.converged
     if exact and is_solved and len(exact.model.support) <= most:
         return exact
-    split = held_out.set_aside(run.splitter(params), sizes, _affordable_rows(run) // 2) if is_scored else None
+    spared = held_out.spare(run.splitter(params), subset.sizes, _affordable_rows(run) // 2) if is_scored else None
     rival = None
-    if split and is_solved:  # the one that has seen the held-out rows cannot be scored by them
-        rival = method(run.on(split.train).quiet(), params, _share(deadline, _EXACT_SHARES[1]))
-    fit = _refit(run, params, method, split, deadline)
+    if spared and is_solved:  # the one that has seen the held-out rows cannot be scored by them
+        rival = method(run.on(subset.without(spared)).quiet(), params, _share(deadline, _EXACT_SHARES[1]))
+    fit = _refit(run, params, method, spared, deadline)
     if not (exact and is_solved and fit.refitted):
         return fit
     own, count, losses = fit.refitted, len(exact.model.support), None
@@ -70,14 +70,12 @@ def fit_refit(run: Run, params: Params, method: Method, deadline: float, is_scor
     return dataclasses.replace(fit, refitted=own, usage=Usage.join([exact.usage, fit.usage]))
 
 
-def _refit(run: Run, params: Params, method: Method, split: Split | None, deadline: float) -> Fit:
+def _refit(run: Run, params: Params, method: Method, spared: list[Array] | None, deadline: float) -> Fit:
     dataset, subset, most, seed = run.dataset, run.statistics.subset, params.max_vectors or 0, params.random_state or 0
-    wanted = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_VECTOR * most), _affordable_rows(run))
-    wanted = max(wanted, _LEAST_ROWS_A_VECTOR * most, 2 * params.subsample_size)
-    numbers, strata, stands_for = draw_with_weights(dataset, split.train if split else subset, seed, wanted)
-    aside = split.rows if split else numbers[:0]
-    taken = dataset.take(np.concatenate([numbers, aside]))
-    drawn, unseen = taken[: len(numbers)], held_out_rows(run, params, split, taken[len(numbers) :]) if split else None
+    numbers, strata, sample = _draw_sample(run, params, spared)
+    count = np.count_nonzero(~sample.is_held_out)
+    drawn, strata, aside = sample.rows[:count], strata[:count], numbers[count:]
+    unseen = _held_out(run, params, sample.rows[count:]) if spared else None
 
     mean_rule = mean_rule_on(run, drawn, params, most, method, _share(deadline, _MEAN_RULE_SHARE))
     vectors = Vectors.draw(mean_rule.model, strata, most, seed)
@@ -86,14 +84,10 @@ def _refit(run: Run, params: Params, method: Method, split: Split | None, deadli
         mean_rule.model, support_vectors=drawn[vectors.places].X, support=numbers[vectors.places].astype(np.int64)
     )
 
-    pair_rows = np.clip(_PROBE_SHARE * subset.sizes.sum(), _PROBE_ROWS, _MOST_PROBE_ROWS)
-    stands_for, is_held_out = np.append(stands_for, np.ones(len(aside))), np.arange(len(taken)) >= len(numbers)
-    probe_rows = int(pair_rows * max(objective.parts / 2, 1))
-    sample = Sample(Chunk(taken.X, taken.y, taken.weights), stands_for, is_held_out, probe_rows)
-    rows = _rows(run, objective, max(kind for kind, _, _ in mean_rule.usage.devices), aside)
+    rows = _rows(run, objective, max(kind for kind, _, _ in mean_rule.usage.devices), aside, seed)
 
-    sizes = stages_for(len(vectors.ranks), len(subset.sizes), bool(split))
-    stages = Stages(objective, sizes, params.gap, everything.support, run.monitor)
+    sizes = stages_for(len(vectors.ranks), len(subset.sizes), bool(spared or rows.share))
+    stages = Stages(objective, sizes, params.gap, everything.support, run.monitor, bool(rows.share))
     # Where float32's rounding hides the last steps, float64 goes on from there.
     for precise in dict.fromkeys([objective.precise, True]):
         stages.objective = dataclasses.replace(objective, precise=precise)
@@ -108,12 +102,34 @@ def _refit(run: Run, params: Params, method: Method, split: Split | None, deadli
     return Fit([*models.values()][-1], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
 
 
-def _rows(run: Run, objective: Objective, device: str, aside: Array) -> Rows:
-    dataset, subset, left_out, row_bytes = run.dataset, run.statistics.subset, aside[:0], _row_bytes(run)
+def _draw_sample(run: Run, params: Params, spared: list[Array] | None) -> tuple[Array, Array, Sample]:
+    """With its rows' numbers and strata. The `spared` rows come last, from the same reading of the data."""
+    subset, most, sizes = run.statistics.subset, params.max_vectors or 0, run.statistics.subset.sizes
+    wanted = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_VECTOR * most), _affordable_rows(run))
+    wanted = max(wanted, _LEAST_ROWS_A_VECTOR * most, 2 * params.subsample_size)
+    rest = subset.without(spared) if spared else subset
+    drawn = draw_ranks(rest, params.random_state or 0, wanted)
+    own, aside = rest.in_dataset(drawn), subset.in_dataset(spared or [it[:0] for it in drawn])
+    ranks = {stratum: np.concatenate([own[stratum], aside[stratum]]) for stratum in own}
+    numbers, rows = run.dataset.fetch(subset.by_class, ranks)
+    is_held_out = np.concatenate([np.arange(len(ranks[stratum])) >= len(own[stratum]) for stratum in own])
+    order = np.argsort(numbers + is_held_out * run.dataset.n_rows)
+    strata, is_held_out = strata_of(list(ranks.values()))[order], is_held_out[order]
+    pair_rows = np.clip(_PROBE_SHARE * sizes.sum(), _PROBE_ROWS, _MOST_PROBE_ROWS)
+    stands_for, probe_rows = (
+        np.where(is_held_out, 1.0, stand_for(rest, drawn, strata)),
+        pair_rows * max(len(sizes) / 2, 1),
+    )
+    sample = Sample(Chunk(rows.X, rows.y, rows.weights)[order], stands_for, is_held_out, int(probe_rows))
+    return numbers[order], strata, sample
+
+
+def _rows(run: Run, objective: Objective, device: str, aside: Array, seed: int) -> Rows:
+    dataset, subset, left_out = run.dataset, run.statistics.subset, aside[:0]
     if subset.left_out:
         left_out = RowSubset.of(dataset, subset.by_class).rows(dataset, list(subset.left_out))
-    blocks = Rows.cut(dataset, device, len(objective.ranks), objective.parts, row_bytes)
-    return Rows(blocks, left_out, aside, row_bytes)
+    share = Share.of(objective, subset.sizes, seed)
+    return Rows.cut(dataset, device, objective, _row_bytes(run), left_out, aside, share)
 
 
 def _outcome(
@@ -128,6 +144,7 @@ def _outcome(
     value = float(descent.values.sum()) / objective.strength
     report = RefitReport(
         passes=stages.passes,
+        full_passes=stages.full_passes,
         objective=value if math.isfinite(value) else None,
         remaining=descent.remaining,
         width=objective.loss.width,
@@ -141,12 +158,16 @@ def _outcome(
 
 
 def held_out_rows(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:
+    return _held_out(run, params, rows)
+
+
+def _held_out(run: Run, params: Params, rows: Chunk) -> HeldOut:
     sizes, strata = run.statistics.subset.sizes, np.zeros(len(rows), np.intp)
     if run.task == "classification":
         strata = np.searchsorted(np.asarray(run.dataset.classes), np.asarray(rows.y))
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     if run.splitter(params).is_random:
-        weights = weights * sizes[strata] / (sizes - split.train.sizes)[strata]
+        weights = weights * sizes[strata] / np.bincount(strata)[strata]
     return HeldOut(rows, strata, weights, measure_for(run, params))
 
 

@@ -16,17 +16,22 @@ _SHARE, _MOST_ROWS = 0.2, 20_000
 _NOTABLE_ACCURACY, _NOTABLE_SQUARED_ERROR = 0.002, 0.02  # the second is a share of itself
 
 
-def set_aside(splitter: Splitter, sizes: Array, most_rows: int) -> Split | None:
-    """A rare class gives more than its share, so that it can be scored. None if no row can be spared."""
+def spare(splitter: Splitter, sizes: Array, most_rows: int) -> list[Array] | None:
+    """Their ranks. A rare class gives more than its share, so that it can be scored. None if no row can be spared."""
     wanted = min(_MOST_ROWS, most_rows)
     counts = np.minimum(np.maximum(wanted * sizes / sizes.sum(), wanted / 4 / len(sizes)), _SHARE * sizes)
     try:
-        split = splitter.hold_out(
+        ranks = splitter.spare(
             min(_SHARE, wanted / sizes.sum()), np.minimum(np.ceil(counts), sizes - 1).astype(np.int64)
         )
     except NoSplit:
         return None
-    return split if len(split.rows) else None
+    return ranks if any(map(len, ranks)) else None
+
+
+def set_aside(splitter: Splitter, sizes: Array, most_rows: int) -> Split | None:
+    ranks = spare(splitter, sizes, most_rows)
+    return splitter.holding_out(ranks) if ranks else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from kmdr_service.runtime.jit import compiled, inlined
 
 LONGEST_STEP = 64.0
 _SHORTEST_STEP = 1e-9
+_PIECE = 512  # rows
 _HALVINGS = 10  # of a step's logarithm, which leave it within 3 %
 
 
@@ -46,25 +47,36 @@ def _at(loss: Loss, score: float, target: float) -> tuple[float, float, float]:
 
 
 @compiled
-def losses_and_slopes(
+def to_slopes(
     loss: Loss, sums: Floats, intercepts: Floats, signs: Floats, targets: Array, costs: Floats
-) -> tuple[Floats, Array, Floats]:
+) -> tuple[Floats, Array]:
     """For kernel `sums` (outputs, rows), where output k of row i has the target `signs[k] * targets[i]`.
 
-    Returns each output's total loss, the rows that have any slope, and their slopes (those rows, outputs).
+    Returns the (2, outputs) totals of the losses and of their slopes, and the rows that have any slope. Those rows'
+    slopes take the place of the first columns of `sums`.
     """
     outputs, rows = sums.shape
-    totals, places, slopes, count = np.zeros(outputs), np.empty(rows, np.int64), np.empty((rows, outputs)), 0
+    totals, has_slope, values = np.zeros((2, outputs)), np.zeros(rows, np.bool_), np.empty(_PIECE)
+    for k in range(outputs):
+        intercept, sign, total, total_slope = intercepts[k], signs[k], 0.0, 0.0
+        for first in range(0, rows, _PIECE):
+            span = slice(first, first + _PIECE)
+            line, own_targets, own_costs, marks = sums[k, span], targets[span], costs[span], has_slope[span]
+            for i in range(len(line)):  # apart from the sums, which would keep it from using SIMD
+                value, slope, _ = _at(loss, line[i] + intercept, sign * own_targets[i])
+                values[i], line[i] = own_costs[i] * value, own_costs[i] * slope
+            for i in range(len(line)):
+                total, total_slope = total + values[i], total_slope + line[i]
+                marks[i] |= line[i] != 0
+        totals[0, k], totals[1, k] = total, total_slope
+    places, count = np.empty(rows, np.int64), 0
     for i in range(rows):
-        has_slope = False
-        for k in range(outputs):
-            value, slope, _ = _at(loss, sums[k, i] + intercepts[k], signs[k] * targets[i])
-            totals[k] += costs[i] * value
-            slopes[count, k] = costs[i] * slope
-            has_slope |= slopes[count, k] != 0
-        places[count] = i
-        count += has_slope
-    return totals, places[:count], slopes[:count]
+        places[np.uint64(count)] = i
+        count += has_slope[i]
+    for line in sums:
+        for i in range(count):
+            line[i] = line[np.uint64(places[i])]
+    return totals, places[:count]
 
 
 @compiled

@@ -16,10 +16,10 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
-from kmdr_service.data.chunks import Chunk, take_rows
+from kmdr_service.data.chunks import Chunk, label_codes, take_rows
 from kmdr_service.preprocessing.preparation import Preparation
 from kmdr_service.training.refit.layout import Layout
-from kmdr_service.training.refit.loss import Loss, losses_and_slopes
+from kmdr_service.training.refit.loss import Loss, to_slopes
 
 
 class Stage(NamedTuple):
@@ -76,15 +76,15 @@ class Part:
     @classmethod
     def all_of(cls, backend: Backend, objective: Objective, chunk: Chunk, is_held_out: Array) -> list["Part"]:
         X, y = objective.preparation.apply(chunk.X), np.asarray(chunk.y)
+        targets: Array
         if objective.classes is None:
             targets = (y.astype(np.float64) - objective.target_offset) / objective.target_unit
             costs = np.full(len(y), objective.class_costs[0])
         else:
-            strata = np.searchsorted(objective.classes, y)
-            targets, costs = (
-                np.where((strata > 0) | (objective.parts > 1), 1, -1).astype(np.int8),
-                objective.class_costs[strata],
-            )
+            strata = label_codes(objective.classes, y)
+            targets = np.ones(len(y), np.int8) if objective.parts > 1 else 2 * strata.astype(np.int8) - 1
+            is_even = not np.ptp(objective.class_costs)
+            costs = np.full(len(y), objective.class_costs[0]) if is_even else objective.class_costs[strata]
         costs = costs if chunk.weights is None else costs * chunk.weights
 
         def part(number: int, places: Array | None) -> Part:
@@ -146,16 +146,15 @@ class Basis:
         for part in parts:
             outputs, signs = layout.outputs_of[part.number], layout.signs[part.number]
             intercepts, costs = point[layout.intercepts[outputs]], part.costs_in(self.stage)
-            values, rows, slopes = losses_and_slopes(
-                self.objective.loss, self.sums(part, point), intercepts, signs, part.targets, costs
-            )
-            losses[outputs] += values
+            sums = self.sums(part, point)
+            totals, rows = to_slopes(self.objective.loss, sums, intercepts, signs, part.targets, costs)
+            losses[outputs] += totals[0]
             if len(rows):
-                groups = Groups(np.array([0, len(rows)]), rows, np.ascontiguousarray(slopes.T))
+                groups = Groups(np.array([0, len(rows)]), rows, np.ascontiguousarray(sums[:, : len(rows)]))
                 at_vectors = self.backend.expansion(part.rows, groups).evaluate(self.vectors)[0]
                 places, vectors, counts = layout.terms(part.number)
                 gradient[places] += at_vectors[np.repeat(np.arange(len(outputs)), counts), vectors]
-                gradient[layout.intercepts[outputs]] += slopes.sum(axis=0)
+                gradient[layout.intercepts[outputs]] += totals[1]
         return total
 
     def regulariser_gradient(self, point: Floats) -> Floats:

@@ -1,79 +1,22 @@
 """A pass over the rows, block by block. A block stays on its device if there is room, and is otherwise read again."""
 
 import contextvars
-import functools
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Floats
 from kmdr_service.backends.hessian import Lane, lanes
-from kmdr_service.data.chunks import Chunk
-from kmdr_service.data.dataset import Dataset
 from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.training.refit.objective import Basis, Part
+from kmdr_service.training.refit.rows import Block, Rows, Used
 
-_BLOCK_VALUES = {"cpu": 1 << 24, "cuda": 1 << 33}  # of the kernel; enough to hide the Python around a block
-_BLOCK_BYTES = 512 << 20
-_BLOCK_SCORES = 1 << 22
-_LEAST_PART_ROWS = 1024
-_ENOUGH_BLOCKS = 1024  # to share out evenly
 _KEPT_SHARE, _MOST_KEPT_BYTES = 0.25, 2 << 30  # of the host's free memory
 _SPARED_SHARE = 0.4  # of the device's
 _HOST_ROW_BYTES = 16  # a target and a cost
-
-
-class Block(NamedTuple):
-    """Rows `start:stop` of a data set, all in one chunk."""
-
-    chunk: int
-    start: int
-    stop: int
-
-
-def block_reader(dataset: Dataset) -> Callable[[Block], Chunk]:
-    """For blocks that are asked for about in order, by several threads. It opens each chunk once for all its blocks."""
-    chunk, lock = functools.lru_cache(2)(dataset.chunk), threading.Lock()
-
-    def read(block: Block) -> Chunk:
-        first = int(dataset.row_starts[block.chunk])
-        with lock:
-            return chunk(block.chunk)[block.start - first : block.stop - first]
-
-    return read
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """How the training rows are cut into blocks, and which of a block's rows are special."""
-
-    blocks: list[Block]
-    left_out: Array  # sorted row numbers
-    held_out: Array
-    row_bytes: float  # to train on one
-
-    @staticmethod
-    def cut(dataset: Dataset, device: str, vectors: int, parts: int, row_bytes: float) -> list[Block]:
-        """Blocks do not depend on the workers, and so neither does the rounding within them."""
-        size = max(_BLOCK_VALUES[device] // vectors, _LEAST_PART_ROWS * parts, dataset.n_rows // _ENOUGH_BLOCKS)
-        size = max(min(size, int(_BLOCK_BYTES / row_bytes), _BLOCK_SCORES // parts), 1)
-        blocks = []
-        for chunk, (first, end) in enumerate(pairwise(dataset.row_starts)):
-            edges = np.linspace(first, end, 1 - (first - end) // size).astype(np.int64).tolist()
-            blocks += [Block(chunk, *span) for span in pairwise(edges)]
-        return blocks
-
-    def among(self, numbers: Array, block: Block) -> Array:
-        """For each row of the block, whether it is one of these."""
-        found = np.zeros(block.stop - block.start, bool)
-        found[numbers[slice(*numbers.searchsorted([block.start, block.stop]))] - block.start] = True
-        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +50,7 @@ class KeptBlocks:
         basis: Basis,
         point: Floats,
         blocks: Sequence[Block],
-        read: Callable[[Block], Chunk],
+        read: Callable[[Block], Used],
         check: Callable[[], None],
     ) -> Total:
         """`Basis.loss_and_gradient` over these blocks."""
@@ -119,12 +62,8 @@ class KeptBlocks:
 
         return sum(_overlapped(work, blocks, lanes(basis.backend), check), Total())
 
-    def _load(self, basis: Basis, block: Block, chunk: Chunk) -> list[Part]:
-        rows, backend = self._rows, basis.backend
-        is_used, is_held_out = ~rows.among(rows.left_out, block), rows.among(rows.held_out, block)
-        is_used &= True if chunk.weights is None else chunk.weights > 0
-        if not is_used.all():
-            chunk, is_held_out = chunk[np.flatnonzero(is_used)], is_held_out[is_used]
+    def _load(self, basis: Basis, block: Block, used: Used) -> list[Part]:
+        rows, backend, (chunk, is_held_out) = self._rows, basis.backend, used
         parts = Part.all_of(backend, basis.objective, chunk, is_held_out) if len(chunk) else []
         self._host_room -= len(chunk) * (rows.row_bytes if backend.device == "cpu" else _HOST_ROW_BYTES)
         if self._host_room >= 0 and backend.free_bytes() > self._least_free:

@@ -22,13 +22,14 @@ from kmdr_service.training.tasks import Usage
 
 LEAST_GAP = 1e-6
 _SCORED_GAP = 3e-3  # closer to the optimum, a score hardly moves
+_SHARE_GAP = 3e-4  # about as far as a share's minimum is from that of all rows
 _LAST_WORK = 0.5  # of the stage before it, from whose optimum it starts
 
 
-def stages_for(vectors: int, classes: int, has_held_out_rows: bool) -> list[Stage]:
+def stages_for(vectors: int, classes: int, has_more_rows: bool) -> list[Stage]:
     """Without rows to score, the smaller stages are still a quick way to a good start."""
-    smaller = [Stage(size, not has_held_out_rows) for size in (vectors // 4, vectors // 2) if size >= classes]
-    return [*smaller, *[Stage(vectors, False)] * has_held_out_rows, Stage(vectors, True)]
+    sizes = [size for size in (vectors // 4, vectors // 2) if size >= classes] + [vectors] * has_more_rows
+    return [*(Stage(size, False) for size in sizes), Stage(vectors, True)]
 
 
 @dataclass(eq=False)
@@ -38,8 +39,10 @@ class Stages:
     gap: float
     numbers: Array  # of the vectors' rows; a checkpoint is of use only for the same ones
     monitor: Monitor
+    has_share: bool  # to which all stages but the last are fitted
     reached: dict[Stage, Descent] = field(default_factory=dict)
     passes: int = 0
+    full_passes: int = 0
     usage: Usage = field(default_factory=Usage)
     _fraction: float = 0.0
 
@@ -48,11 +51,13 @@ class Stages:
         self.monitor.progress(Progress(stage="refit", fraction=self._fraction))
         stop = StopReason.TIME
         for number, stage in enumerate(self.stages):
-            is_last = number == len(self.stages) - 1
-            tolerance = max(self.gap, LEAST_GAP if is_last else _SCORED_GAP)
+            tolerance = max(self.gap, LEAST_GAP if stage.has_all_rows else _SCORED_GAP)
+            if self.has_share and stage == self.stages[-2]:  # its passes are cheap, and save dear ones
+                tolerance = max(self.gap / 2, _SHARE_GAP)
             try:
                 for descent in self._descents(crew, number, tolerance, deadline):
                     self.passes += bool(descent.passes)
+                    self.full_passes += bool(descent.passes) and (stage.has_all_rows or not self.has_share)
                     if not number or descent.passes > 1 or descent.stop:  # else its new vectors are still unused
                         self.reached[stage] = descent
                     self._tell(number, math.log(max(descent.remaining, 1e-300)) / math.log(tolerance))

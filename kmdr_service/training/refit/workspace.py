@@ -6,7 +6,6 @@ from typing import Protocol
 
 from kmdr_service.arrays import Floats
 from kmdr_service.backends.protocol import Backend
-from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import Dataset
 from kmdr_service.runtime.clock import worked
 from kmdr_service.runtime.threads import serial_blas
@@ -14,7 +13,8 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.refit.descent import Descent, Stepper
 from kmdr_service.training.refit.limits import check_room_for, hessian_bytes
 from kmdr_service.training.refit.objective import Basis, Objective, Part, Stage
-from kmdr_service.training.refit.passes import Block, KeptBlocks, Rows, Total, block_reader
+from kmdr_service.training.refit.passes import KeptBlocks, Total
+from kmdr_service.training.refit.rows import Block, Rows, Used
 from kmdr_service.training.refit.sample import LoadedSample, Sample
 
 
@@ -68,11 +68,12 @@ class Workspace:
         stage: Stage,
         point: Floats,
         blocks: Sequence[Block],
-        read: Callable[[Block], Chunk],
+        read: Callable[[Block], Used],
         check: Callable[[], None],
     ) -> Total:
+        basis = self._basis_for(backend, stage)
         self._kept = self._kept or KeptBlocks(self.rows, backend.free_bytes(), self._matrix_bytes)
-        return self._kept.sum(self._basis_for(backend, stage), point, blocks, read, check)
+        return self._kept.sum(basis, point, blocks, read, check)
 
     def step(self, backend: Backend, sample: Sample, step: Step, check: Callable[[], None]) -> Descent:
         basis = self._basis_for(backend, step.stage)
@@ -96,6 +97,8 @@ class Workspace:
         return hessian_bytes(self.objective.layout(Stage(len(self.objective.ranks), True)).sizes)
 
     def _basis_for(self, backend: Backend, stage: Stage) -> Basis:
+        if self._basis and self.rows.blocks_of(self._basis.stage) is not self.rows.blocks_of(stage):
+            self._kept = None  # the share makes room
         if not self._basis or self._basis.stage != stage:
             self._stepper, self._basis = None, Basis(backend, self.objective, stage)
         return self._basis
@@ -119,8 +122,9 @@ class LocalCrew:
     monitor: Monitor
 
     def sum(self, stage: Stage, point: Floats, deadline: float) -> Floats:
-        blocks, check = self.workspace.rows.blocks, checking(self.monitor, deadline)
-        return self.workspace.sum(self.backend, stage, point, blocks, block_reader(self.dataset), check).value
+        rows, check = self.workspace.rows, checking(self.monitor, deadline)
+        blocks, read = rows.blocks_of(stage), rows.reader(self.dataset.chunk)
+        return self.workspace.sum(self.backend, stage, point, blocks, read, check).value
 
     def step(self, step: Step) -> Descent:
         return self.workspace.step(self.backend, self.sample, step, checking(self.monitor, step.deadline))
