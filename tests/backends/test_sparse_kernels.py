@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from kmdr_service.backends import get_backend
+from kmdr_service.backends.cpu import sparse_kept
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
@@ -101,3 +102,31 @@ def test_unshrinking_brings_the_whole_gradient_up_to_date():
     state.unshrink()
     g = qp.p[0] - kernel_matrix(X[::-1], X[::-1], "rbf") @ state.multipliers()
     np.testing.assert_allclose(state._g, g, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("precise", "bytes_a_value", "size", "is_coded"),
+    [(False, 4, 1, False), (False, 1.9, 1, True), (False, 0.6, 1, True), (False, 1.9, 300, False), (True, 2, 1, False)],
+)
+def test_kept_strips_give_sums_and_blocks(precise, bytes_a_value, size, is_coded, monkeypatch):
+    monkeypatch.setattr(sparse_kept, "TILE", 128)
+    monkeypatch.setattr(sparse_kept, "_PIECE_VALUES", 5000)
+    X, generator = with_empty_and_near_rows(skewed(600, 40_000)[0]), np.random.default_rng(0)
+    rows, K, numbers = loader("cpu", X, "rbf", precise)(X), kernel_matrix(X, X, "rbf"), np.arange(20, 608)
+    engine = sparse_kept.KeepingEngine(get_backend("cpu"), rows, numbers, numbers, int(bytes_a_value * 588**2))
+    exact = 1e-12 if precise else 1e-6
+    for actives, moves in [(900, 150), (900, 200), (200, 40), (100, 500), (900, 0), (900, 1)]:
+        active, moved = (generator.choice(numbers, count) for count in (actives, moves))  # some twice, as in regression
+        coefficients = size * generator.normal(size=moves)
+        engine.activate(active)
+        expected, norm = K[np.ix_(active, moved)] @ coefficients, size * max(moves, 1) ** 0.5
+        found = engine.active_sums(moved, coefficients)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=norm * (2e-5 if engine._is_coded else exact))
+        np.testing.assert_allclose(engine.fresh_sums(moved, coefficients), expected, rtol=0, atol=norm * exact)
+
+        block, table = active[engine.order_of(active)], np.zeros((actives, actives), rows.dtype)
+        known = engine.copy_to(table, block)
+        expected = np.tril(K[np.ix_(block, block)])[:, :known]
+        np.testing.assert_allclose(table[:, :known], expected, rtol=0, atol=1e-5 if engine._is_coded else exact)
+        assert known > 0
+    assert engine._is_coded == is_coded

@@ -54,9 +54,9 @@ def test_sparse_and_dense_copies_give_the_same_model(device, kind, kernel, scali
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-@pytest.mark.parametrize(("device", "stored_bytes"), [("cpu", 0), ("cpu", 10 << 20), ("cuda", 0), ("cuda", 1 << 30)])
+@pytest.mark.parametrize(("device", "stored_bytes"), [("cpu", 0), ("cpu", 4 << 20), ("cuda", 0), ("cuda", 1 << 30)])
 def test_rounds_reach_libsvm_s_optimum(device, stored_bytes, kernel, monkeypatch):
-    monkeypatch.setattr("kmdr_service.backends.cpu.sparse._ROW_BYTES", stored_bytes)  # room for a quarter of the rows
+    monkeypatch.setattr("kmdr_service.backends.cpu.sparse._ROW_BYTES", stored_bytes)  # room for half the matrix
     if device == "cuda":
         if not has_gpu():
             pytest.skip("no GPU")

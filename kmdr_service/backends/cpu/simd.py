@@ -163,6 +163,19 @@ def filled(_: Any, like: Any, value: Any) -> Any:
 
 
 @intrinsic
+def converted(_: Any, simd: Any, like: Any) -> Any:
+    """Between floats and unsigned integers of under 32 bits, to the type of the array `like`. It rounds down."""
+    result, integers = Simd(like.dtype), ir.VectorType(_INT32, WIDTH)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if isinstance(like.dtype, types.Float):
+            return builder.sitofp(builder.zext(arguments[0], integers), context.get_value_type(result))
+        return builder.trunc(builder.fptosi(arguments[0], integers), context.get_value_type(result))
+
+    return result(simd, like), generate
+
+
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(_fma, a, b, c)
 
@@ -246,6 +259,27 @@ def largest_key(_: Any, simd: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
     return types.int32(simd), generate
+
+
+def _across_lanes(operation: Callable[..., Any], simd: Simd) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        x = arguments[0]
+        while half := x.type.count // 2:
+            masks = (ir.VectorType(_INT32, half)(list(range(first, first + half))) for first in (0, half))
+            x = operation(builder, *(builder.shuffle_vector(x, x, mask) for mask in masks))
+        return builder.extract_element(x, _INT32(0))
+
+    return simd.dtype(simd), generate
+
+
+@intrinsic
+def lane_sum(_: Any, simd: Any) -> Any:
+    return _across_lanes(ir.IRBuilder.fadd, simd)
+
+
+@intrinsic
+def lane_max(_: Any, simd: Any) -> Any:
+    return _across_lanes(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y), simd)
 
 
 @intrinsic

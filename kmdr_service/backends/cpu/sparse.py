@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,9 @@ from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.backend import CpuBackend
 from kmdr_service.backends.cpu.kernel_table import KernelTable
 from kmdr_service.backends.cpu.rows import aligned
-from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, slots_in
-from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of, value_cost
+from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, KeepingState, pays_to_keep
+from kmdr_service.backends.cpu.sparse_strips import mirror
+from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_lower, fill_rows, tile_of, value_cost
 from kmdr_service.backends.kernels import LINEAR, InputTransform
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockSolution, BlockStop, QPBatch
@@ -26,7 +28,7 @@ from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
 _QUERIES = 128  # at a time; fixed, so that BLAS rounds alike on any number of threads
 _KEPT_BYTES = 256 << 20  # of an expansion's tiles; any more are laid out at each use
-_ROW_BYTES = 448 << 20  # of the kernel rows that a solve in rounds keeps, if the process has twice as much left
+_ROW_BYTES = 448 << 20  # of the kernel values that a solve in rounds keeps, if the process has twice as much left
 _MOST_SHARES = 8
 _solves = ContextVar("solves", default=1)  # that run side by side, and share those bytes
 
@@ -50,13 +52,13 @@ class CpuBackendWithSparse(CpuBackend):
 
         def work(first: int, last: int) -> None:
             for i in range(first, last):
-                length, one = batch.lengths[i], batch[i : i + 1]
-                block = rows.take(one.rows[0, :length])
-                known = partial(kept.copy_to, rows=one.rows[0, :length]) if kept else None
-                fill = partial(_fill_table, block, known, len(batch) < thread_count())
-                own = self._blocks.solve_given(rows.kernel, block.own_products, one, stop, fill)
-                for name, part in vars(own).items():
-                    getattr(found, name)[i] = part[0]
+                own_rows = batch.rows[i, : batch.lengths[i]]
+                order = kept.order_of(own_rows) if kept else np.arange(len(own_rows))
+                block = rows.take(own_rows[order])
+                fill = partial(_fill_table, block, kept, len(batch) < thread_count())
+                own = self._blocks.solve_given(rows.kernel, block.own_products, _in_order(batch, i, order), stop, fill)
+                found.beta[i, order], found.g[i, order] = own.beta[0], own.g[0]
+                found.steps[i], found.gains[i] = own.steps[0], own.gains[0]
 
         spread(work, len(batch), 4 * batch.p.shape[1] ** 2)
         return found
@@ -65,11 +67,10 @@ class CpuBackendWithSparse(CpuBackend):
         if not isinstance(rows, SplitRows):
             return super().start(rows, qp)
         numbers, n_bytes = np.unique(qp.rows[0]), _ROW_BYTES // _solves.get()
-        slots = slots_in(n_bytes, rows, len(numbers)) if rows.kernel.code != LINEAR else 0
-        if not slots or 2 * n_bytes > available_bytes():
+        if rows.kernel.code == LINEAR or not pays_to_keep(n_bytes, len(numbers)) or 2 * n_bytes > available_bytes():
             return SparseState(self, rows, qp)
-        engine = KeepingEngine(self, rows, qp.rows[0], numbers, slots)
-        return SparseState(self, rows, qp, engine, partial(self._solve, rows, engine))
+        engine = KeepingEngine(self, rows, qp.rows[0], numbers, n_bytes)
+        return KeepingState(self, rows, qp, engine, partial(self._solve, rows, engine))
 
     def side_by_side(self, work: Callable[[int], None], count: int, rows: Any, variables: int) -> None:
         # Not by the number of threads: what is kept changes the rounding, and a seed must fix the model.
@@ -88,19 +89,21 @@ class CpuBackendWithSparse(CpuBackend):
         return Costs(seconds * TILE**2 / threads, 2e-6, value, 1, TILE, TILE, TILE, threads)
 
 
-def _fill_table(
-    block: SplitRows, known: Callable[[Array], Array] | None, has_threads: bool, table: KernelTable
-) -> None:
+def _in_order(batch: QPBatch, qp: int, order: Array) -> QPBatch:
+    """One QP, with only these of its variables."""
+    parts = {name: part[qp, order][None] for name, part in vars(batch).items() if np.ndim(part) == 2}
+    return replace(batch[qp : qp + 1], **parts)
+
+
+def _fill_table(block: SplitRows, kept: KeepingEngine | None, has_threads: bool, table: KernelTable) -> None:
     """Nearly every sparse row ends as a support vector, so no kernel row is left to be made on demand."""
-    everything = np.arange(len(block))
-    found = known(table.values) if known else everything[:0]
-    missing, values = np.delete(everything, found), table.values[len(found) :]
-    if len(missing):
-        tile, cost = tile_of(block), len(block) * value_cost(block) * has_threads
-        spread(
-            lambda first, end: fill_rows(values[first:end], block.take(missing[first:end]), tile), len(missing), cost
-        )
-    table.slot_of[np.concatenate([found, missing])], table.slot_of[-1] = everything, len(block)
+    count, known = len(block), kept.copy_to(table.values, block.numbers) if kept else 0
+    new = block.take(slice(known, None))
+    if len(new):
+        fill = partial(fill_lower, table.values, known, new, tile_of(new))
+        spread(fill, len(new), len(new) * value_cost(new) * has_threads / 2)
+    spread(partial(mirror, table.values, count), -(-count // 16), 16 * count * has_threads)
+    table.slot_of[:] = np.arange(count + 1)
 
 
 class _Expansion:

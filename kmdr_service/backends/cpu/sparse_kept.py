@@ -1,79 +1,184 @@
-"""Kernel rows of sparse rows, kept from round to round. In text a variable moves in four rounds or so."""
+"""Kernel values of sparse rows, kept from round to round. In text a variable moves in five rounds or so.
+
+The rows that first move in a round get a strip against all rows that have none yet, so no value is computed or kept
+twice. If the whole matrix would not fit even so, strips are kept in 16 bits. Those steer the rounds, but the
+certificate's gradient is then computed anew.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.kept_rows import _add_rows
-from kmdr_service.backends.cpu.rows import aligned
-from kmdr_service.backends.cpu.sparse_tiles import fill_rows, tile_of, value_cost
+from kmdr_service.backends.cpu.simd import WIDTH
+from kmdr_service.backends.cpu.sparse_strips import Lines, add_sums, copy_lower, encode
+from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_rows, tile_of, value_cost
 from kmdr_service.backends.protocol import Backend
 from kmdr_service.backends.sparse.rows import TILE, SplitRows
-from kmdr_service.backends.sparse.state import SparseEngine
-from kmdr_service.runtime.jit import compiled
+from kmdr_service.backends.sparse.state import SparseEngine, SparseState
 from kmdr_service.runtime.threads import spread
 
-LEAST_SHARE = 1 / 16  # of the rows; fewer save less than their tiles cost
+_LEAST_SHARE = 1 / 8  # of the matrix; every round reads all that is kept, which must save more than that costs
+_MOST_NOISE = 1e-2  # that 16 bits may put into a gradient; past it they would mislead the rounds
+_RUN = 128  # lines that are computed at a time
+_PARTS = 32  # of a sum; fixed, so that it rounds alike on any number of threads
+_PIECE_VALUES = 1 << 20
+
+_Piece = tuple[Lines, int, Array, int]  # of a strip, as `add_sums` takes it
 
 
-def slots_in(n_bytes: int, rows: SplitRows, count: int) -> int:
-    """How many kernel rows over `count` rows to keep."""
-    slots = min(count, n_bytes // (-(-count // TILE) * TILE * rows.dtype.itemsize))
-    return slots if slots >= LEAST_SHARE * count else 0
+def pays_to_keep(n_bytes: int, rows: int) -> bool:
+    return n_bytes >= _LEAST_SHARE * rows**2  # half the matrix, in two bytes a value
+
+
+class _Strip(NamedTuple):
+    places: Array  # of its lines: first those that are lanes too, then the others; each kind sorted
+    lanes: int
+    lines: Lines
+
+    def pieces(self) -> list[_Piece]:
+        step = _PIECE_VALUES // max(self.lanes, WIDTH)
+        return [
+            (self.lines.part(at, at + step), at, self.places, self.lanes) for at in range(0, len(self.places), step)
+        ]
 
 
 class KeepingEngine(SparseEngine):
-    """Keeps the rows that move first, until its slots are full. `numbers` are the QP's rows, sorted and each once."""
+    """`numbers` are the QP's rows, sorted and each once. A row's place is where it is among them."""
 
-    def __init__(self, backend: Backend, rows: SplitRows, row_of: Array, numbers: Array, slots: int) -> None:
+    def __init__(self, backend: Backend, rows: SplitRows, row_of: Array, numbers: Array, n_bytes: int) -> None:
         super().__init__(backend, rows, row_of)
-        self._numbers, self._slot_of, self._used = numbers, np.full(len(numbers), -1), 0
-        self._tiles = [tile_of(piece) for piece in rows.take(numbers).pieces(TILE)]
-        self._values = aligned((len(self._tiles), slots, TILE), rows.dtype)  # its memory is touched as rows are kept
+        self._numbers, self._own, self._n_bytes = numbers, rows.take(numbers), n_bytes
+        self._start(not rows.precise and len(numbers) ** 2 / 2 * rows.dtype.itemsize > n_bytes)
+
+    def _start(self, is_coded: bool) -> None:
+        count = len(self._numbers)
+        self._is_coded, self._room = is_coded, self._n_bytes
+        self._strips, self._pieces = list[_Strip](), list[_Piece]()
+        self._ranks = np.arange(count, 2 * count)  # in which order rows were kept; the others come after all those
+        self._coded_terms, self._coarsest_step = np.zeros(count), 0.0
 
     def activate(self, rows: Array) -> None:
-        super().activate(rows)
         self._active_places = self._numbers.searchsorted(rows)
+        self._is_active = np.bincount(self._active_places, minlength=len(self._numbers)) > 0
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        terms = self._by_place(rows, coefficients)
+        if self._is_coded:
+            self._coded_terms += terms
+            if np.sqrt(np.square(self._coded_terms).sum()) * self._coarsest_step > _MOST_NOISE:
+                self._start(is_coded=False)
+        self._keep(terms != 0)
+        return self._sums(terms, self._pieces, self._ranks >= len(terms))
+
+    def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        """`active_sums`, with no value in 16 bits."""
+        if not self._is_coded:
+            return self.active_sums(rows, coefficients)
+        self._coded_terms[:] = 0
+        return self._sums(self._by_place(rows, coefficients), [], np.ones(len(self._numbers), bool))
+
+    def _by_place(self, rows: Array, coefficients: Floats) -> Array:
+        terms: Array = np.bincount(self._numbers.searchsorted(rows), coefficients, len(self._numbers))
+        return terms.astype(self._own.dtype)
+
+    def _keep(self, is_moving: Array) -> None:
+        """Give strips to as many of these rows as there is room for."""
+        while True:
+            is_left = self._ranks >= len(is_moving)
+            new, left = np.flatnonzero(is_left & is_moving), int(is_left.sum())
+            if not len(new):
+                return
+            fitting = self._room // (left * Lines.empty(1, WIDTH, self._own.dtype, self._is_coded).nbytes) * WIDTH
+            if not fitting:
+                return
+            new = new[: min(fitting, TILE)]
+            is_left[new] = False
+            lines = Lines.empty(left, len(new), self._own.dtype, self._is_coded)
+            strip = _Strip(np.concatenate([new, np.flatnonzero(is_left)]), len(new), lines)
+            spread(partial(self._fill, strip, tile_of(self._own.take(new))), left, len(new) * value_cost(self._own))
+            self._strips.append(strip)
+            self._pieces += strip.pieces()
+            self._ranks[new] = len(is_left) - left + np.arange(len(new))
+            self._room -= lines.nbytes
+            self._coarsest_step = max(self._coarsest_step, float(lines.scales[:, 1::2].max(initial=0)))
+
+    def _fill(self, strip: _Strip, tile: Tile, first: int, stop: int) -> None:
+        scratch = Lines.empty(_RUN, strip.lanes, self._own.dtype, False).values
+        for start in range(first, stop, _RUN):
+            lines = strip.lines.part(start, end := min(start + _RUN, stop))
+            fill_rows(
+                values := scratch if self._is_coded else lines.values, self._own.take(strip.places[start:end]), tile
+            )
+            encode(values, lines)
+
+    def _sums(self, terms: Array, pieces: list[_Piece], is_left: Array) -> Floats:
+        """From these pieces, and from values computed now where both rows are left out of those."""
+        sums = _in_parts(partial(self._add_kept, pieces, terms), len(terms), sum(it[0].nbytes for it in pieces) / 8)
+        moving, resting = (
+            np.flatnonzero(is_left & (terms != 0)),
+            np.flatnonzero(is_left & (terms == 0) & self._is_active),
+        )
+        moving = moving[np.argsort(~self._is_active[moving], kind="stable")]
+        for first in range(0, len(moving), TILE):
+            tile = tile_of(self._own.take(lanes := moving[first : first + TILE]))
+            # The active ones come first, and no sum needs a value between two that are not.
+            head, skipped = (moving[first:], 0) if self._is_active[lanes[0]] else (lanes, len(lanes))
+            places = np.concatenate([head, resting])
+            cost = (len(places) - skipped) * len(lanes) * value_cost(self._own)
+            sums += _in_parts(partial(self._add_computed, places, skipped, tile, terms), len(terms), cost)
+        return sums[self._active_places]
+
+    def _add_kept(self, pieces: list[_Piece], terms: Array, part: int, out: Floats) -> None:
+        for piece in pieces[part::_PARTS]:
+            add_sums(*piece, terms, self._is_active, out)
+
+    def _add_computed(self, places: Array, skipped: int, tile: Tile, terms: Array, part: int, out: Floats) -> None:
+        scratch = Lines.empty(_RUN, len(tile.numbers), self._own.dtype, False)
+        for first in range(skipped, len(places), _RUN)[part::_PARTS]:
+            fill_rows(scratch.values, rows := self._own.take(places[first : first + _RUN]), tile)
+            add_sums(scratch.part(0, len(rows)), first, places, len(tile.numbers), terms, self._is_active, out)
+
+    def order_of(self, rows: Array) -> Array:
+        """The order in which `copy_to` needs a block's rows."""
+        return np.argsort(self._ranks[self._numbers.searchsorted(rows)], kind="stable")
+
+    def copy_to(self, table: Array, rows: Array) -> int:
+        """Write the first columns of the lower triangle of the kernel matrix of `rows`. Returns how many are kept."""
         places = self._numbers.searchsorted(rows)
-        self._keep(np.unique(places[self._slot_of[places] < 0])[: self._values.shape[1] - self._used])
-        slots, out = self._slot_of[places], np.zeros((len(self._tiles), TILE))
-        is_kept = slots >= 0
-        terms = (slots[is_kept], coefficients[is_kept])
+        ranks, line_of, copies, column = self._ranks[places], np.empty(len(self._numbers), np.int64), [], 0
+        for own, lanes, lines in self._strips:
+            end = int(ranks.searchsorted(self._ranks[own[lanes - 1]], side="right"))
+            if end > column:
+                line_of[own] = np.arange(len(own))
+                copies.append((lines, line_of[places[column:]], line_of[places[column:end]], column))
+            column = end
 
         def work(first: int, stop: int) -> None:
-            for tile in range(first, stop):
-                _add_rows(self._values[tile], *terms, 0, out[tile, : len(self._tiles[tile].numbers)])
+            for lines, line_numbers, lane_numbers, corner in copies:
+                copy_lower(lines, line_numbers, lane_numbers, corner, table, max(first - corner, 0), stop - corner)
 
-        spread(work, len(out), TILE * is_kept.sum())
-        sums: Floats = out.ravel()[self._active_places]
-        return sums if is_kept.all() else sums + super().active_sums(rows[~is_kept], coefficients[~is_kept])
-
-    def _keep(self, places: Array) -> None:
-        new, used = self._rows.take(self._numbers[places]), self._used
-
-        def work(first: int, stop: int) -> None:
-            for values, tile in zip(self._values, self._tiles, strict=True):
-                fill_rows(values[used + first : used + stop], new.take(slice(first, stop)), tile)
-
-        if len(new):
-            spread(work, len(new), len(self._numbers) * value_cost(new))
-            self._slot_of[places], self._used = used + np.arange(len(new)), used + len(new)
-
-    def copy_to(self, table: Array, rows: Array) -> Array:
-        """Write the kept rows of the kernel matrix of `rows` to the top of `table`, and return which those are."""
-        places = self._numbers.searchsorted(rows)
-        found, order = np.flatnonzero(self._slot_of[places] >= 0), np.argsort(places)
-        tiles, lanes = np.divmod(places[order], TILE)
-        offsets = (tiles * self._values[0].size + lanes).astype(np.uint64)
-        fixed = (self._values.ravel(), self._slot_of[places[found]], offsets, order.astype(np.uint64), table)
-        spread(lambda first, stop: _copy(*fixed, first, stop), len(found), 2 * len(rows))
-        return found
+        spread(work, len(rows), 2 * column)
+        return column
 
 
-@compiled
-def _copy(values: Array, slots: Array, offsets: Array, columns: Array, table: Array, first: int, stop: int) -> None:
-    for line in range(first, stop):
-        source, target = values[slots[line] * TILE :], table[line]
-        for at in range(len(offsets)):
-            target[columns[at]] = source[offsets[at]]
+def _in_parts(add: Callable[[int, Floats], None], length: int, cost: float) -> Floats:
+    """The sum of what `add(part, out)` adds to zeros, over all parts."""
+    parts = np.zeros((_PARTS, length))
+
+    def work(first: int, stop: int) -> None:
+        for part in range(first, stop):
+            add(part, parts[part])
+
+    spread(work, _PARTS, cost / _PARTS)
+    sums: Floats = parts.sum(axis=0)
+    return sums
+
+
+class KeepingState(SparseState):
+    _engine: KeepingEngine
+
+    def _fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        return self._engine.fresh_sums(rows, coefficients)

@@ -42,8 +42,21 @@ def tile_of(vectors: SplitRows) -> Tile:
 
 def fill_rows(out: Array, rows: SplitRows, tile: Tile) -> None:
     """`out[i, j] = K(rows[i], tile[j])`; it is C-ordered, and at least as wide as the tile's whole blocks."""
-    function = CpuRows(rows.kernel, out, out, rows.largest_square).function
-    _fill(out, rows.store.entries, np.ascontiguousarray(rows.numbers), tile, function)
+    _fill(out, len(tile.numbers), rows.store.entries, np.ascontiguousarray(rows.numbers), tile, _function(rows))
+
+
+def fill_lower(table: Array, corner: int, rows: SplitRows, tile: Tile, first: int, stop: int) -> None:
+    """The lines `first:stop` of the lower triangle of the tile's own `rows`, from `table[corner, corner]` on."""
+    scratch = aligned((_RUN, len(tile.shifts)), rows.dtype)
+    for start in range(first, stop, _RUN):
+        end = min(start + _RUN, stop)
+        _fill(scratch, end, rows.store.entries, np.ascontiguousarray(rows.numbers[start:end]), tile, _function(rows))
+        table[corner + start : corner + end, corner : corner + end] = scratch[: end - start, :end]
+
+
+def _function(rows: SplitRows) -> KernelCode:
+    like = rows.store.entries.values
+    return CpuRows(rows.kernel, like, like, rows.largest_square).function
 
 
 def value_cost(rows: SplitRows) -> float:
@@ -71,7 +84,7 @@ def _lay_out(tile: Tile) -> None:
 
 
 @borrowing
-def _fill(out: Array, rows: Entries, numbers: Array, tile: Tile, function: KernelCode) -> None:
+def _fill(out: Array, lanes: int, rows: Entries, numbers: Array, tile: Tile, function: KernelCode) -> None:
     pitch, width, panel_size = out.shape[1], len(tile.shifts), tile.panels.shape[1] * WIDTH
     mends_near = function.by_differences or len(function.takes_root) > 0
     for run in range(0, len(numbers), _RUN):
@@ -80,7 +93,7 @@ def _fill(out: Array, rows: Entries, numbers: Array, tile: Tile, function: Kerne
             for first in range(0, width, WIDTH):
                 store(out, line * pitch + first, filled(out, 0.0))
             _add_tail(out[line], rows, numbers[line], tile)
-        for first in range(0, width, WIDTH):
+        for first in range(0, lanes, WIDTH):
             panel = first // WIDTH * panel_size
             for line in lines:
                 row, at = numbers[line], line * pitch + first
@@ -100,12 +113,13 @@ def _fill(out: Array, rows: Entries, numbers: Array, tile: Tile, function: Kerne
 
 @inlined
 def _add_tail(line: Array, rows: Entries, row: int, tile: Tile) -> None:
-    zero = rows.values.dtype.type(0)
     for entry in range(np.uint64(rows.bounds[row, 1]), np.uint64(rows.bounds[row, 2])):
         column, value = rows.columns[entry], rows.values[entry]
         bucket = bucket_of(column, tile.bits)
         for at in range(np.uint64(tile.starts[bucket]), np.uint64(tile.starts[bucket + np.uint64(1)])):
-            line[tile.lanes[at]] += tile.values[at] * (value if tile.columns[at] == column else zero)
+            # 1 for the same column, else 0. A comparison would be compiled to a branch, which is often mispredicted.
+            matches = np.int32((np.uint64(tile.columns[at] ^ column) - np.uint64(1)) >> np.uint64(63))
+            line[tile.lanes[at]] += tile.values[at] * value * line.dtype.type(matches)
 
 
 @routine

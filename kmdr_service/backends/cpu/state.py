@@ -86,7 +86,10 @@ class HostState:
         self._activate_all()
         support, self._g = np.flatnonzero(self._beta != 0), self._p.copy()
         if len(support):
-            self._g -= self._engine.active_sums(self._rows[support], self._beta[support])
+            self._g -= self._fresh_sums(self._rows[support], self._beta[support])
+
+    def _fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
+        return self._engine.active_sums(rows, coefficients)
 
     def shrink(self, cuts: tuple[Cut, Cut], count: int) -> None:
         kept = ranking.select(self._places, np.array(cuts), count)
