@@ -126,8 +126,13 @@ class Costs(NamedTuple):
     smallest_block: int  # a single block is made to measure, between these two
     largest_block: int
     threads: int = 1  # that share a kernel sum, which `value` allows for
+    has_streams: bool = False  # QPs side by side take their steps at once, but one host thread starts all their rounds
+    steps_alone: float = 3.0  # the most that a single block takes in a round, for each of its variables
 
-    def on_one_thread(self) -> "Costs":
+    def beside_others(self) -> "Costs":
+        """For one of several QPs that are solved side by side. On streams, few long rounds are the cheapest."""
+        if self.has_streams:
+            return self._replace(smallest_block=self.largest_block, steps_alone=8.0)
         return self._replace(value=self.value * self.threads, threads=1)
 
 

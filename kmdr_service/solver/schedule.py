@@ -17,7 +17,7 @@ _SETTLED = bin_of(-0.07) + 1  # a variable from this bin on may be shrunk away
 _COVER = 1.5  # room in a round, for each free variable and strong violator
 _WORST_SHARE = 0.25  # of the picks, where there are more violators than room
 _REDUCTION = 0.15  # of its violation, at which a block stops
-_STEPS_ALONE, _STEPS_TOGETHER = 3.0, 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner
+_STEPS_TOGETHER = 0.7  # a variable; blocks wait for the slowest, so several are stopped sooner than one
 _GOOD_WEIGHT, _EASING = 0.8, 0.8
 _LEAST_GAIN = 1e-6  # of the gap
 _UPDATES_A_SOLVE = 4  # the most that a round's update should cost, if all its variables moved
@@ -47,7 +47,7 @@ class Schedule:
         by_neighbours = last is None or not last.by_neighbours
         self._learn_damping(status)
         damping = min(self._damping[by_neighbours], blocks)
-        steps = int(min((_STEPS_TOGETHER if blocks > 1 else _STEPS_ALONE) * size + 100, most_steps))
+        steps = int(min((_STEPS_TOGETHER if blocks > 1 else self._costs.steps_alone) * size + 100, most_steps))
         # The last steps are the dearest, so a block that can end the run by itself goes no further than it must.
         reduction = min(max(0.7 * needed, _REDUCTION), 0.5) if blocks == 1 and wanted <= size else _REDUCTION
         stop = BlockStop(self._tol / 2 / damping, steps, self._selection, reduction)

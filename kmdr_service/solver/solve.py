@@ -71,7 +71,7 @@ def _in_rounds(kernel: KernelMatrix, qp: QPBatch, stopping: Stopping, observer: 
 
     costs = kernel.backend.costs(kernel.rows)
     return solve_in_rounds(
-        start, qp.beta[0], costs.on_one_thread() if stopping.has_one_thread else costs, stopping, observer, corrects
+        start, qp.beta[0], costs.beside_others() if stopping.has_one_thread else costs, stopping, observer, corrects
     )
 
 

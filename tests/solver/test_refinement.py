@@ -148,6 +148,16 @@ def test_a_block_eases_off_near_the_goal_only_if_it_holds_every_free_variable(fr
     assert schedule.plan(status, needed=0.9).stop.reduction == reduction
 
 
+def test_rounds_on_streams_are_larger_and_longer_than_a_single_qps():
+    ranks = np.zeros((2, BINS), int)
+    ranks[:, BINS - 1] = 10_000
+    status = Status(**dict.fromkeys(Status._fields, 1.0) | {"free": 100, "ranks": ranks})
+    costs = Costs(3e-4, 1e-6, 1e-12, 32, 2048, 1024, 3072, has_streams=True)
+    alone, beside = (Schedule(it, 1e-3, "second_order", 0).plan(status, 0.1) for it in (costs, costs.beside_others()))
+    assert (alone.size, beside.size) == (1024, 3072)
+    assert beside.stop.max_steps / beside.size > 2 * alone.stop.max_steps / alone.size
+
+
 @pytest.mark.parametrize(("rounds", "method"), [(0, "mean rule"), (2, "mean rule"), (40, "exact")])
 def test_a_run_cut_short_is_no_worse_than_the_mean_rule(small_blocks, monkeypatch, rounds, method):
     calls = iter(range(10**6))

@@ -80,6 +80,7 @@ class CudaBackend:
             block=2048,
             smallest_block=1024,
             largest_block=min(3072, self.block_limit),
+            has_streams=True,
         )
 
     def free_bytes(self) -> int:
