@@ -165,3 +165,26 @@ def test_json_rows_of_indices_and_values(tmp_path):
     write_npz(path, X[:, :-1], y)
     with pytest.raises(InvalidInput, match="2,999 columns, and the model needs 3,000"):
         open_for_model(path, inputs)
+
+
+NOMINAL = ["@relation words", "@attribute class {0,1}", "@attribute size numeric", "@attribute topic {law,art,sea}"]
+NOMINAL += [f"@attribute w{i} {'{false,true}' if i == 1 else '{0,1}'}" for i in range(600)] + ["@data"]
+
+
+@pytest.mark.parametrize("stays_sparse", [True, False])
+def test_nominal_attributes_of_a_wide_sparse_arff_file_are_flags_or_one_hot_in_either_form(tmp_path, stays_sparse):
+    (path := tmp_path / "rows").write_text("\n".join([*NOMINAL, "{0 1,1 2.5,3 1,602 1}", "{2 art,4 true}", "{2 ?}"]))
+    options = ColumnOptions(sparse=stays_sparse)
+    assert open_data(path, options).is_sparse == stays_sparse
+    data, expected = read_dataset(path, sparse=stays_sparse), np.zeros((3, 605))
+    assert data.feature_names[:6] == ["size", "topic=", "topic=art", "topic=law", "topic=sea", "w0"]
+    expected[0, [0, 3, 5, 604]], expected[1, [2, 6]], expected[2, 1] = (2.5, 1, 1, 1), 1, 1
+    np.testing.assert_array_equal(sparse.csr_matrix(data.X).toarray(), expected)
+    assert data.y.tolist() == [1, 0, 0]
+
+    path.write_text("\n".join([*NOMINAL, "{0 ?,2 sea,5 1}"]))
+    assert open_for_model(path, Inputs(data.columns, 605), options).is_sparse == stays_sparse
+    assert read_dataset(path, like=data, sparse=stays_sparse).X.nonzero()[1].tolist() == [4, 7]
+    path.write_text("\n".join([*NOMINAL, "{5 2}"]))
+    with pytest.raises(InvalidInput, match="line 606, column 'w2': '2' is not among the declared"):
+        read_dataset(path, sparse=stays_sparse)

@@ -17,6 +17,7 @@ from kmdr_service.formats.tables.table import Block, Table, cell_place, column_t
 _SEVERAL = re.compile(r"[-+]?[0-9.]+(, ?[-+]?[0-9.]+)+")
 _LONG_INTEGER = re.compile(r"\+?(-?[0-9]{16,})(\.0*)?")
 _SPELLINGS_KEPT = 2000
+LABELS_IGNORED = "Some labels are missing, so all of them are ignored."
 AMOUNTS = "read as amounts"  # the note on a label column, by which prediction knows it
 
 

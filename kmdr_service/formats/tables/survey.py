@@ -32,6 +32,7 @@ class Survey:
         features = set(roles.features)
         # The kind that the format or an option gives a column.
         self.given: dict[int, str] = {column: kind for column, kind in table.kinds.items() if column in features}
+        self.given |= dict.fromkeys(features.intersection(table.categories), "categorical")
         self.given |= {
             column: _GIVEN[option]
             for column, option in roles.given.items()
@@ -51,7 +52,9 @@ class Survey:
         self.first_blank: dict[int, Cell] = {}
         self.first_odd: dict[int, Cell] = {}  # that is no plain number
         self.categories: dict[int, set[str]] = {
-            column: set() for column, kind in self.given.items() if kind == "categorical"
+            column: set(map(category, table.categories.get(column, ())))
+            for column, kind in self.given.items()
+            if kind == "categorical"
         }
         self.head_columns, self.head = self.numeric, np.empty((0, 0))  # the first block's numbers
         self._id_heads: dict[int, list[float]] = {

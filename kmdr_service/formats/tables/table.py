@@ -51,8 +51,11 @@ class Table:
     has_label: bool | None = None
     warnings: list[str] = field(default_factory=list)
     kinds: dict[int, Kind] = field(default_factory=dict)  # of columns, where the format declares them
+    # Columns to code as the option `categorical` does, with values that they have even where no row shows them.
+    categories: dict[int, list[str]] = field(default_factory=dict)
     # Columns that are categories unless the whole table is plain numbers, as which release 0.1.0 read them.
     likely_categories: frozenset[int] = frozenset()
+    nested: frozenset[int] = frozenset()  # columns of lists, structs or maps
     is_array: bool = False  # its blocks are NumPy's, and its numbers have no spelling
     points_may_group: bool = False  # whether 1.234 may be a thousand and more
 

@@ -30,6 +30,11 @@ class Attribute:
     values: dict[str, None] | None = None  # of a nominal attribute, in order
     date_format: str | None = None
 
+    @property
+    def is_flag(self) -> bool:
+        """Whether it is nominal, with values that read as 0 and 1."""
+        return [value.lower() for value in self.values or ()] in (["0", "1"], ["false", "true"])
+
     def cell(self, word: str) -> str:
         """The text of a table's cell. Raises ValueError with the reason if the word does not fit the declaration."""
         if word in ("?", ""):

@@ -7,12 +7,13 @@ from itertools import islice
 
 import pyarrow as pa
 
+from kmdr_service.data.matrix import NARROW
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.limits import check_dense, rows_per_chunk
+from kmdr_service.formats.limits import MAX_CATEGORIES, check_dense, rows_per_chunk
 from kmdr_service.formats.readers.arff.header import Attribute, read_header, split_cells, split_words, without_comment
 from kmdr_service.formats.source import BLOCK_CHARACTERS, Source
 from kmdr_service.formats.tables.arrow_block import ArrowBlock
-from kmdr_service.formats.tables.cells import quoted
+from kmdr_service.formats.tables.cells import LABEL_NAMES, loose, quoted
 from kmdr_service.formats.tables.table import Table, column_title
 from kmdr_service.formats.text.text_cells import placing
 
@@ -21,10 +22,18 @@ _WEIGHT = re.compile(r",\s*+\{[-+.0-9eE ]++\}$")
 
 
 def open_arff(source: Source) -> Table:
-    attributes = read_header(numbered_lines(source))
+    attributes = read_header(lines := numbered_lines(source))
     names = [attribute.name for attribute in attributes]
     kinds = {column: attribute.kind for column, attribute in enumerate(attributes)}
-    return Table("arff", len(names), names, partial(_blocks, source), source.size, kinds=kinds)
+    categories = {}
+    if len(attributes) > NARROW and next(lines, (0, ""))[1].startswith("{"):
+        # Found categories are coded from dense rows. These kinds can stay sparse, and mean the same in either form.
+        for column, attribute in enumerate(attributes):
+            if attribute.is_flag and loose(attribute.name) not in LABEL_NAMES:
+                kinds[column] = "number"
+            elif attribute.values and len(attribute.values) < MAX_CATEGORIES:
+                categories[column] = list(attribute.values)
+    return Table("arff", len(names), names, partial(_blocks, source), source.size, kinds=kinds, categories=categories)
 
 
 def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:

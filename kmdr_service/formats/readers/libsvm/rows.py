@@ -21,7 +21,7 @@ from kmdr_service.formats.source import Lines, Source
 from kmdr_service.formats.sparse_file import in_cheaper_form
 from kmdr_service.formats.tables.arrow_block import ArrowBlock
 from kmdr_service.formats.tables.cells import quoted
-from kmdr_service.formats.tables.labels import Labels, MissingLabel
+from kmdr_service.formats.tables.labels import LABELS_IGNORED, Labels, MissingLabel
 from kmdr_service.formats.tables.spelling import from_numpy, plain_numbers
 from kmdr_service.model.inputs import Inputs
 
@@ -108,7 +108,7 @@ def open_libsvm(source: Source, options: ColumnOptions, inputs: Inputs | None) -
         if inputs is None:
             raise
         has_labels = False
-        warnings.append("Some labels are missing, so all of them are ignored.")
+        warnings.append(LABELS_IGNORED)
     if inputs and options.index_base != 0 and survey.lowest == 0 and inputs.has_serials(survey.highest):
         survey.lowest = 1  # `_chunks` leaves index 0 out
     base, width = _base_and_width(survey, options, inputs, warnings)
