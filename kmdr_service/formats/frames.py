@@ -16,8 +16,9 @@ from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.limits import rows_per_chunk
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.array_block import ArrayBlock
-from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
+from kmdr_service.formats.tables.arrow_block import ArrowBlock, nested_columns, simplified
 from kmdr_service.formats.tables.cells import as_text
+from kmdr_service.formats.tables.faults import refuse_nested
 from kmdr_service.formats.tables.for_prediction import line_up
 from kmdr_service.formats.tables.for_training import open_for_training
 from kmdr_service.formats.tables.roles import Roles, columns_by_name, has_own_names, is_public_width
@@ -66,6 +67,7 @@ def frame_for_model(frame: Any, inputs: Inputs) -> Matrix:
     if is_public:
         inputs = replace(inputs, columns=Columns(names=public))
     table, roles = _table(frame, places), Roles(list(range(len(places))), None)
+    refuse_nested(table, roles.features)  # while the columns have their names
     pieces = [chunk.X for chunk in line_up(replace(table, names=None), roles, _NO_OPTIONS, inputs, ())[0].chunks()]
     X = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     return columns.coded(X) if is_public else X
@@ -90,11 +92,12 @@ def _table(frame: Any, places: list[int] | None = None) -> Table:
         frame = frame.select(places) if is_arrow else frame.iloc[:, places] if hasattr(frame, "iloc") else frame[labels]
     names = labels if all(isinstance(label, str) for label in labels) else None
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in getattr(frame, "dtypes", [None])):
-        blocks = partial(_array_blocks, np.asarray(frame.to_numpy()))
-        return Table("frame", len(labels), names, blocks, _NO_LIMIT, is_array=True)
+        matrix = np.asarray(frame.to_numpy())
+        return Table("frame", len(labels), names, partial(_array_blocks, matrix), _NO_LIMIT, is_array=True)
     columns = arrow_columns(frame)
     kinds: dict[int, Kind] = {at: "category" for at, cells in enumerate(columns) if pa.types.is_dictionary(cells.type)}
-    return Table("frame", len(labels), names, partial(_arrow_blocks, columns, 0), _NO_LIMIT, kinds=kinds)
+    blocks, nested = partial(_arrow_blocks, columns, 0), nested_columns([cells.type for cells in columns])
+    return Table("frame", len(labels), names, blocks, _NO_LIMIT, kinds=kinds, nested=nested)
 
 
 def _array_blocks(matrix: Array) -> Iterator[Block]:
@@ -136,14 +139,11 @@ def _from_pandas(series: Any) -> Any:
     values = [None if is_null else value for value, is_null in zip(series.tolist(), series.isna(), strict=True)]
     if all(value is None or isinstance(value, float) or _is_small_integer(value) for value in values):
         return pa.array(values, pa.float64())
-    return pa.array([None if value is None else _as_cell(value) for value in values], pa.string())
+    if any(isinstance(value, list | tuple | dict | set | np.ndarray) for value in values):
+        return pa.nulls(len(values), pa.list_(pa.null()))  # which is refused as nested, unless it is left out
+    texts = (None if value is None else as_text(value).encode(errors="replace").decode() for value in values)
+    return pa.array(texts, pa.string())
 
 
 def _is_small_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and abs(int(value)) < 2**53
-
-
-def _as_cell(value: Any) -> str:
-    if isinstance(value, list | tuple | dict | set | np.ndarray):
-        return f"<{type(value).__name__}<...>>"  # as Arrow's nested types are shown, and refused
-    return as_text(value).encode(errors="replace").decode()

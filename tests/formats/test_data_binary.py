@@ -71,12 +71,20 @@ def test_parquet_types(tmp_path):
         ({"a": [1, 2], "y": [0, None]}, "row 2, column 'y': an empty cell"),
         ({"a": [1, 2], "y": [0, np.nan]}, "row 2, column 'y': 'nan'"),
         ({"a": [datetime.date(2024, 1, 2)], "y": [0]}, "row 1, column 'a': '2024-01-02'"),
-        ({"a": [[1, 2]], "y": [0]}, "row 1, column 'a': '<list"),
+        ({"a": [[1, 2]], "y": [0]}, "column 'a' is nested"),
         ({"a": [1], "y": [[2, 4]]}, "multi-label"),
     ],
 )
 def test_parquet_faults(tmp_path, columns, words):
     assert words in refusal(tmp_path, parquet(**columns), strict=True)
+
+
+@pytest.mark.parametrize("option", ["text", "categorical", "numeric", "id", "weight", "group", "like"])
+def test_a_nested_column_is_refused_whatever_it_is_taken_for(tmp_path, option):
+    sound, nested = (parquet(a=[1, 2], b=cells, y=[0, 1]) for cells in (["u", "v"], [["u", "v"], ["w"]]))
+    given = {"like": read(tmp_path, sound)} if option == "like" else {option: "b"}
+    assert "column 'b' is nested" in refusal(tmp_path, nested, **given)
+    assert read(tmp_path, nested, drop="b").X.tolist() == [[1], [2]]
 
 
 def test_a_parquet_folder_is_read_in_the_order_of_its_numbers(tmp_path):

@@ -106,6 +106,11 @@ class ArrowBlock:
         return to_numpy(numbers.fill_null(np.nan) if numbers.null_count else numbers)
 
 
+def nested_columns(types: Sequence[pa.DataType]) -> frozenset[int]:
+    stored = (getattr(kind, "storage_type", kind) for kind in types)  # of an extension type, such as a tensor
+    return frozenset(column for column, kind in enumerate(stored) if pa.types.is_nested(kind))
+
+
 def simplified(cells: pa.Array) -> pa.Array:
     """With one type for text, no dictionary, and durations in seconds."""
     if pa.types.is_dictionary(cells.type):

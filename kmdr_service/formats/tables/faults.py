@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.tables.cells import looks_like_number, quoted
-from kmdr_service.formats.tables.table import Table, cell_place
+from kmdr_service.formats.tables.table import Table, cell_place, column_title
 
 ASK_DAY_FIRST = "may have the day or the month first. Set the option `day_first` to true or false."
 _MOST_LISTED = 100
@@ -29,6 +29,12 @@ def refusal(faults: Iterable[str], count: int) -> InvalidInput:
         first = f" The first {_MOST_LISTED}:" * (count > _MOST_LISTED)
         lines.insert(0, f"{count:,} columns cannot be read as they are.{first}")
     return InvalidInput("\n".join(lines))
+
+
+def refuse_nested(table: Table, used: Iterable[int | None]) -> None:
+    if nested := sorted(table.nested.intersection(used)):
+        what = "is nested: its cells are lists or records. Give each part a column of its own, or name it in `drop`."
+        raise refusal((f"The {column_title(table.name(column))} {what}" for column in nested), len(nested))
 
 
 def placed(table: Table, faults: list[Fault]) -> Iterator[str]:

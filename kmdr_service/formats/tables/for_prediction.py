@@ -8,9 +8,9 @@ from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import NameIndex, is_id_name, listed, loose
 from kmdr_service.formats.tables.chunking import Chunking, label_decimal, spelt_table
-from kmdr_service.formats.tables.faults import placed, refusal
+from kmdr_service.formats.tables.faults import placed, refusal, refuse_nested
 from kmdr_service.formats.tables.features import Features
-from kmdr_service.formats.tables.labels import AMOUNTS, Labels, MissingLabel
+from kmdr_service.formats.tables.labels import AMOUNTS, LABELS_IGNORED, Labels, MissingLabel
 from kmdr_service.formats.tables.profile import DateOrder
 from kmdr_service.formats.tables.roles import Roles, find_column, prediction_roles
 from kmdr_service.formats.tables.table import Table
@@ -41,6 +41,7 @@ def line_up(
     silent |= {places[name] for name in trained.categories if trained.found}
     voters = [column for column in range(table.width) if column not in silent and roles.given.get(column) != "drop"]
     ids = kept_columns(table, roles, trained, keep)
+    refuse_nested(table, [*roles.features, *(ids.values() if keep else ())])
     for thorough in (False, True):
         spelt, decimal, faults = spelt_table(
             table, voters, options.decimal, thorough=thorough, otherwise=trained.decimal
@@ -71,7 +72,7 @@ def line_up(
         warnings += labels.settle(may_mix=True) if labels else []
     except MissingLabel:
         labels = None
-        warnings.append("Some labels are missing, so all of them are ignored.")
+        warnings.append(LABELS_IGNORED)
     day_first = {
         name: order.day_first(trained.dates[name] if options.day_first is None else options.day_first)
         for name, order in orders.items()

@@ -12,7 +12,7 @@ from kmdr_service.formats.data_file import DataFile
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import LABEL_NAMES, is_row_number_name, listed, loose, quoted
 from kmdr_service.formats.tables.chunking import Chunking, spelt_table
-from kmdr_service.formats.tables.faults import Fault, placed, refusal
+from kmdr_service.formats.tables.faults import Fault, placed, refusal, refuse_nested
 from kmdr_service.formats.tables.features import Features
 from kmdr_service.formats.tables.kinds import ALL_BLANK, Kinds
 from kmdr_service.formats.tables.labels import AMOUNTS, MissingLabel, labelled_rows
@@ -26,6 +26,7 @@ from kmdr_service.formats.tables.table import Table
 def open_for_training(table: Table, options: ColumnOptions, max_bytes: int) -> DataFile:
     roles = training_roles(table, options)
     _check_distinct(table, roles)
+    refuse_nested(table, [*roles.features, roles.weight, roles.named_by("group"), roles.named_by("order")])
     if options.skip_unlabelled and roles.label is not None:
         table = labelled_rows(table, roles.label, Blanks(options.blank))
     survey, doubts = _survey(table, roles, options)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.limits import check_columns, check_dense, check_unpacked, rows_per_chunk
 from kmdr_service.formats.source import Source, refusing
-from kmdr_service.formats.tables.arrow_block import ArrowBlock, simplified
+from kmdr_service.formats.tables.arrow_block import ArrowBlock, nested_columns, simplified
 from kmdr_service.formats.tables.cells import listed, quoted
 from kmdr_service.formats.tables.table import Table
 
@@ -27,6 +27,7 @@ def open_parquet(source: Source) -> Table:
     names: list[str] = []
     index: list[int] = []
     coded: list[int] = []
+    nested = frozenset[int]()
     n_rows = packed = unpacked = 0
     for part in parts:
         with refusing("Parquet file", _ERRORS), _open(part) as file:
@@ -34,6 +35,7 @@ def open_parquet(source: Source) -> Table:
             if not names:
                 names, index = found, _index_columns(file.schema_arrow)
                 coded = [column for column, kind in enumerate(file.schema_arrow.types) if pa.types.is_dictionary(kind)]
+                nested = nested_columns(file.schema_arrow.types)
             elif sorted(found) != sorted(names):
                 raise InvalidInput(
                     f"{quoted(part.name)} has the columns {listed(found)}, "
@@ -49,7 +51,7 @@ def open_parquet(source: Source) -> Table:
         raise InvalidInput(f"Two columns are named {quoted(Counter(names).most_common(1)[0][0])}. Rename one.")
     blocks = partial(_blocks, source.path, parts, names)
     names = [name.strip() for name in names]
-    return Table("parquet", len(names), names, blocks, packed, index, likely_categories=frozenset(coded))
+    return Table("parquet", len(names), names, blocks, packed, index, likely_categories=frozenset(coded), nested=nested)
 
 
 def _parts(path: Path) -> list[Path]:
