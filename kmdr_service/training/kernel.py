@@ -1,7 +1,10 @@
 """The preparation, the scaling and the kernel that a set of parameters comes to on some training rows."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from kmdr_service.backends.kernels import InputTransform, Kernel
@@ -18,9 +21,10 @@ _PREPARATION_ROWS = 200_000
 _PREPARATION_VALUES = 1 << 25
 _LEAST_ROWS = 2000
 _BLOCK_ROWS = 4096
+Made = TypeVar("Made")
 
-# A search asks for the same preparation once for each candidate.
-_fitted = WeakKeyDictionary[SubsetStatistics, dict[Wanted, tuple[Preparation, Moments | None]]]()
+# A search asks again for each candidate. Sharing saves time, and with millions of features memory too.
+_fitted = WeakKeyDictionary[SubsetStatistics, dict[object, Any]]()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,30 +36,47 @@ class FittedKernel:
 
     @classmethod
     def fit(cls, params: Params, statistics: SubsetStatistics) -> "FittedKernel":
-        wanted, known = Wanted(params.missing == "fill", params.scaling == "rank"), _fitted.setdefault(statistics, {})
-        if wanted not in known:
-            known[wanted] = _prepare(statistics, wanted)
-        preparation, prepared = known[wanted]
+        wanted = Wanted(params.missing == "fill", params.scaling == "rank")
+        preparation, prepared = _once(statistics, wanted, lambda: _prepare(statistics, wanted))
         moments = prepared or statistics.dataset.moments  # good enough to centre by, and the same for every fold
-        words = statistics.dataset.columns.word_features
-        scaling = Scaling.fit(params.scaling, prepared or statistics.features, words) if params.scaling else None
-        if params.feature_weights is not None:
-            described = statistics.dataset.columns, statistics.dataset.n_features
-            weights = factors_for(weights_by_name(params.feature_weights, *described), preparation.features(*described))
-            scaling = (scaling or Scaling.identity(len(weights))).weighted(weights)
+        key = (wanted, params.scaling, repr(params.feature_weights))
+        scaling = _once(statistics, key, lambda: _scaling(params, statistics, preparation, prepared))
         if params.gamma == "scale":
             gamma = gamma_for_scale(prepared or statistics.features, scaling)
             gamma = gamma**0.5 if params.kernel == "exponential" else gamma  # of a distance, not of its square
         else:
             gamma = 1 / moments.width if params.gamma == "auto" else params.gamma
         kernel = Kernel(params.kernel, gamma, params.degree, params.coef0)
-        return cls(preparation, moments, scaling, input_transform(kernel, scaling, moments))
+        return _once(
+            statistics,
+            (key, kernel),
+            lambda: cls(preparation, moments, scaling, input_transform(kernel, scaling, moments)),
+        )
 
     @cached_property
     def identity(self) -> tuple[object, ...]:
         """Equal where problems can share one kernel matrix."""
-        numbers = self.transform.offset.tobytes() + self.transform.factor.tobytes()
-        return self.transform.kernel, numbers, repr(self.preparation)
+        digests = (hashlib.sha256(part.tobytes()).digest() for part in (self.transform.offset, self.transform.factor))
+        return self.transform.kernel, *digests, repr(self.preparation)
+
+
+def _once(statistics: SubsetStatistics, key: object, make: Callable[[], Made]) -> Made:
+    known: dict[object, Made] = _fitted.setdefault(statistics, {})
+    if key not in known:
+        known[key] = make()
+    return known[key]
+
+
+def _scaling(
+    params: Params, statistics: SubsetStatistics, preparation: Preparation, prepared: Moments | None
+) -> Scaling | None:
+    columns, width, scaling = statistics.dataset.columns, statistics.dataset.n_features, None
+    if params.scaling:
+        scaling = Scaling.fit(params.scaling, prepared or statistics.features, columns.word_features)
+    if params.feature_weights is None:
+        return scaling
+    weights = factors_for(weights_by_name(params.feature_weights, columns, width), preparation.features(columns, width))
+    return (scaling or Scaling.identity(len(weights))).weighted(weights)
 
 
 def _prepare(statistics: SubsetStatistics, wanted: Wanted) -> tuple[Preparation, Moments | None]:

@@ -33,6 +33,7 @@ LABELS = [
     np.array([decimal.Decimal("0.10"), decimal.Decimal("2")]),
 ]
 FILL = {"step": "fill", "medians": [0, 0, 0, 0], "flagged": []}
+RUNS = {"scaling_offset": np.zeros(2), "scaling_factor": np.ones(2)}
 TOWNS = {"names": ["a", "b", "c", "town"], "levels": {"town": ["Lima", "Oslo"]}}
 ONE_HOT_PAST_THE_VALUES = {
     "step": "one_hot",
@@ -84,7 +85,7 @@ def test_labels_come_back_as_given(path, classes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"header": {"format_version": 4, "new": 1}}, "format version 4.*upgrade"),
+        ({"header": {"format_version": 99, "new": 1}}, "format version 99.*upgrade"),
         ({"header": {"task": "regression"}}, "no other model"),
         ({"header": {"kernel": {"name": "laplacian"}}}, "header.kernel.name"),
         ({"header": {"kernel": {"name": "rbf", "gamma": float("nan")}}}, "gamma"),
@@ -109,6 +110,9 @@ def test_labels_come_back_as_given(path, classes):
         ({"header": {"preparation": [{"step": "ranks", "places": [0], "quantiles": [[1]], "width": 4}]}}, "ranks"),
         ({"header": {"columns": TOWNS}}, "no step of preparation codes"),
         ({"header": {"columns": TOWNS, "preparation": [ONE_HOT_PAST_THE_VALUES]}}, "one-hot"),
+        (RUNS | {"scaling_runs": np.array([5, -1])}, "scaling_runs"),
+        (RUNS | {"scaling_runs": np.array([2**62, 2**62])}, "limit is"),
+        (RUNS | {"scaling_runs": np.array([1, 2])}, "scaling_offset"),
         ({"intercept": None}, "its arrays"),
         ({"scaling_offset": np.zeros(4)}, "its arrays"),
         ({"dual_coef": np.zeros((1, 5))}, r"dual_coef.*\(1, 12\)"),

@@ -14,6 +14,7 @@ from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput, LimitExceeded
+from kmdr_service.formats.models.checks import check_width
 from kmdr_service.formats.models.labels import StoredLabels, restore_labels, store_labels
 from kmdr_service.model.model import Model, Task
 from kmdr_service.preprocessing.preparation import Preparation, StoredStep
@@ -21,7 +22,7 @@ from kmdr_service.preprocessing.scaling import Scaling
 from kmdr_service.runtime.memory import check_fits_memory
 from kmdr_service.version import VERSION
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_HEADER_BYTES = 64 << 20
 _TENSOR_TABLE_BYTES = 4096  # more than the rest of a safetensors header ever takes
 _HEADER_KEY = "kmdr"
@@ -30,6 +31,7 @@ _FLOAT_TENSORS = ("dual_coef", "intercept")
 _INTEGER_TENSORS = ("class_sizes", "support")
 _SPARSE_TENSORS = ("support_starts", "support_columns", "support_values")  # from version 3, for `support_vectors`
 _SCALING_TENSORS = {"scaling_offset", "scaling_factor"}
+_RUNS_TENSOR = "scaling_runs"  # from version 4
 _OPTIONAL_TENSORS = ("sigmoids", "tie_order")
 _DECISION_FIELDS = ("positive", "threshold", "predicts_likeliest")
 
@@ -64,7 +66,7 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
     tensors |= {name: getattr(model, name).astype(np.int64) for name in _INTEGER_TENSORS}
     tensors |= {name: tensor for name in _OPTIONAL_TENSORS if (tensor := getattr(model, name)) is not None}
     if model.scaling:
-        tensors |= {"scaling_offset": model.scaling.offset, "scaling_factor": model.scaling.factor}
+        tensors |= _scaling_tensors(model.scaling, in_runs=model.is_sparse)
     header = _Header(
         format_version=FORMAT_VERSION,
         package_version=VERSION,
@@ -80,6 +82,25 @@ def kmdr_pieces(model: Model) -> list[bytes | memoryview]:
     text = header.model_dump_json()
     _check_header_size(len(json.dumps(text)) + _TENSOR_TABLE_BYTES)
     return _safetensors_pieces(tensors, {_HEADER_KEY: text, _CHECKSUM_KEY: checksum(text, tensors)})
+
+
+def _scaling_tensors(scaling: Scaling, in_runs: bool) -> dict[str, Array]:
+    """Neighbouring features that are scaled alike share an entry, so columns of zeros and hashed words take no room."""
+    offset, factor = scaling.offset, scaling.factor
+    if not in_runs:
+        return {"scaling_offset": offset, "scaling_factor": factor}
+    firsts = np.flatnonzero(np.append(True, (offset[1:] != offset[:-1]) | (factor[1:] != factor[:-1])))
+    runs = np.diff(firsts, append=len(offset)).astype(np.int64)
+    return {"scaling_offset": offset[firsts], "scaling_factor": factor[firsts], _RUNS_TENSOR: runs}
+
+
+def _scaling_from(offset: Array, factor: Array, runs: Array | None) -> Scaling:
+    if runs is None:
+        return Scaling(offset, factor)
+    if runs.dtype != np.int64 or not runs.shape == offset.shape == factor.shape == (len(runs),) or (runs < 1).any():
+        raise InvalidInput(f"{_RUNS_TENSOR} is not a count of features for each entry of the scaling")
+    check_width(sum(runs.tolist()))
+    return Scaling(offset.repeat(runs), factor.repeat(runs))
 
 
 def checksum(header: str, tensors: dict[str, Array]) -> str:
@@ -127,7 +148,8 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
             names = set(file.keys())
             required = {*_FLOAT_TENSORS, *_INTEGER_TENSORS}
             required |= {"support_vectors"} if header.sparse_width is None else {*_SPARSE_TENSORS}
-            if names - set(_OPTIONAL_TENSORS) not in (required, required | _SCALING_TENSORS):
+            scaled = required | _SCALING_TENSORS
+            if names - set(_OPTIONAL_TENSORS) not in (required, scaled, scaled | {_RUNS_TENSOR}):
                 raise InvalidInput(f"its arrays are not {', '.join(sorted(required))} and the optional ones")
             for name in names:
                 stored = file.get_slice(name)
@@ -141,7 +163,10 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
     is_checked = header.format_version > 1 or _CHECKSUM_KEY in metadata
     if is_checked and metadata.get(_CHECKSUM_KEY) != checksum(metadata[_HEADER_KEY], tensors):
         raise InvalidInput("it is damaged: its checksum is wrong")
-    is_scaled = names >= _SCALING_TENSORS
+    scaling = None
+    if names >= _SCALING_TENSORS:
+        runs = tensors.pop(_RUNS_TENSOR, None)
+        scaling = _scaling_from(tensors.pop("scaling_offset"), tensors.pop("scaling_factor"), runs)
     vectors: Matrix = tensors.pop("support_vectors", None)
     if header.sparse_width is not None:
         starts, columns, values = map(tensors.pop, _SPARSE_TENSORS)
@@ -151,7 +176,7 @@ def read_kmdr(path: Path, header_bytes: int) -> Model:
         task=header.task,
         kernel=header.kernel,
         classes=restore_labels(header.classes) if header.classes else None,
-        scaling=Scaling(tensors.pop("scaling_offset"), tensors.pop("scaling_factor")) if is_scaled else None,
+        scaling=scaling,
         columns=header.columns,
         preparation=Preparation(tuple(header.preparation)),
         report=header.report,
