@@ -28,6 +28,12 @@ def is_frame(values: Any) -> bool:
     return hasattr(values, "columns") and (hasattr(values, "iloc") or library(values) in ("polars", "pyarrow"))
 
 
+def is_sparse_frame(values: Any) -> bool:
+    """A pandas frame whose columns all leave their zeros out."""
+    is_pandas = library(values) == "pandas" and is_frame(values) and len(values.columns) > 0
+    return is_pandas and all(getattr(dtype, "fill_value", None) == 0 for dtype in values.dtypes)
+
+
 def on_host(values: Any) -> Any:
     if is_dask(values):
         values = values.compute()

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
 from kmdr_service.estimators.array_types import is_dask
 from kmdr_service.formats.frames import frame_for_model, open_frame, open_frames
 from kmdr_service.formats.options import parse_options
+from kmdr_service.formats.tables.cells import as_prose
 from kmdr_service.model.inputs import Inputs
 
 
@@ -41,6 +43,12 @@ def read_frame(frame: Any, options: Mapping[str, Any], client: Any) -> tuple[Any
     shapes = ((lengths[number], file.n_features) for number in range(len(partitions)))
     blocks = [da.from_delayed(code(part), shape, np.float64) for part, shape in zip(partitions, shapes, strict=True)]
     return da.concatenate(blocks), file.columns
+
+
+def text_column(cells: Any) -> pa.Table:
+    name = getattr(cells, "name", None)
+    texts = [as_prose(cell).encode(errors="replace").decode() for cell in cells]
+    return pa.table({name if isinstance(name, str) and name else "text": pa.array(texts, pa.string())})
 
 
 class _Coder:

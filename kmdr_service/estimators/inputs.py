@@ -20,7 +20,7 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
 from kmdr_service.data.matrix import fits_dense, from_scipy, suits_dense
 from kmdr_service.errors import InvalidInput
-from kmdr_service.estimators.array_types import column_names, held, is_dask, is_frame, library, on_host
+from kmdr_service.estimators.array_types import column_names, held, is_dask, is_frame, is_sparse_frame, library, on_host
 from kmdr_service.model.inputs import Inputs
 from kmdr_service.model.model import Task
 
@@ -56,6 +56,8 @@ def training_set(
 
     if isinstance(columns, Columns):
         return dataset(_coded(X, columns), columns)
+    if columns is None and (texts := _as_text_column(X)) is not None:
+        X, columns = texts, {"text": texts.column_names}
     named = Columns(names=column_names(X), label=label)
     if columns is None and not is_frame(X):
         return dataset(_numbers(X), named)
@@ -93,12 +95,26 @@ def row_blocks(X: Any, inputs: Inputs) -> Iterator[Matrix]:
         step = max(1, DENSE_BLOCK_BYTES // (8 * X.shape[1])) if columns.levels and not columns.texts else len(rows)
         for start in range(0, len(rows), step):
             yield _from_public(rows[start : start + step], columns)
-    elif columns.is_coded and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
+    elif _are_json_rows(X) or (columns.is_coded and not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf")):
         from kmdr_service.formats.tables.in_memory import rows_for_model
 
         yield rows_for_model(X.tolist() if hasattr(X, "tolist") else X, inputs)
     else:
         yield _from_public(_matrix(X, least_rows=0), columns)
+
+
+def _are_json_rows(X: Any) -> bool:
+    return isinstance(X, list) and bool(X) and isinstance(X[0], dict)
+
+
+def _as_text_column(X: Any) -> Any:
+    """A list, vector or series of strings as a table of one column, or None for any other X."""
+    is_vector = isinstance(X, list | tuple) or (not is_dask(X) and len(getattr(X, "shape", ())) == 1)
+    if not is_vector or sparse.issparse(X) or not any(isinstance(cell, str) for cell in X):
+        return None
+    from kmdr_service.estimators.frames import text_column
+
+    return text_column(X)
 
 
 def _numbers(X: Any) -> Any:
@@ -114,7 +130,7 @@ def _plain_numbers(frame: Any, least_rows: int = 1) -> Any:
         rows = _dask_array(frame) if all(dtype.kind in "biuf" for dtype in dtypes) else None
         return rows if rows is None or rows.dtype != object else None
     with contextlib.suppress(ValueError, TypeError):
-        return _matrix(frame, least_rows)
+        return _matrix(frame.sparse.to_coo() if is_sparse_frame(frame) else frame, least_rows)
     return None
 
 
@@ -169,7 +185,7 @@ def _labels(task: Task, y: Any) -> Array | None:
     labels: Array = np.asarray(on_host(y))
     if labels.dtype.kind == "U" and isinstance(y, list | tuple) and (labels == "nan").any():
         labels = np.array(y, object)  # NumPy has made text of any NaN among the labels
-    if task == "regression" and labels.dtype == object:
+    if task == "regression" and labels.dtype.kind in "OU":
         with contextlib.suppress(TypeError, ValueError):  # training names the fault
             labels = labels.astype(np.float64)
     return labels if labels.ndim == 1 else column_or_1d(labels, warn=True)

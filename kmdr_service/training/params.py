@@ -124,7 +124,7 @@ class Params(_Strict):
     nu: float = Field(
         default=0.5,
         ge=1e-12,
-        lt=1,
+        le=1,
         description="One class: the share of rows to flag. The nu formulation: the least share of support vectors, "
         "and the most of rows that violate the margin.",
     )

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,12 @@ from sklearn.svm import SVC
 
 from kmdr_service import KMDRClassifier, KMDROneClass, KMDRRegressor, load_model
 from kmdr_service.backends import get_backend, has_gpu
+from kmdr_service.data.chunks import Chunk
+from kmdr_service.data.dataset import MemoryDataset
+from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.errors import InvalidInput
+from kmdr_service.training.kernel import FittedKernel
+from kmdr_service.training.params import Params
 from tests.support.sparse_rows import skewed
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmdr_service.AdviceWarning")
@@ -144,3 +150,32 @@ def test_a_dask_array_of_sparse_blocks():
     )
     found = KMDRClassifier(**params).fit(blocks, y).decision_function(blocks)
     np.testing.assert_allclose(found, KMDRClassifier(**params).fit(X, y).decision_function(X), atol=1e-4)
+
+
+def test_a_sparse_frame_stays_sparse_and_json_rows_are_taken():
+    X, y = skewed(400, 800, draws=8)
+    frame = pd.DataFrame.sparse.from_spmatrix(X).add_prefix("w")
+    model, expected = KMDRClassifier().fit(frame, y), KMDRClassifier().fit(X, y).decision_function(X)
+    assert model._model.is_sparse and model.feature_names_in_[-1] == "w799"
+    np.testing.assert_array_equal(model.decision_function(frame), expected)
+    rows = [{"indices": row.indices.tolist(), "values": row.data.tolist()} for row in X[:3]]
+    np.testing.assert_allclose(model.decision_function(rows), expected[:3], atol=1e-6)
+
+
+def test_candidates_share_a_wide_scaling():
+    X, y = skewed(60, 600, draws=8)
+    dataset = MemoryDataset(Chunk(X, y))
+    statistics = SubsetStatistics(dataset, RowSubset.of(dataset, by_class=True))
+    first, dearer, narrower, other = (
+        FittedKernel.fit(Params(**{"scaling": "standard"} | it), statistics)
+        for it in ({}, {"C": 9}, {"gamma": 9}, {"scaling": "minmax"})
+    )
+    assert first is dearer and first.scaling is narrower.scaling is not other.scaling
+    assert len({first.identity, narrower.identity, other.identity}) == 3
+
+
+def test_the_scaling_of_columns_of_zeros_takes_no_room_in_the_file(tmp_path):
+    X, y = skewed(60, 2_000_000, draws=8)
+    (model := KMDRClassifier(scaling="standard").fit(X, y)).save(path := tmp_path / "model")
+    assert path.stat().st_size < 50_000
+    np.testing.assert_equal(vars(load_model(path)._model.scaling), vars(model._model.scaling))

@@ -170,3 +170,18 @@ def test_only_verbose_prints_and_no_advice_is_given(capsys, recwarn):
 def test_a_bad_parameter_is_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         SVC(**bad).fit(X, NAMES)
+
+
+@pytest.mark.parametrize("width", [5, 600])
+def test_a_fit_on_sparse_dask_blocks_takes_sparse_rows(width):
+    rows, y = sparse.random(40, width, density=0.2, format="csr", random_state=0), np.arange(40) % 2
+    model = SVC().fit(da.from_array(rows, chunks=(15, -1), asarray=False), y)
+    assert sparse.issparse(model.support_vectors_)
+    np.testing.assert_allclose(model.decision_function(rows), svm.SVC().fit(rows, y).decision_function(rows), atol=5e-3)
+
+
+def test_the_shape_is_that_of_a_kernel_functions_rows_and_a_target_may_be_spelt():
+    rows, target = np.arange(12.0).reshape(6, 2), np.arange(6.0)
+    ours, theirs = (kind(kernel=np.inner).fit(rows, target.astype(str)) for kind in (SVR, svm.SVR))
+    assert ours.shape_fit_ == theirs.shape_fit_ == (6, 2)
+    np.testing.assert_allclose(ours.predict(rows), theirs.predict(rows), atol=5e-3)

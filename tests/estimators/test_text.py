@@ -84,3 +84,15 @@ def test_a_file_of_one_text_column_is_not_cut_at_spaces_or_marks(tmp_path):
         np.testing.assert_allclose(model.decision_function(rows), model.decision_function(texts), atol=1e-6)
     with pytest.raises(InvalidInput, match="or export as kmdr"):  # ONNX cannot hold it either
         model.save(tmp_path / "model.txt", format="libsvm")
+
+
+def test_texts_alone_may_be_a_series_or_a_list_with_blanks():
+    frame = reviews(40)
+    texts = frame.review.where(frame.index > 0, np.nan).where(frame.index != 1, "nan and nan")
+    expected = KMDRClassifier().fit(texts.to_frame(), frame.verdict).decision_function(texts.to_frame())
+    for given, name in ((texts, "review"), (texts.tolist(), "text"), (texts.to_numpy(object), "text")):
+        model = KMDRClassifier().fit(given, frame.verdict)
+        assert model.feature_names_in_.tolist() == [name]
+        np.testing.assert_allclose(model.decision_function(given), expected, atol=1e-6)
+    with pytest.raises(InvalidInput, match="'review' is nested"):
+        model.fit(texts.str.split().to_frame(), frame.verdict, columns={"text": ["review"]})

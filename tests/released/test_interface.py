@@ -23,6 +23,8 @@ def breaks(released, present, path=""):
     if isinstance(released, dict) and isinstance(present, dict):
         if "anyOf" in released and "anyOf" not in present:
             return [f"{path} is no longer one of several types"]
+        if "maximum" in present and present["maximum"] == released.get("exclusiveMaximum"):  # it takes one more value
+            present = {"exclusiveMaximum" if key == "maximum" else key: value for key, value in present.items()}
         demanded = [key for key in present.keys() - released.keys() if _is_demand(key, present[key], path)]
         return [f"{path}/{key} is new and required" for key in demanded] + [
             fault
@@ -88,6 +90,11 @@ def test_a_break_is_told_from_an_addition(path, value, is_break):
     else:
         node[key] = value
     assert bool(breaks(RELEASED, changed)) == is_break
+
+
+def test_an_upper_bound_may_come_to_include_itself_and_nothing_else():
+    assert not breaks({"exclusiveMaximum": 1}, {"maximum": 1})
+    assert breaks({"exclusiveMaximum": 1}, {"maximum": 0.5}) and breaks({"maximum": 1}, {"exclusiveMaximum": 1})
 
 
 @pytest.mark.parametrize(

@@ -119,3 +119,12 @@ def test_libsvm_reads_the_export(tmp_path, kind, y):
     model = kind(**NU, nu=0.3).fit(X[:300], y[:300])
     model.save(tmp_path / "nu.model", "libsvm")
     np.testing.assert_allclose(run_libsvm(tmp_path / "nu.model", X[300:400])[0], model.predict(X[300:400]), atol=1e-4)
+
+
+def test_a_nu_of_1_puts_every_row_at_its_bound(backend):
+    rows, labels = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 2
+    target, params = rows[:, 0] + labels, {"formulation": "nu", "nu": 1, "refine": True, "device": backend}
+    found = KMDRRegressor(gap=0, **params).fit(rows, target).predict(rows)
+    np.testing.assert_allclose(found, NuSVR(nu=1).fit(rows, target).predict(rows), atol=5e-3)
+    sizes = abs(KMDRClassifier(**params).fit(rows + labels[:, None], labels).dual_coef_)
+    np.testing.assert_allclose(sizes, np.full((1, 300), sizes.max()))

@@ -29,7 +29,7 @@ from kmdr_service.training.train import train
 
 Gamma = float | Literal["scale", "auto"]
 # Ends of scikit-learn's ranges that `Params` leaves out, and the values that stand in for them.
-_STAND_INS = {"C": (math.inf, 1e20), "gamma": (0, 1e-30), "nu": (1, 1 - 1e-12)}
+_STAND_INS = {"C": (math.inf, 1e20), "gamma": (0, 1e-30)}
 _FLOAT64_VALUES = 1 << 18  # a model with fewer in its support vectors predicts in float64, which costs it little
 _ABOUT_THE_RUN = ("gpu_unused", "not_symmetric")  # the report's warnings that are passed on
 
@@ -67,6 +67,7 @@ class ExactSVM(KMDREstimator):
         if sparse.issparse(X) and self.kernel == "precomputed":
             raise TypeError("Sparse precomputed kernels are not supported.")
         runner, function = self._runner(), KernelFunction(self.kernel, X) if callable(self.kernel) else None
+        shape = getattr(X, "shape", None) or (len(X),) if function else None
         X = function.values(X) if function else X
         rows, y = _checked(X), None if self._task == "one_class" else on_host(y)
         own = self._task_params(y)
@@ -81,8 +82,8 @@ class ExactSVM(KMDREstimator):
         if self.client is None and dataset.n_rows <= MOST_ROWS:
             runner = Float64Runner(self.device)
         self._adopt(self._train(dataset, plan, runner), function)
-        self._sparse = sparse.issparse(X)
-        self.shape_fit_ = (dataset.n_rows, dataset.n_features)
+        self._sparse = sparse.issparse(rows._meta if is_dask(rows) else rows) or dataset.is_sparse
+        self.shape_fit_ = shape or (dataset.n_rows, dataset.n_features)
         self.fit_status_ = int(not self.report_["converged"])
         self._tell()
         return self

@@ -44,6 +44,12 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
+def as_prose(value: object) -> str:
+    """The cell of a text column. pandas has NaN or NA for a blank, which are no words."""
+    text = as_text(value)
+    return "" if text in ("nan", "<NA>") and not isinstance(value, str) else text
+
+
 def is_id_name(name: str) -> bool:
     return _ID_NAME.search(name.strip()) is not None or is_row_number_name(name)
 

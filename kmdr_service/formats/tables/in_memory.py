@@ -12,7 +12,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Matrix
 from kmdr_service.data.columns import Columns
 from kmdr_service.errors import InvalidInput
-from kmdr_service.formats.tables.cells import as_text
+from kmdr_service.formats.tables.cells import as_prose, as_text
 from kmdr_service.formats.tables.faults import refusal
 from kmdr_service.formats.tables.features import UNREADABLE, Features
 from kmdr_service.formats.tables.numbers import parse_number
@@ -82,7 +82,7 @@ class _Coder:
             faulty = np.flatnonzero(refused.any(axis=0))
             raise refusal((self._fault(rows, values, refused[:, at].argmax(), at) for at in faulty), len(faulty))
         places = map(features.names.index, features.columns.texts)
-        return features.spread(values, [[as_text(row[place]) for row in rows] for place in places])
+        return features.spread(values, [[as_prose(row[place]) for row in rows] for place in places])
 
     def _fault(self, rows: list[Any], values: Array, row: Any, position: Any) -> str:
         features, cell, value = self._features, rows[row][position], values[row, position]
