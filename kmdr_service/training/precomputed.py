@@ -2,24 +2,29 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from kmdr_service.arrays import Array
+from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.held_rows import on_host
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
+from kmdr_service.data.chunks import Chunk, Summary
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import Dataset, MemoryDataset
+from kmdr_service.data.moments import Moments
 from kmdr_service.errors import InvalidInput
 from kmdr_service.model.model import Model
+from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.memory import check_fits_memory
+from kmdr_service.runtime.threads import spread
 from kmdr_service.training.params import Plan
 from kmdr_service.training.report import Advice
 
 _LARGEST_VALUE = 1e30  # SMO compares pairs in float32
 _ASYMMETRY = 1e-4  # of the largest value; less is rounding
-_TILE = 128
+_TILE = 64
 _NEEDS_FEATURES = ("auto", "scaling", "feature_weights")
 
 
@@ -68,10 +73,8 @@ class Gram:
             places = serials.astype(np.int64) - 1
         X = np.empty((n, n + 1), given.dtype)
         X[:, 0] = np.arange(1, n + 1)
-        for first in range(0, n, _TILE):
-            X[first : first + _TILE, 1:] = given[first : first + _TILE].take(places + has_serials, axis=1)
-        notes = _make_symmetric(X[:, 1:])
-        return cls(MemoryDataset(dataclasses.replace(rows, X=X)), places, width, columns, notes)
+        notes = _write_symmetric(given, places + has_serials, X)
+        return cls(_Numbered(dataclasses.replace(rows, X=X)), places, width, columns, notes)
 
     def finished(self, model: Model) -> Model:
         """A model of the numbered rows, for rows of kernel values alone."""
@@ -89,22 +92,45 @@ def unit_rows(places: Array, width: int) -> SparseRows:
     return SparseRows(np.arange(len(places) + 1), places.astype(np.int32), np.ones(len(places)), width)
 
 
-def _make_symmetric(K: Array) -> list[Advice]:
-    """In place. The QP's objective sees only the symmetric part, and SMO reads a row for a column."""
-    largest, difference = float(max(K.max(), -K.min())), 0.0
+class _Numbered(MemoryDataset):
+    """Its values have been checked, and no statistic of them is ever used, so they are not read again."""
+
+    def __init__(self, rows: Chunk) -> None:
+        self._rows, summary = rows, Summary.of(dataclasses.replace(rows, X=rows.X[:, :1].copy()))
+        features = Moments(summary.features.count, *np.zeros((4, rows.X.shape[1])))
+        Dataset.__init__(self, [dataclasses.replace(summary, features=features)], Columns())
+
+
+def _write_symmetric(given: Array, columns: Array, X: Array) -> list[Advice]:
+    """Into `X[:, 1:]`. The QP's objective sees only the symmetric part, and SMO reads a row for a column."""
+    extremes = np.zeros((-(-len(X) // _TILE), 2))
+    spread(partial(_average_tiles, read_only(given), columns, X, extremes), len(extremes), 4 * _TILE * len(X))
+    largest, difference = extremes.max(axis=0).tolist()
     if largest > _LARGEST_VALUE:
         raise InvalidInput(f"the precomputed kernel reaches {largest:.3g}; the limit is {_LARGEST_VALUE:g}")
-    for top in range(0, len(K), _TILE):
-        for left in range(top, len(K), _TILE):
-            upper, lower = K[top : top + _TILE, left : left + _TILE], K[left : left + _TILE, top : top + _TILE].T
-            if not np.array_equal(upper, lower):
-                difference = max(difference, float(abs(upper - lower).max()))
-                upper[:] = lower[:] = (upper + lower) / 2
     text = (
         f"The precomputed kernel is not symmetric: K[i, j] and K[j, i] differ by up to {difference:.3g}. Their mean "
         "was trained on. Check that its rows and columns are in the same order."
     )
     return [Advice("not_symmetric", text)] * (difference > _ASYMMETRY * largest)
+
+
+@compiled
+def _average_tiles(given: Array, columns: Array, X: Array, extremes: Floats, first: int, stop: int) -> None:
+    """For the strips of rows `first:stop`: `X[i, 1 + j]` becomes the mean of `given[i, columns[j]]` and its mirror.
+
+    `extremes[strip]` becomes the largest value, and the largest difference from a mirror.
+    """
+    n = len(X)
+    for strip in range(first, stop):
+        largest = difference = 0.0
+        for left in range(0, n, _TILE):
+            for i in range(strip * _TILE, min((strip + 1) * _TILE, n)):
+                for j in range(left, min(left + _TILE, n)):
+                    own, mirror = np.float64(given[i, columns[j]]), np.float64(given[j, columns[i]])
+                    X[i, 1 + j] = (own + mirror) / 2
+                    largest, difference = max(largest, abs(own)), max(difference, abs(own - mirror))
+        extremes[strip, 0], extremes[strip, 1] = largest, difference
 
 
 def _not_square(dataset: Dataset) -> InvalidInput:
