@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from kmdr_service.errors import InvalidInput
 from kmdr_service.service.errors import Conflict, NotFound
+from kmdr_service.service.listing import has_words
 from kmdr_service.service.logs import log
 from kmdr_service.service.records import Alias, AliasHistory, TitledModel
 from kmdr_service.service.store import Store
@@ -33,6 +34,9 @@ class Aliases:
 
     def all(self) -> list[Alias]:
         return [Alias(name=name, model_id=models[0]) for name, models in sorted(self._models.copy().items())]
+
+    def matching(self, query: str) -> list[AliasHistory]:
+        return [it for it in self.histories() if has_words(query, it.name, it.model_id, it.model_name)]
 
     def get(self, name: str) -> Alias:
         return Alias(name=name, model_id=self._models_of(name)[0])

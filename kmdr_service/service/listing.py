@@ -94,6 +94,12 @@ def column_values(record: Mapping[str, Any]) -> tuple[object, ...]:
     )
 
 
+def has_words(query: str, *texts: str) -> bool:
+    """`Query.text`'s test, for what is not in a table."""
+    words = _folded("\n".join(texts))
+    return all(word in words for word in _folded(query).split())
+
+
 def _folded(text: str) -> str:
     """macOS writes the accents of a file's name as characters of their own, and a keyboard does not."""
     return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace").decode()

@@ -118,3 +118,12 @@ def test_a_data_set_says_which_task_its_labels_suggest(server):
 
 def test_a_refused_table_lists_its_columns(server):
     assert ok(server.http.post("/v1/datasets", content=b"a,b,y\n1,2,x\n3,4,\n"), 422)["columns"] == ["a", "b", "y"]
+
+
+def test_aliases_are_found_by_their_words_and_their_models(server):
+    model = ok(server.http.post("/v1/models?name=Tawny owl", content=NARROW_LIBSVM_MODEL), 201)["id"]
+    for name in ("Night-1", "night-2"):
+        server.client.set_alias(name, model)
+    found = {q: [it["name"] for it in server.client.records("aliases", q=q)] for q in ("NIGHT-1", "owl night", "lark")}
+    assert found == {"NIGHT-1": ["Night-1"], "owl night": ["Night-1", "night-2"], "lark": []}
+    assert next(server.client.records("aliases", q="night-2")) == {"name": "night-2", "model_id": model}

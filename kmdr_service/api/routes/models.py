@@ -28,7 +28,7 @@ from kmdr_service.api.routes.common import (
 from kmdr_service.service.aliases import ALIAS_PATTERN
 from kmdr_service.service.listing import NEWEST_FIRST
 from kmdr_service.service.models import FileFormat
-from kmdr_service.service.naming import Naming
+from kmdr_service.service.naming import MAX_NAME_LENGTH, Naming
 from kmdr_service.service.records import Alias, AliasHistory, ModelRecord
 from kmdr_service.service.serving.evaluation import evaluate_on
 from kmdr_service.training.params import Probability
@@ -37,6 +37,7 @@ router = APIRouter(prefix="/v1/models", tags=["Models"], route_class=JsonRoute)
 alias_router = APIRouter(prefix="/v1/aliases", tags=["Aliases"], route_class=JsonRoute)
 
 _SUFFIXES = {"kmdr": "kmdr", "libsvm": "model", "onnx": "onnx"}
+_ALIAS_WORDS = "Words that must all occur, in any case, in the alias or in its model's name or id."
 _IMPORT = {"parameters": NAMING_PARAMETERS, "requestBody": {"required": True, "content": FILE_CONTENT}}
 
 
@@ -143,9 +144,11 @@ def roll_back_alias(name: str, service: TheService) -> Alias:
 def list_aliases(
     service: TheService,
     history: Annotated[bool, Query(description="Add the name of each one's model, and its earlier models.")] = False,
+    q: Annotated[str, Query(max_length=MAX_NAME_LENGTH, description=_ALIAS_WORDS)] = "",
 ) -> object:
-    """All of them, by name."""
-    return {"items": service.models.aliases.histories() if history else service.models.aliases.all()}
+    """On one page, by name."""
+    found = service.models.aliases.matching(q)
+    return {"items": found if history else [Alias(name=it.name, model_id=it.model_id) for it in found]}
 
 
 @alias_router.get("/{name}")
