@@ -62,7 +62,9 @@ def _describe_params(report: Mapping[str, Any]) -> str:
     elif count <= MAX_WEIGHTS_SHOWN:
         return spell_all(params)
     params.pop("feature_weights", None)
-    return spell_all(params) + (f", and {count:,} feature weights, which --json lists" if count else "")
+    return spell_all(params) + (
+        f", and {count:,} feature weight{'s' * (count > 1)}, which --json lists" if count else ""
+    )
 
 
 def _score_lines(report: Mapping[str, Any], classes: Sequence[Any] | None) -> dict[str, str]:

@@ -62,6 +62,17 @@ def test_the_scale_of_the_weights_does_not_matter(weight):
     assert model.score(NEW, NEW_Y) == pytest.approx(plain.score(NEW, NEW_Y), abs=0.02)
 
 
+@pytest.mark.parametrize("threshold", [None, 0.999])
+def test_a_model_that_ranks_well_is_not_called_chance(threshold):
+    generator = np.random.default_rng(5)
+    rows = generator.normal(size=(600, 1))
+    labels = generator.logistic(size=600) < 1.3 * rows[:, 0] - 1.3  # 27 %, and seldom the likelier class
+    model = KMDRClassifier(C=2.0, gamma=0.1, feature_weights=[1], threshold=threshold, device="cpu", **QUICK)
+    report = model.fit(rows, labels).report_
+    assert report["auto"]["scores"]["auc"] > 0.7
+    assert report["warning_codes"] == ["missed_class"] and "ranks rows better than chance" in report["warnings"][0]
+
+
 def test_a_poor_model_is_put_down_to_what_the_caller_set():
     [warning] = KMDRRegressor(epsilon=500, **QUICK).fit(X, 1e4 * X[:, 0]).report_["warnings"]
     assert "without setting kernel, epsilon; C and epsilon are in standard deviations" in warning

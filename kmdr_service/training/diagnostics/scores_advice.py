@@ -17,6 +17,7 @@ from kmdr_service.training.report import Advice
 
 _STANDARD_ERRORS = 2.5
 _RARE = 0.25  # of the commonest class's rows
+_USEFUL_AUC = 0.7
 _REPEATED = 0.1  # of the rows
 _SAMPLE_ROWS, _SAMPLE_VALUES = 100_000, 1 << 22
 _MANY_VALUES = 30
@@ -57,9 +58,12 @@ def _near_chance(run: Run, given: Params, fit: Fit, unseen: Unseen, y: Array) ->
     auc, sizes = _auc_above_chance(fit, unseen, y), run.statistics.subset.sizes
     if own.mean <= trivial.mean / 2 or (auc and not own.hardly_beats(trivial)):
         return None if auc else Advice("unsure_scores", f"There are too few rows to rule out chance: {figures}.")
-    if auc and sizes.min() < _RARE * sizes.max() and own.measure == "accuracy":
-        cure = "threshold='f1' or class_weight='balanced'" if len(sizes) == 2 else "class_weight='balanced'"
+    is_plain = own.measure == "accuracy"
+    if auc and (auc >= _USEFUL_AUC or (is_plain and sizes.min() < _RARE * sizes.max())):
         text = f"The model ranks rows better than chance (AUC {auc:.3f}), but its {figures}."
+        if not is_plain:
+            return Advice("missed_class", f"{text} Try another `threshold` or `class_weight`.")
+        cure = "threshold='f1' or class_weight='balanced'" if len(sizes) == 2 else "class_weight='balanced'"
         return Advice("missed_class", f"{text} To find more of a rare class, set {cure}.")
     degree = "hardly" if auc or own.is_ahead_of(trivial, _STANDARD_ERRORS) else "no"
     return Advice("poor_model", f"The model is {degree} better than chance: its {figures}. {_likely_cause(run, given)}")
