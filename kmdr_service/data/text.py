@@ -11,6 +11,7 @@ from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.matrix import from_scipy
 
 TEXT_FEATURES = 1 << 18  # of one column
+WORDS_OF_TEXT = 5  # in a cell on average, from which a column is found to be text
 MOST_TEXTS = 32  # columns
 
 

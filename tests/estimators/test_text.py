@@ -96,3 +96,20 @@ def test_texts_alone_may_be_a_series_or_a_list_with_blanks():
         np.testing.assert_allclose(model.decision_function(given), expected, atol=1e-6)
     with pytest.raises(InvalidInput, match="'review' is nested"):
         model.fit(texts.str.split().to_frame(), frame.verdict, columns={"text": ["review"]})
+
+
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [
+        (["label", "review"], "label"),
+        (["label", "shop", "review"], "label"),
+        (["review_id", "verdict", "review"], "verdict"),
+        (["shop", "review", "phrase"], "phrase"),
+    ],
+)
+def test_a_last_column_of_prose_is_no_label(tmp_path, names, label):
+    frame = reviews(40)
+    frame = frame.assign(label=(frame.verdict == "good") * 1, phrase="it was, all in all, very " + frame.verdict)
+    frame[names].to_csv(path := tmp_path / "rows.csv", index=False)
+    data = read_dataset(path)
+    assert (data.y.tolist(), list(data.columns.texts)) == (frame[label].tolist(), ["review"])

@@ -158,7 +158,7 @@ def test_json_rows_of_indices_and_values(tmp_path):
         ({"indices": [1.0], "values": [2]}, "whole number"),
         ({"indices": [1], "values": []}, "1 indices and 0 values"),
         ({"indices": [1], "values": [None]}, "finite number"),
-        ([0.0] * WIDTH, "like row 1"),
+        ([0.0] * WIDTH, "must all be"),
     ]:
         with pytest.raises(InvalidInput, match=f"In row 2: .*{message}"):
             rows_for_model([rows[0], row], inputs)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kmdr_service.data.columns import FoundColumn, Kind
+from kmdr_service.data.text import WORDS_OF_TEXT
 from kmdr_service.formats.limits import MAX_LEVELS
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import is_id_name, quoted
@@ -13,7 +14,6 @@ from kmdr_service.formats.tables.profile import MANY, Profile, Sort
 from kmdr_service.formats.tables.survey import Survey
 
 ALL_BLANK = "all blank"
-_WORDS_OF_TEXT = 5
 _FILLED: tuple[Sort, ...] = ("number", "date", "broken", "misspelt", "word")
 _OPTION = {"number": "numeric", "date": "date"}
 
@@ -44,7 +44,7 @@ class Kinds:
                 self._settle(column, "category", survey.blanks[column], _values(len(survey.categories[column])))
             elif given in ("identifier", "text"):
                 # A format that declares strings does not tell names from prose.
-                is_wordy = survey.words[column] >= _WORDS_OF_TEXT * (survey.n_rows - survey.blanks[column]) > 0
+                is_wordy = survey.words[column] >= WORDS_OF_TEXT * (survey.n_rows - survey.blanks[column]) > 0
                 is_text = given == "text" and (is_wordy or column in survey.roles.given)
                 self._settle(column, "text" if is_text else "identifier", survey.blanks[column])
             else:
@@ -143,7 +143,7 @@ class Kinds:
             self.survey.table.name(profile.column),
             profile.n_rows - profile.n_empty,
         )
-        is_wordy = profile.n_words >= _WORDS_OF_TEXT * n_filled > 0
+        is_wordy = profile.n_words >= WORDS_OF_TEXT * n_filled > 0
         if profile.values is None:
             self._settle(column, "text" if is_wordy else "identifier", profile.n_empty, "too many different values")
             return

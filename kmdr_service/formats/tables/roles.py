@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.text import WORDS_OF_TEXT
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import COLUMN_LISTS, ONE_COLUMN, ColumnOptions
 from kmdr_service.formats.tables.cells import (
@@ -17,9 +18,10 @@ from kmdr_service.formats.tables.cells import (
     quoted,
 )
 from kmdr_service.formats.tables.numbers import looks_like_amount
-from kmdr_service.formats.tables.table import Table, cell_text, numbered_column
+from kmdr_service.formats.tables.table import Block, Table, cell_text, numbered_column
 from kmdr_service.model.inputs import Inputs
 
+_PROSE_ROWS, _LEAST_PROSE_ROWS = 3000, 10  # that are looked at; the first is well over the most classes
 _COMPATIBLE = {
     ("label", "categorical"),
     ("label", "numeric"),
@@ -57,8 +59,8 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
     candidates = [column for column in free if given.get(column) not in ("id", "text", "date")]
     if label is None and not options.no_label and table.has_label is not False and candidates:
         label = candidates[-1]
-        if not options.strict and (named := _named_label(table, candidates, given)) is not None:
-            label = named
+        if not options.strict and (likelier := _likelier_label(table, candidates, given)) is not None:
+            label = likelier
             warnings.append(f"The label is the column {quoted(table.name(label))}. The option `label` sets another.")
         free.remove(label)
     if not free:
@@ -80,18 +82,36 @@ def training_roles(table: Table, options: ColumnOptions) -> Roles:
     return Roles(free, label, weight, given, warnings)
 
 
-def _named_label(table: Table, candidates: list[int], given: dict[int | None, str]) -> int | None:
-    """The one column that is named like a label, if it is not the last and holds text."""
+def _likelier_label(table: Table, candidates: list[int], given: dict[int | None, str]) -> int | None:
+    """Than the last column: the one that is named like a label and holds text, or one before a last column of prose."""
     named = [column for column in candidates if loose(table.name(column)) in LABEL_NAMES] if table.names else []
-    if len(named) != 1 or named[0] == candidates[-1] or named[0] in given:
+    named = named if len(named) == 1 and named[0] not in given else []
+    if named == candidates[-1:]:
         return None
-    if table.kinds.get(named[0]) == "category":
+    if named and _holds_text(table, named[0]):
         return named[0]
+    may_be_prose = not table.is_array and table.kinds.get(candidates[-1], "text") == "text"
+    block = next(table.blocks(), None) if may_be_prose else None
+    if block is None or not _is_prose(block, candidates[-1]):
+        return None
+    return next((column for column in [*named, *reversed(candidates)] if not _is_prose(block, column)), None)
+
+
+def _holds_text(table: Table, column: int) -> bool:
+    if table.kinds.get(column) == "category":
+        return True
     for block in table.blocks():
-        odd = np.flatnonzero(np.isnan(block.numbers(named)))
-        if any(not is_missing(text) and not looks_like_amount(text) for text in block.texts(named[0], odd)[0]):
-            return named[0]
-    return None
+        odd = np.flatnonzero(np.isnan(block.numbers([column])))
+        if any(not is_missing(text) and not looks_like_amount(text) for text in block.texts(column, odd)[0]):
+            return True
+    return False
+
+
+def _is_prose(block: Block, column: int) -> bool:
+    """Classes may have long names too, but those repeat."""
+    texts = block.texts(column, np.arange(min(block.n_rows, _PROSE_ROWS)))[0]
+    is_distinct = len(texts) >= max(_LEAST_PROSE_ROWS, 0.8 * min(block.n_rows, _PROSE_ROWS))
+    return is_distinct and sum(text.count(" ") + 1 for text in texts) >= WORDS_OF_TEXT * len(texts)
 
 
 def prediction_roles(table: Table, options: ColumnOptions, inputs: Inputs) -> Roles:

@@ -39,7 +39,7 @@ def as_sparse_json(X: SparseRows) -> list[dict[str, list[Any]]]:
 
 def _fault(row: Any, limit: int) -> str | None:
     if not isinstance(row, dict) or set(row) != {"indices", "values"} or {*map(type, row.values())} != {list}:
-        return 'like row 1, it must be {"indices": [...], "values": [...]}, with no other key.'
+        return 'sparse rows must all be {"indices": [...], "values": [...]}, with no other key.'
     indices, values = row["indices"], row["values"]
     if len(indices) != len(values):
         return f"there are {len(indices):,} indices and {len(values):,} values."
