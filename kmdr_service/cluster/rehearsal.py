@@ -21,6 +21,7 @@ from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import train
 
 _MEAN_RULE = {"subsample_size": 32, "n_subsamples": 4}
+_SHARING = {"subsample_size": 64, "n_subsamples": 80, "C": 0.01}  # its members have their vectors in common
 
 
 def rehearse(device: Device) -> None:
@@ -28,6 +29,7 @@ def rehearse(device: Device) -> None:
     backend = get_backend(device)
     backend.warm_up()
     _fit(device, 120, 2, 2, np.float32, **_MEAN_RULE)
+    _fit(device, 120, 2, 2, np.float32, **_SHARING)
     _fit(device, 120, 2, 3, np.float64, refine=True)
     _fit(device, backend.block_limit + 100, 2, 2, np.float64, refine=True)
     backend.release_memory()
@@ -43,6 +45,7 @@ def rehearse_everything_on_the_cpu() -> None:
         for kernel in ("rbf", "exponential"):
             for rows, features, classes in ((in_rounds, 64, 2), (in_rounds, 2, 2), (120, 64, 3), (120, 2, 40)):
                 _fit("cpu", rows, features, classes, np.float32, kernel=kernel, gamma=gamma, refine=True, gap=0.1)
+    _fit("cpu", 120, 2, 2, np.float64, gamma=1e4, **_SHARING)
     for C in (1.0, 1e5):
         _fit("cpu", in_rounds, 64, 2, np.float64, kernel="linear", C=C, refine=True, gap=0.1)
         _fit("cpu", in_rounds, 64, 2, np.float64, C=C, refine=True, gap=0.1)

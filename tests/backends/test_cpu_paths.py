@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kmdr_service.backends.cpu import blocks, kept_rows
+from kmdr_service.backends.cpu import blocks, kept_rows, shared
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.backends.rounds import Round
@@ -129,3 +129,44 @@ def test_many_small_classes_vote_in_registers(precise):
     np.testing.assert_allclose(found.scores(), scores_of(outputs, classes), atol=1e-12)
     np.testing.assert_array_equal(found.own(labels), own_of(outputs, labels, classes))
     assert expansion.pair_outputs(load(X[:0]), intercepts).scores().shape == (0, classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "precise", "features"), [("rbf", False, 4), ("rbf", False, 36), ("poly", False, 70), ("rbf", True, 12)]
+)
+def test_a_mirrored_triangle_gives_the_same_solutions_as_rows_made_when_needed(name, precise, features):
+    X, y = oracle.noisy_classes(300, features)
+    _, rows, _, kernel = loaded("cpu", X, name, precise)
+    for length in (75, 128, 203):
+        batch, solver, stop = small_qps(y, [length]), blocks.BlockSolver(), BlockStop(1e-3, 100_000)
+        when_needed = solver.solve(rows, batch, stop)
+        solver._scratch.moved_share[0], solver._scratch.bytes[:] = 1, 255
+        mirrored, own = solver.solve(rows, batch, stop), X[batch.rows[0]]
+        np.testing.assert_array_equal(mirrored.beta, when_needed.beta)
+        table = solver._scratch.bytes.view(rows.X.dtype).reshape(length + 4, -1)[4:, :length]
+        np.testing.assert_allclose(table, K := kernel(own, own), rtol=0, atol=2e-6 * abs(K).max())
+
+
+@pytest.mark.parametrize(("name", "features"), [("rbf", 300), ("exponential", 170)])
+def test_qps_that_share_kernel_values_end_as_they_do_alone(name, features):
+    X, y = oracle.noisy_classes(90, features)
+    backend, rows, _, _ = loaded("cpu", X, name)
+    batch, stop = small_qps(y, [70] * 9), BlockStop(1e-3, 100_000)
+    assert shared.suits_sharing(rows, batch.rows) and not shared.suits_sharing(rows, batch.rows[:2])
+    together = backend.solve(shared.sharing(rows, batch.rows, lambda: None), batch, stop)
+    np.testing.assert_array_equal(together.beta, backend.solve(rows, batch, stop).beta)
+
+
+@pytest.mark.parametrize(("precise", "features"), [(False, 5), (False, 40), (True, 5), (True, 40)])
+def test_groups_that_share_vectors_have_the_sums_that_they_have_alone(precise, features):
+    X, generator = oracle.noisy_classes(300, features)[0], np.random.default_rng(0)
+    backend, rows, load, kernel = loaded("cpu", X, precise=precise)
+    weights = generator.normal(size=(40, 300)) * (generator.random((40, 300)) < 0.6) * (np.arange(300) % 7 > 0)
+    weights[3] = 0
+    groups = Groups.nonzero(np.tile(np.arange(300), (40, 1)), weights)
+    expansion = backend.expansion(rows, groups)
+    assert isinstance(expansion, shared.SharingExpansion)
+    found = expansion.evaluate(queries := load(X[:150]))
+    np.testing.assert_allclose(found[:, 0], weights @ kernel(X, X[:150]), rtol=0, atol=1e-10 if precise else 2e-5)
+    np.testing.assert_array_equal(found[:2], backend.expansion(rows, groups.take(np.arange(2))).evaluate(queries))
+    assert expansion.evaluate(load(X[:0])).shape == (40, 1, 0)

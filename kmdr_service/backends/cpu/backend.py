@@ -10,6 +10,7 @@ from kmdr_service.backends.cpu.blocks import BlockSolver
 from kmdr_service.backends.cpu.engine import engine_for
 from kmdr_service.backends.cpu.expansion import CpuExpansion
 from kmdr_service.backends.cpu.rows import CpuRows
+from kmdr_service.backends.cpu.shared import SharingExpansion, SharingRows, repeats_vectors
 from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH
 from kmdr_service.backends.cpu.state import HostState
 from kmdr_service.backends.cpu.voting import CpuVotingExpansion, suits_voting
@@ -35,7 +36,9 @@ class CpuBackend:
     def load(self, X: Any, transform: InputTransform, precise: bool) -> CpuRows:
         return CpuRows.load(X if isinstance(X, np.ndarray) else X.get(), transform, precise)
 
-    def expansion(self, rows: CpuRows, groups: Groups) -> CpuExpansion:
+    def expansion(self, rows: CpuRows, groups: Groups) -> Any:
+        if repeats_vectors(rows, groups):
+            return SharingExpansion(rows, groups)
         return (CpuVotingExpansion if suits_voting(rows, groups) else CpuExpansion)(rows, groups)
 
     def batch_limit(self, width: int, precise: bool, steps: int) -> int:
@@ -43,6 +46,8 @@ class CpuBackend:
         return thread_count() * max(1, 100_000_000 // (likely * max(width, WIDTH)))
 
     def solve(self, rows: CpuRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
+        if isinstance(rows, SharingRows):
+            return rows.solve(self._blocks, batch, stop)
         return self._blocks.solve(rows, batch, stop)
 
     def start(self, rows: CpuRows, qp: QPBatch) -> HostState:

@@ -55,3 +55,15 @@ class BlockSolver:
         """One QP whose whole kernel matrix `fill` writes. SMO then asks its rows only for x.x, so it gets stand-ins."""
         stand_ins = CpuRows(kernel, np.zeros((len(own_products), 1), own_products.dtype), own_products / 2, 0.0)
         return self.solve(stand_ins, replace(qp, rows=np.arange(qp.rows.size, dtype=np.int32)[None]), stop, fill)
+
+
+def solve_each(solve: Callable[[int], BlockSolution], batch: QPBatch) -> BlockSolution:
+    """Side by side, for QPs whose kernel matrices are written from Python. `solve` is given a QP's number."""
+    solved = dict[int, BlockSolution]()
+    spread(
+        lambda first, stop: solved.update({qp: solve(qp) for qp in range(first, stop)}),
+        len(batch),
+        4 * batch.p.shape[1] ** 2,
+    )
+    parts = zip(*(vars(solved[qp]).values() for qp in range(len(batch))), strict=True)
+    return BlockSolution(*map(np.concatenate, parts))

@@ -26,25 +26,25 @@ class CpuExpansion:
             self._starts, coefficients = np.arange(0, len(X) + 1, 2), np.ones((1, len(X)))
         self._coefficients = np.ascontiguousarray(coefficients, rows.X.dtype)
         # A few vectors are not worth a product, and the queries' panels are kept for the next sum.
-        self._is_dense = len(self._vectors) >= 6 and self._vectors.is_dense
-        self._sparse = (self._vectors.take(np.arange(0)) if self._is_dense else self._vectors).sparse
+        self.is_dense = len(self._vectors) >= 6 and self._vectors.is_dense
+        self._sparse = (self._vectors.take(np.arange(0)) if self.is_dense else self._vectors).sparse
 
     @property
     def nbytes(self) -> int:
-        copies = 1 if self._is_dense else 3  # dense, and sparse at its largest
+        copies = 1 if self.is_dense else 3  # dense, and sparse at its largest
         return int(copies * self._vectors.X.nbytes + self._coefficients.nbytes)
 
     def evaluate(self, queries: CpuRows) -> Floats:
         vectors, sets, blocks = self._vectors, len(self._coefficients), -(-len(queries) // WIDTH)
         shape = (len(self._starts) - 1, sets)
         block_cost = len(vectors) * (vectors.entries_a_row + 11 + sets) * 4
-        if sets == 1 and not self._is_dense:
+        if sets == 1 and not self.is_dense:
             out = np.zeros((*shape, blocks * WIDTH))
             fixed = (queries.panels, self._sparse, vectors.function, self._starts, self._coefficients[0], out)
             spread(lambda first, stop: sum_blocks(*fixed, first, stop), blocks, block_cost)
             return out[:, :, : len(queries)]
         out = np.zeros((*shape, len(queries)))
-        terms = (vectors.dense, self._sparse, self._is_dense, vectors.function, self._starts, self._coefficients)
+        terms = (vectors.dense, self._sparse, self.is_dense, vectors.function, self._starts, self._coefficients)
 
         def work(first: int, stop: int) -> None:
             panels = queries.empty_panels(min(_BLOCKS_TOGETHER, stop - first or 1))

@@ -115,8 +115,11 @@ def _add_rows(values: Array, slots: Array, coefficients: Floats, first: int, out
 
 @compiled
 def _copy(values: Array, block: Array, columns: Array, targets: Array, slots: Array, first: int, stop: int) -> None:
-    """The `columns` are sorted, so that each long row is read from end to end."""
-    for j in range(first, stop):
-        row, out = values[slots[j]], block[j]
+    """The `columns` are sorted, so that each long row is read from end to end. Four at a time keep memory busy."""
+    for j in range(first, stop, 4):
+        j1, j2, j3 = min(j + 1, stop - 1), min(j + 2, stop - 1), min(j + 3, stop - 1)
+        r0, r1, r2, r3 = values[slots[j]], values[slots[j1]], values[slots[j2]], values[slots[j3]]
+        b0, b1, b2, b3 = block[j], block[j1], block[j2], block[j3]
         for t in range(len(columns)):
-            out[np.uint64(targets[t])] = row[np.uint64(columns[t])]
+            source, target = np.uint64(columns[t]), np.uint64(targets[t])
+            b0[target], b1[target], b2[target], b3[target] = r0[source], r1[source], r2[source], r3[source]

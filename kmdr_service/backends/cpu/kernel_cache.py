@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.kernel_table import KernelTable, TileSpace, add_rows, fill_columns, padded
+from kmdr_service.backends.cpu.kernel_table import KernelTable, TileSpace, add_rows, fill_columns, mirror, padded
 from kmdr_service.backends.cpu.products import dense_tile, strip_lanes
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, Panels, aligned, pack
 from kmdr_service.backends.cpu.simd import WIDTH, load, prefetch, store
@@ -22,6 +22,7 @@ _SKIPPING_ZEROS = 1
 _BY_PRODUCTS = 18
 _MIRRORING = 32  # by products, but for the values that rows made earlier have
 _LEAST_BATCHED = 48  # entries a row; some of a batch is never needed
+_TRIANGLE_SHARE = 0.55  # of the rows; if more are needed, half of every row and a mirror image cost less
 _LEAST_MIRRORED = 400  # features; in shorter rows a value is computed sooner than it is found in another row
 
 
@@ -45,6 +46,7 @@ class Workspace(NamedTuple):
     entries: CsrRows  # of the one row that is being made, if rows are not dense
     tiles: TileSpace
     batch: Array  # (3, rows made at a time) int64: variables, their rows and their slots
+    moved_share: Floats  # (1,): of the variables of the thread's last QP
 
 
 def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.local) -> Workspace:
@@ -56,7 +58,9 @@ def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.loca
     values = scratch.bytes[:size].view(dtype).reshape(width + 4, -1)
     slot_of, numbers = np.append(np.full(width, -1), 0), np.empty(width, np.int64)
     table = KernelTable(values[4:], slot_of, numbers, rows.dense, rows.function)
-    is_batched = rows.is_dense and rows.entries_a_row >= _LEAST_BATCHED
+    moved_share = vars(scratch).setdefault("moved_share", np.zeros(1))
+    needs_most = moved_share[0] > _TRIANGLE_SHARE and not rows.function.takes_root
+    is_batched = rows.is_dense and (rows.entries_a_row >= _LEAST_BATCHED or needs_most)
     way = _BY_PRODUCTS if is_batched else _SKIPPING_ZEROS
     if is_begun or (is_batched and features >= _LEAST_MIRRORED):
         way = _MIRRORING
@@ -64,7 +68,7 @@ def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.loca
     places, entries = np.empty(features + 1, np.uint32), np.empty(features + 1, dtype)
     row = CsrRows(np.zeros(2, np.uint64), places, entries, np.empty(1, dtype))
     batch = np.empty((3, way), np.int64)
-    return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch)
+    return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch, moved_share)
 
 
 def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
@@ -135,8 +139,30 @@ def _urge(cache: KernelCache, t: int) -> float:
 
 
 @routine
-def make_rows(space: Workspace, variables: int, count: int) -> None:
-    """Make the kernel rows of the first `count` in `space.batch[0]`, for a QP of so many variables."""
+def suits_triangle(space: Workspace, variables: int) -> bool:
+    """Whether to make half of every kernel row and mirror it, as the last QP needed most. The values are the same."""
+    is_symmetric = len(space.table.function.takes_root) == 0  # near rows are mended by the norm of one of them
+    return (
+        is_symmetric
+        and space.batch.shape[1] != _MIRRORING
+        and (space.moved_share[0] - _TRIANGLE_SHARE) * variables > WIDTH / 2
+    )
+
+
+@routine
+def make_triangle(space: Workspace, variables: int) -> None:
+    chosen = space.batch[0]
+    for first in range(0, variables, len(chosen)):
+        count = min(len(chosen), variables - first)
+        for i in range(count):
+            chosen[i] = first + i
+        make_rows(space, variables, count, first + count)
+    mirror(space.table.values, variables)
+
+
+@routine
+def make_rows(space: Workspace, variables: int, count: int, columns: int) -> None:
+    """Make the first `columns` of the kernel rows of the first `count` in `space.batch[0]`."""
     table, used = space.table, space.table.slot_of[-1]
     new, which, slots = space.batch[0, :count], space.batch[1, :count], space.batch[2, :count]
     for i in range(count):
@@ -147,7 +173,7 @@ def make_rows(space: Workspace, variables: int, count: int) -> None:
         pack(space.panels, table.source, packed, multiple)
     if way == _BY_PRODUCTS:
         tile = space.tiles.tile
-        for first in range(0, variables, WIDTH):
+        for first in range(0, columns, WIDTH):
             lanes = min(WIDTH, variables - first)
             dense_tile(tile, space.panels, first // WIDTH, lanes, table.source, which, table.function)
             for i in range(count):
@@ -155,7 +181,7 @@ def make_rows(space: Workspace, variables: int, count: int) -> None:
     elif way == _MIRRORING:
         fill_columns(table, new, slots, space.panels, 0, variables, space.tiles)
     else:
-        _fill_sparse_rows(table, variables, space.panels, space.entries, new[0], new[0] + 1, used)
+        _fill_sparse_rows(table, columns, space.panels, space.entries, new[0], new[0] + 1, used)
     for i in range(count):
         table.slot_of[new[i]] = slots[i]
         for column in range(variables, -(-variables // WIDTH) * WIDTH):

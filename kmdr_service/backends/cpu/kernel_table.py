@@ -8,7 +8,7 @@ import numpy as np
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cpu.products import TILE_HEIGHT, dense_tile, empty_tile
 from kmdr_service.backends.cpu.rows import CpuRows, DenseRows, KernelCode, Panels, aligned, pack
-from kmdr_service.backends.cpu.simd import WIDTH, load, store
+from kmdr_service.backends.cpu.simd import SQUARE, WIDTH, load, store, transpose
 from kmdr_service.runtime.jit import borrowing
 from kmdr_service.runtime.threads import spread
 
@@ -93,3 +93,16 @@ def fill_columns(
             for t in range(len(out)):
                 out[t] = space.columns[t, i]
         first = end
+
+
+@borrowing
+def mirror(values: Array, count: int) -> None:
+    """Copy the lower triangle of so many rows to the upper."""
+    pitch, whole = values.shape[1], count - count % SQUARE
+    for band in range(0, whole, _LINE):  # whole cache lines are written together
+        for column in range(0, band + 1, SQUARE):
+            for row in range(max(band, column + SQUARE), min(band + _LINE, whole), SQUARE):
+                transpose(values, row * pitch + column, column * pitch + row, pitch)
+    for row in range(count):
+        for column in range(row - row % SQUARE if row < whole else 0, row):
+            values[column, row] = values[row, column]

@@ -19,6 +19,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from kmdr_service.runtime.jit import intrinsic
 
 WIDTH = 64
+SQUARE = 8
 INDEX_BITS = 12
 # A strip is the part of a SIMD vector that a matrix product works on at a time: two registers, or four of 128 bits.
 STRIP_BYTES = 128 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 64
@@ -164,13 +165,16 @@ def filled(_: Any, like: Any, value: Any) -> Any:
 
 @intrinsic
 def converted(_: Any, simd: Any, like: Any) -> Any:
-    """Between floats and unsigned integers of under 32 bits, to the type of the array `like`. It rounds down."""
+    """To the type of the array `like`: to wider floats, or between floats and short unsigned integers (down)."""
     result, integers = Simd(like.dtype), ir.VectorType(_INT32, WIDTH)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if isinstance(like.dtype, types.Float):
-            return builder.sitofp(builder.zext(arguments[0], integers), context.get_value_type(result))
-        return builder.trunc(builder.fptosi(arguments[0], integers), context.get_value_type(result))
+        given, kind = arguments[0], context.get_value_type(result)
+        if isinstance(simd.dtype, types.Integer):
+            return builder.sitofp(builder.zext(given, integers), kind)
+        if isinstance(like.dtype, types.Integer):
+            return builder.trunc(builder.fptosi(given, integers), kind)
+        return builder.fpext(given, kind)
 
     return result(simd, like), generate
 
@@ -308,3 +312,23 @@ def _exp2_coefficients(degree: int) -> list[float]:
     """A polynomial for 2^f on [-1/2, 1/2] that is exact at 0, highest power first."""
     slope = np.polynomial.Chebyshev.interpolate(lambda f: np.expm1(f * math.log(2)) / f, degree - 1, [-0.5, 0.5])
     return [*slope.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist(), 1.0]
+
+
+@intrinsic
+def transpose(_: Any, array: Any, source: Any, target: Any, pitch: Any) -> Any:
+    """Copy the transpose of a square of SQUARE numbers a side, between flat positions of a matrix."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        def line(start: Any, number: int) -> Any:
+            place = builder.add(start, builder.mul(arguments[3], arguments[3].type(number)))
+            return _address(context, builder, array, arguments[0], place, SQUARE)
+
+        lines = [builder.load(line(arguments[1], number), align=4) for number in range(SQUARE)]
+        for bit in (1, 2, 4):  # each pass swaps one bit of a number's line with that bit of its lane
+            low = [lane + (SQUARE - bit if lane & bit else 0) for lane in range(SQUARE)]
+            masks = [ir.VectorType(_INT32, SQUARE)([lane + shift for lane in low]) for shift in (0, bit)]
+            lines = [builder.shuffle_vector(lines[n & ~bit], lines[n | bit], masks[n & bit > 0]) for n in range(SQUARE)]
+        for number, values in enumerate(lines):
+            builder.store(values, line(arguments[2], number), align=4)
+
+    return types.none(array, types.intp, types.intp, types.intp), generate

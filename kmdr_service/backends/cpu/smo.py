@@ -16,7 +16,9 @@ from kmdr_service.backends.cpu.kernel_cache import (
     choose_in_use,
     choose_with,
     make_rows,
+    make_triangle,
     open_cache,
+    suits_triangle,
 )
 from kmdr_service.backends.cpu.simd import INDEX_BITS, WIDTH, load, store
 from kmdr_service.backends.qp import (
@@ -185,11 +187,13 @@ def solve_qps(
         p, lo, hi, beta, g = all_p[qp, :n], all_lo[qp, :n], all_hi[qp, :n], all_beta[qp, :n], all_g[qp, :n]
         in_second = all_in_second[qp, :n]
         cache, first = open_cache(space.table, space.spare, rows[qp, :n], is_begun), 0
+        if not is_begun and suits_triangle(space, n):
+            make_triangle(space, n)
         while True:
             count = choose_in_use(cache, beta, first, chosen)
             if not count:
                 break
-            make_rows(space, n, count)
+            make_rows(space, n, count, n)
             first = chosen[count - 1]
         while True:
             violation = _recompute(cache, p, lo, hi, beta, in_second, g)
@@ -207,10 +211,14 @@ def solve_qps(
                     at = _descend(cache, lo, hi, beta, target, most, selection, at)
                     if at.missing < 0:
                         break
-                    make_rows(space, n, choose_with(cache, at.missing, chosen))
+                    make_rows(space, n, choose_with(cache, at.missing, chosen), n)
                 steps[qp] += at.steps
                 gains[qp] += at.gain
                 part, idle_turns = 1 - part, 2 if not len(in_second) else 0 if at.steps else idle_turns + 1
             steps[qp] = max(steps[qp], before + 1)
             if reduction:
                 break
+        moved = 0
+        for t in range(n):
+            moved += beta[t] != 0
+        space.moved_share[0] = moved / max(n, 1)

@@ -10,10 +10,9 @@ import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.backend import CpuBackend
-from kmdr_service.backends.cpu.kernel_table import KernelTable
+from kmdr_service.backends.cpu.kernel_table import KernelTable, mirror
 from kmdr_service.backends.cpu.rows import aligned
 from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, KeepingState, pays_to_keep
-from kmdr_service.backends.cpu.sparse_strips import mirror
 from kmdr_service.backends.cpu.sparse_tiles import Tile, fill_lower, fill_rows, tile_of, value_cost
 from kmdr_service.backends.kernels import LINEAR, InputTransform
 from kmdr_service.backends.protocol import Groups
@@ -102,7 +101,7 @@ def _fill_table(block: SplitRows, kept: KeepingEngine | None, has_threads: bool,
     if len(new):
         fill = partial(fill_lower, table.values, known, new, tile_of(new))
         spread(fill, len(new), len(new) * value_cost(new) * has_threads / 2)
-    spread(partial(mirror, table.values, count), -(-count // 16), 16 * count * has_threads)
+    mirror(table.values, count)
     table.slot_of[:] = np.arange(count + 1)
 
 

@@ -115,12 +115,3 @@ def copy_lower(lines: Lines, line_of: Array, lane_of: Array, column: int, table:
         start, target = line_of[i] * width, table[column + i, column:]
         for j in range(np.uint64(min(i + 1, len(lane_of)))):
             target[j] = _value_at(lines, start + lane_of[j])
-
-
-@borrowing
-def mirror(table: Array, count: int, first: int, stop: int) -> None:
-    """Copy the lower triangle of `count` columns to the lines `16 * first : 16 * stop` of the upper."""
-    for top in range(16 * first, 16 * stop, 16):
-        for column in range(top, count):
-            for line in range(np.uint64(top), np.uint64(min(top + 16, column))):
-                table[line, np.uint64(column)] = table[np.uint64(column), line]

@@ -12,7 +12,7 @@ from kmdr_service.backends.cpu.simd import WIDTH, accumulate, at_most, exp2, fil
 from kmdr_service.backends.kernels import EXPONENTIAL, LEAST_SLOPE_DISTANCE, NEAR, POLY, SIGMOID
 from kmdr_service.runtime.jit import borrowing, inlined, routine
 
-_RUN = 32  # terms added in float32 before the sum moves to float64
+RUN = 32  # terms added in float32 before the sum moves to float64
 _LOG2_E = math.log2(math.e)
 
 
@@ -85,9 +85,9 @@ def sum_blocks(
     """Add each group's sum to `out` (groups, 1, blocks * WIDTH), for the query blocks `first:stop`."""
     for block in range(first, stop):
         for group in range(len(starts) - 1):
-            for run in range(starts[group], starts[group + 1], _RUN):
+            for run in range(starts[group], starts[group + 1], RUN):
                 total = filled(queries.values, 0.0)
-                for vector in range(run, min(run + _RUN, starts[group + 1])):
+                for vector in range(run, min(run + RUN, starts[group + 1])):
                     values = kernel_lanes(queries, block, vectors, vector, function)
                     total = fma(values, coefficients[np.uint64(vector)], total)
                 accumulate(out, group * out.shape[2] + block * WIDTH, total)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.cpu.shared import sharing, suits_sharing
 from kmdr_service.backends.protocol import Backend, Groups
 from kmdr_service.runtime.clock import worked
 from kmdr_service.runtime.jit import compiled
@@ -19,6 +20,8 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.posing import pose
 from kmdr_service.training.rules import add_by_row
 from kmdr_service.training.tasks import Share, SolverSetup, TaskRows, Usage
+
+_Draws = list[tuple[Share, Array]]  # each with the places of its members' rows
 
 
 def solve_members(
@@ -37,13 +40,13 @@ def sum_members(
 ) -> PartialSums:
     """`kernel` is over `drawn.rows`. Out of time, only the first member of each problem is still solved."""
     usage, parts = Usage(), dict[int, list[PartialSum]]()
-    for group in _solved_together(kernel, drawn, stopping.deadline < math.inf):
+    for matrix, group in _solved_together(kernel, drawn, stopping.deadline, monitor):
         group = [(share, places) for share, places in group if not share.members[0] or worked() <= stopping.deadline]
         if not group:
             continue
         with usage.timing("solve"):
             qp, spans = pose([(share.problem, places) for share, places in group], drawn.rows)
-            solution = solve(kernel, qp, stopping, None, Observer(monitor.check), certify=False)
+            solution = solve(matrix, qp, stopping, None, Observer(monitor.check), certify=False)
         for (share, _), span in zip(group, spans, strict=True):
             with usage.timing("mean"):
                 own, support = solution[span], Groups.nonzero(qp.rows[span], solution.beta[span])
@@ -54,7 +57,7 @@ def sum_members(
             if validation:
                 with usage.timing("out_of_bag"):
                     scored = validation.of_strata(share.problem.strata)
-                    scores = np.ascontiguousarray(kernel.for_scores().sums(support, validation.rows.X[scored])[:, 0])
+                    scores = np.ascontiguousarray(matrix.for_scores().sums(support, validation.rows.X[scored])[:, 0])
                     if share.problem.task != "one_class":  # whose threshold is set from these scores
                         scores += own.thresholds[:, None]
                     part.unseen.update(
@@ -64,20 +67,37 @@ def sum_members(
     return PartialSums({number: PartialSum.join(sums) for number, sums in parts.items()}, usage)
 
 
-def _solved_together(kernel: KernelMatrix, drawn: TaskRows, is_timed: bool) -> Iterator[list[tuple[Share, Array]]]:
-    """The members that fit a block, in runs between which to look at a deadline, and then each larger one alone."""
-    draws = list(zip(drawn.shares, drawn.places, strict=True))
-    small = [(share, places) for share, places in draws if kernel.fits_a_block(share.problem.variables)]
+def _solved_together(
+    kernel: KernelMatrix, drawn: TaskRows, deadline: float, monitor: Monitor
+) -> Iterator[tuple[KernelMatrix, _Draws]]:
+    """The members that fit a block, in runs between which to look at a deadline, and then each larger one alone.
+
+    A problem whose members gain by sharing their kernel values has runs and a kernel matrix of its own.
+    """
+    small, large = _Draws(), _Draws()
+    for share, places in zip(drawn.shares, drawn.places, strict=True):
+        if not kernel.fits_a_block(share.problem.variables):
+            large.append((share, places))
+        elif suits_sharing(kernel.rows, places) and worked() < deadline:
+            own = kernel.for_scores().twin()
+            own.rows = sharing(own.rows, places, monitor.check)
+            yield from _small_runs(own, [(share, places)], deadline)
+        else:
+            small.append((share, places))
     if small:
-        widest, members = max(share.problem.variables for share, _ in small), sum(len(places) for _, places in small)
-        yield from _runs(small, qps_between_checks(kernel, widest) if is_timed else members)
-    yield from _runs(
-        [(share, places) for share, places in draws if not kernel.fits_a_block(share.problem.variables)], 1
+        yield from _small_runs(kernel, small, deadline)
+    yield from ((kernel, run) for run in _runs(large, 1))
+
+
+def _small_runs(kernel: KernelMatrix, draws: _Draws, deadline: float) -> Iterator[tuple[KernelMatrix, _Draws]]:
+    widest, members = max(share.problem.variables for share, _ in draws), sum(len(places) for _, places in draws)
+    return (
+        (kernel, run) for run in _runs(draws, qps_between_checks(kernel, widest) if deadline < math.inf else members)
     )
 
 
-def _runs(draws: list[tuple[Share, Array]], members: int) -> Iterator[list[tuple[Share, Array]]]:
-    run, room = list[tuple[Share, Array]](), members
+def _runs(draws: _Draws, members: int) -> Iterator[_Draws]:
+    run, room = _Draws(), members
     for share, places in draws:
         while len(places):
             run.append((share._replace(members=share.members[:room]), places[:room]))
