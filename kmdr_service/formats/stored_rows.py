@@ -10,7 +10,7 @@ from kmdr_service.arrays import Array, Matrix
 from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns, iso_dates
-from kmdr_service.data.matrix import NARROW
+from kmdr_service.data.matrix import NARROW, from_scipy
 from kmdr_service.errors import InvalidInput
 from kmdr_service.formats.options import ColumnOptions
 from kmdr_service.formats.tables.cells import NameIndex, is_id_name, loose, quoted
@@ -44,6 +44,9 @@ def chunk_for_model(
     wanted = label_name(target) if has_own_names(source) else None
     if isinstance(X, SparseRows) and source.names is None and not keep:
         keep = None
+    if isinstance(X, SparseRows) and keep is None and wanted in (None, source.label):
+        X, source = _by_name(X, source, target)
+        chunk = replace(chunk, X=X)
     if keep is None and _is_lined_up(X, source, inputs) and wanted in (None, source.label):
         return replace(
             chunk, ids={name: it for name, it in (chunk.ids or {}).items() if name not in source.texts} or None
@@ -77,6 +80,20 @@ def chunk_for_model(
     X = target.coded(lined_up.X) if is_public else lined_up.X
     kept = lined_up.ids and {name: _spelt(name, cells, chunk.X, source) for name, cells in lined_up.ids.items()}
     return Chunk(X, lined_up.y if y is None else y, chunk.weights, kept)
+
+
+def _by_name(X: SparseRows, source: Columns, target: Columns) -> tuple[SparseRows, Columns]:
+    """Wide rows with just the model's columns, in its order, where that is all they need. A table would be dense."""
+    names, wanted = source.names or [], target.names or []
+    if names == wanted or source.texts or not (has_own_names(source) and has_own_names(target)):
+        return X, source
+    if not {*wanted} <= {*names}:
+        columns_by_name([*names, source.label or ""], wanted)  # refuses a missing one before anything is made dense
+        return X, source
+    places, starts = dict(zip(names, range(len(names)), strict=True)), source.starts
+    taken = np.concatenate([np.arange(starts[places[name]], starts[places[name] + 1]) for name in wanted])
+    categories = {name: source.categories[name] for name in wanted if name in source.categories}
+    return from_scipy(X.to_scipy()[:, taken]), source.model_copy(update={"names": wanted, "categories": categories})
 
 
 def _spelt(name: str, cells: Array, X: Matrix, source: Columns) -> Array:

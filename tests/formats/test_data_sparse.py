@@ -7,7 +7,9 @@ from sklearn.datasets import dump_svmlight_file
 
 from kmdr_service import KMDRClassifier, read_dataset
 from kmdr_service.backends.sparse.matrix import SparseRows
+from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
+from kmdr_service.data.matrix import from_scipy
 from kmdr_service.data.moments import Moments
 from kmdr_service.errors import Damaged, InvalidInput
 from kmdr_service.formats import chunk_store
@@ -188,3 +190,14 @@ def test_nominal_attributes_of_a_wide_sparse_arff_file_are_flags_or_one_hot_in_e
     path.write_text("\n".join([*NOMINAL, "{5 2}"]))
     with pytest.raises(InvalidInput, match="line 606, column 'w2': '2' is not among the declared"):
         read_dataset(path, sparse=stays_sparse)
+
+
+def test_a_stored_sparse_set_is_lined_up_by_name_without_being_made_dense(monkeypatch):
+    X, names = sparse.csr_matrix([[1.0, 0, 1, 4], [0, 1, 0, 5]]), ["a", "topic", "b"]
+    source = Columns(names=names, categories={"topic": ["art", "law"]})
+    monkeypatch.delattr(SparseRows, "dense")
+    chunk, target = Chunk(from_scipy(X), np.arange(2)), source.model_copy(update={"names": ["b", "topic"]})
+    lined_up = chunk_for_model(chunk, source, Inputs(target, 3))
+    assert (lined_up.X.to_scipy().toarray().tolist(), lined_up.y.tolist()) == ([[4, 0, 1], [5, 1, 0]], [0, 1])
+    with pytest.raises(InvalidInput, match="needs the column 'c'"):
+        chunk_for_model(chunk, source, Inputs(Columns(names=["a", "c"]), 2))
