@@ -3,6 +3,7 @@
 import dataclasses
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,8 @@ def rehearse_everything_on_the_cpu() -> None:
     _fit("cpu", 120, 2, 2, _in_half_precision)
     for kernel, gamma in (("rbf", 1.0), ("exponential", 1.0), ("linear", 1.0), ("rbf", 1e4)):
         _fit("cpu", in_rounds, 2, 2, _among_zeros, kernel=kernel, gamma=gamma, refine=True, gap=0.1)
+    for dtype in (np.float32, np.float64):
+        _fit("cpu", in_rounds, 2, 2, partial(_as_gram, dtype), kernel="precomputed", refine=True, tol=0.1)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "rows.libsvm").write_text("1 1:0.5 2:1\n-1 2:0.5\n")
         read_dataset(path)
@@ -67,6 +70,11 @@ def _in_half_precision(X: Array) -> HeldRows:
 
 def _among_zeros(X: Array) -> SparseRows:
     return dataclasses.replace(SparseRows.of(X.astype(np.float32)), width=1 << 12)
+
+
+def _as_gram(dtype: Any, X: Array) -> Array:
+    gram: Array = (X @ X.T).astype(dtype)
+    return gram
 
 
 def _fit(device: Device, rows: int, features: int, classes: int, form: Callable[[Any], Matrix], **params: Any) -> None:
