@@ -84,15 +84,15 @@ def fits(options: argparse.Namespace) -> None:
 
 
 def against_workers(options: argparse.Namespace) -> None:
-    problem, alone = load(f"n{options.rows or 4_000_000}x{FEATURES}", None), None
-    plan = Plan(params=Params(max_vectors=options.vectors or 500, random_state=0, **problem.params))
+    problem, alone = load(f"n{options.rows or 32_000_000}x{FEATURES}", None), None
+    plan = Plan(params=Params(max_vectors=options.vectors or 1000, random_state=0, **problem.params))
     header("Workers", "Seconds", "Speed-up", "Passes (full)", "Their seconds", "Steps' seconds", "Objective")
     with tempfile.TemporaryDirectory() as folder:
         data = write_dataset(Path(folder, "rows"), [Chunk(problem.X, problem.y)], Columns())
-        few = write_dataset(Path(folder, "few"), [Chunk(problem.X, problem.y)[:200_000]], Columns())
+        few = write_dataset(Path(folder, "few"), [Chunk(problem.X, problem.y)[:400_000]], Columns())
         for count in options.counts:
             with runner_with(count) as runner:
-                train(few, plan, runner)  # loads the compiled code
+                train(few, Plan(params=Params(max_vectors=100, **problem.params)), runner)  # loads the compiled code
                 report = train(data, plan, runner).report
             alone, refit = alone or report["times"]["total"], report["refit"]
             row(

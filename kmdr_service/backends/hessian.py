@@ -16,14 +16,8 @@ _CPU_LANES = 4
 Lane = Callable[[], contextlib.AbstractContextManager[object]]
 
 
-class Hessian(Protocol):
-    """A symmetric float64 matrix on the device, with a row for each of some vectors and a last one for the intercept.
-
-    It begins as a multiple of their kernel matrix. `rows` and `vectors` are the backend's own `DeviceRows`.
-    """
-
-    def add_rows(self, rows: Any, vectors: Any, weights: Floats) -> None:
-        """Add `sum_i weights[i] a_i a_i'`, where a_i is K(vectors, rows[i]) followed by a 1."""
+class Factorable(Protocol):
+    """A symmetric float64 matrix."""
 
     def factorise(self, diagonal: Floats, jitter: float) -> bool:
         """Add `diagonal`, raise the diagonal by the share `jitter`, and overwrite it with its Cholesky factor.
@@ -34,10 +28,25 @@ class Hessian(Protocol):
     def solve(self, right_side: Floats) -> Floats: ...
 
 
-def kernel_values(backend: Backend, vectors: Any, rows: Any) -> Floats:
-    """K(vectors, rows) for any layout of rows, such as one without tiles: each vector is a kernel sum of its own."""
+class Hessian(Factorable, Protocol):
+    """One on the device, with a row for each of some vectors and a last one for the intercept.
+
+    It begins as a multiple of their kernel matrix. `rows` and `vectors` are the backend's own `DeviceRows`.
+    """
+
+    def add_rows(self, rows: Any, vectors: Any, weights: Floats) -> None:
+        """Add `sum_i weights[i] a_i a_i'`, where a_i is K(vectors, rows[i]) followed by a 1."""
+
+
+def kernel_columns(backend: Backend, vectors: Any) -> Callable[[Any], Floats]:
+    """From rows of any layout, such as one without tiles, to K(vectors, rows). Each vector is a sum of its own."""
     numbers = np.arange(len(vectors) + 1)
-    return backend.expansion(vectors, Groups(numbers, numbers[:-1], np.ones((1, len(vectors))))).evaluate(rows)[:, 0]
+    expansion = backend.expansion(vectors, Groups(numbers, numbers[:-1], np.ones((1, len(vectors)))))
+    return lambda rows: expansion.evaluate(rows)[:, 0]
+
+
+def kernel_values(backend: Backend, vectors: Any, rows: Any) -> Floats:
+    return kernel_columns(backend, vectors)(rows)
 
 
 def new_hessian(backend: Backend, precise_vectors: Any, multiple: float) -> Hessian:

@@ -19,7 +19,7 @@ from kmdr_service.backends.sparse.matrix import as_dense
 from kmdr_service.cluster.chunk_tasks import ChunkTasks
 from kmdr_service.data.chunks import Chunk, Summary, as_matrix
 from kmdr_service.data.columns import Columns
-from kmdr_service.data.dataset import Argument, Dataset, Result
+from kmdr_service.data.dataset import Argument, Dataset, Fetched, Result
 from kmdr_service.data.matrix import NARROW
 from kmdr_service.errors import InvalidInput
 
@@ -54,13 +54,14 @@ class DaskDataset(Dataset):
     def at_places(self, places: Mapping[int, Array]) -> list[Chunk]:
         return self.visit(_rows_on_host, places)
 
-    def fetch(self, by_class: bool, ranks: Mapping[int, Array]) -> tuple[Array, Chunk]:
+    def fetch(self, by_class: bool, ranks: Mapping[int, Array], is_last: Array | bool = False) -> Fetched:
         """Each chunk is computed once, to find its rows and to give them."""
         places, order = self._stratified_places(by_class, ranks)
         found = self.visit(_fetched, {index: (self.classes if by_class else None, it) for index, it in places.items()})
         numbers = np.concatenate([self.row_starts[index] + it for index, (it, _) in zip(places, found, strict=True)])
-        back = np.argsort(np.arange(len(numbers))[order])
-        return numbers[back], Chunk.join([rows for _, rows in found])[back]
+        asked = np.arange(len(numbers))[order]
+        order = np.argsort(numbers + np.broadcast_to(is_last, len(asked))[asked] * self.n_rows)
+        return Fetched(numbers[order], asked[order], Chunk.join([rows for _, rows in found])[order])
 
     def visit(self, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]) -> list[Result]:
         return self._compute("sample", work, jobs)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,12 @@ from kmdr_service.runtime.memory import SURELY_FITS, check_fits_memory
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
+
+
+class Fetched(NamedTuple):
+    numbers: Array
+    places: Array  # among the ranks that were asked for, end to end
+    rows: Chunk
 
 
 class Dataset(ABC):
@@ -112,10 +118,11 @@ class Dataset(ABC):
             rows[order] = np.concatenate([self.row_starts[i] + part for i, part in zip(local, found, strict=True)])
         return rows
 
-    def fetch(self, by_class: bool, ranks: Mapping[int, Array]) -> tuple[Array, Chunk]:
-        """`locate_all`, and those rows."""
+    def fetch(self, by_class: bool, ranks: Mapping[int, Array], is_last: Array | bool = False) -> Fetched:
+        """The rows that `locate_all` finds, in the order of their numbers, but with those last that are marked so."""
         numbers = self.locate_all(by_class, ranks)
-        return numbers, self.take(numbers)
+        order = np.argsort(numbers + is_last * self.n_rows)
+        return Fetched(numbers[order], order, self.take(numbers[order]))
 
     def _stratified_places(self, by_class: bool, ranks: Mapping[int, Array]) -> tuple[dict[int, Array], Array | slice]:
         """As `_by_chunk`, for places in a chunk's `label_order` or among its usable rows."""

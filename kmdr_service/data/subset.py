@@ -57,9 +57,8 @@ class RowSubset:
 
     def fetch(self, dataset: Dataset, ranks: list[Array]) -> tuple[Array, Array, Chunk]:
         """The same numbers, with their strata and their rows."""
-        numbers, rows = dataset.fetch(self.by_class, self.in_dataset(ranks))
-        order = np.argsort(numbers)
-        return numbers[order], strata_of(ranks)[order], rows[order]
+        numbers, places, rows = dataset.fetch(self.by_class, self.in_dataset(ranks))
+        return numbers, strata_of(ranks)[places], rows
 
     def draw(self, key: tuple[int, ...], counts: Array) -> list[Array]:
         """Ranks: `counts[s]` from each stratum s."""

@@ -100,8 +100,9 @@ def test_chunks_that_are_persisted_shuffled_or_share_a_task_are_read_rightly(two
     by_columns = da.from_array(X, (-1, 1)).persist()
     rows = (by_columns - by_columns.mean(axis=0)).rechunk((1000, -1), method="p2p")
     data = DaskDataset(rows, da.from_array(Y, 700).rechunk(1000, method="p2p"), None, two)
-    numbers, found = data.fetch(True, {0: np.array([1500, 0]), 1: np.array([7])})
-    np.testing.assert_array_equal(numbers, [*np.flatnonzero(Y == 0)[[1500, 0]], np.flatnonzero(Y)[7]])
+    numbers, places, found = data.fetch(True, {0: np.array([1500, 0]), 1: np.array([7])}, np.arange(3) == 1)
+    np.testing.assert_array_equal(numbers, [np.flatnonzero(Y)[7], *np.flatnonzero(Y == 0)[[1500, 0]]])
+    np.testing.assert_array_equal(places, [2, 0, 1])
     np.testing.assert_allclose(found.X, (X - X.mean(axis=0))[numbers])
     np.testing.assert_array_equal(DaskDataset(by_columns, Y, None, two).chunk(0).X, X)
 

@@ -96,7 +96,7 @@ def _refit(run: Run, params: Params, method: Method, spared: list[Array] | None,
         if stop is not StopReason.STALLED:
             break
 
-    models = {stage: model_at(everything, objective, stage, it.point) for stage, it in stages.reached.items()}
+    models = {stage: model_at(everything, objective, stage, it.result) for stage, it in stages.reached.items()}
     refitted, usage = _outcome(run, params, stages, models, unseen, stop), Usage.join([mean_rule.usage, stages.usage])
     certificate = _Estimate(stop, 0.0, refitted.report["remaining"], 0.0)
     return Fit([*models.values()][-1], "refit", params, mean_rule.kernel, certificate, usage, refitted=refitted)
@@ -111,17 +111,16 @@ def _draw_sample(run: Run, params: Params, spared: list[Array] | None) -> tuple[
     drawn = draw_ranks(rest, params.random_state or 0, wanted)
     own, aside = rest.in_dataset(drawn), subset.in_dataset(spared or [it[:0] for it in drawn])
     ranks = {stratum: np.concatenate([own[stratum], aside[stratum]]) for stratum in own}
-    numbers, rows = run.dataset.fetch(subset.by_class, ranks)
     is_held_out = np.concatenate([np.arange(len(ranks[stratum])) >= len(own[stratum]) for stratum in own])
-    order = np.argsort(numbers + is_held_out * run.dataset.n_rows)
+    numbers, order, rows = run.dataset.fetch(subset.by_class, ranks, is_held_out)
     strata, is_held_out = strata_of(list(ranks.values()))[order], is_held_out[order]
     pair_rows = np.clip(_PROBE_SHARE * sizes.sum(), _PROBE_ROWS, _MOST_PROBE_ROWS)
     stands_for, probe_rows = (
         np.where(is_held_out, 1.0, stand_for(rest, drawn, strata)),
         pair_rows * max(len(sizes) / 2, 1),
     )
-    sample = Sample(Chunk(rows.X, rows.y, rows.weights)[order], stands_for, is_held_out, int(probe_rows))
-    return numbers[order], strata, sample
+    sample = Sample(Chunk(rows.X, rows.y, rows.weights), stands_for, is_held_out, int(probe_rows))
+    return numbers, strata, sample
 
 
 def _rows(run: Run, objective: Objective, device: str, aside: Array, seed: int) -> Rows:

@@ -43,6 +43,7 @@ class Layout:
         self.places = firsts.T[:, owners] + vectors - self.part_starts[owners]
         self._vector_at = np.zeros(self.starts[-1], np.int64)
         self._vector_at[self.places] = vectors
+        self._terms: dict[int, tuple[Array, Array, Array]] = {}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -52,10 +53,12 @@ class Layout:
 
     def terms(self, part: int) -> tuple[Array, Array, Array]:
         """The coefficients of a part's outputs, end to end: their places, their vectors, and each output's count."""
-        outputs = self.outputs_of[part]
-        counts = self.intercepts[outputs] - self.starts[outputs]
-        places = np.arange(counts.sum()) + np.repeat(self.starts[outputs] - (counts.cumsum() - counts), counts)
-        return places, self._vector_at[places], counts
+        if part not in self._terms:
+            outputs = self.outputs_of[part]
+            counts = self.intercepts[outputs] - self.starts[outputs]
+            places = np.arange(counts.sum()) + np.repeat(self.starts[outputs] - (counts.cumsum() - counts), counts)
+            self._terms[part] = places, self._vector_at[places], counts
+        return self._terms[part]
 
     def groups(self, part: int, point: Floats) -> Groups:
         """A kernel sum for each output of the part."""

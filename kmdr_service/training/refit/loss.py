@@ -34,7 +34,7 @@ def _rounded(shortfall: float, width: float) -> tuple[float, float, float]:
 
 
 @inlined
-def _at(loss: Loss, score: float, target: float) -> tuple[float, float, float]:
+def loss_at(loss: Loss, score: float, target: float) -> tuple[float, float, float]:
     """The loss, and its first and second derivatives in the score."""
     if not loss.is_regression:
         value, slope, curvature = _rounded(1 - target * score, loss.width)
@@ -63,7 +63,7 @@ def to_slopes(
             span = slice(first, first + _PIECE)
             line, own_targets, own_costs, marks = sums[k, span], targets[span], costs[span], has_slope[span]
             for i in range(len(line)):  # apart from the sums, which would keep it from using SIMD
-                value, slope, _ = _at(loss, line[i] + intercept, sign * own_targets[i])
+                value, slope, _ = loss_at(loss, line[i] + intercept, sign * own_targets[i])
                 values[i], line[i] = own_costs[i] * value, own_costs[i] * slope
             for i in range(len(line)):
                 total, total_slope = total + values[i], total_slope + line[i]
@@ -84,7 +84,7 @@ def derivatives(loss: Loss, scores: Floats, targets: Floats) -> Floats:
     """(2, scores): the loss's slope and curvature at each."""
     out = np.empty((2, len(scores)))
     for i in range(len(scores)):
-        _, out[0, i], out[1, i] = _at(loss, scores[i], targets[i])
+        _, out[0, i], out[1, i] = loss_at(loss, scores[i], targets[i])
     return out
 
 
@@ -130,7 +130,7 @@ def _along(
 ) -> tuple[float, float]:
     total = rate = 0.0
     for i in range(len(scores)):
-        value, slope, _ = _at(loss, scores[i] + step * rates[i], targets[i])
+        value, slope, _ = loss_at(loss, scores[i] + step * rates[i], targets[i])
         total += costs[i] * value
         rate += costs[i] * slope * rates[i]
     return total, rate

@@ -18,6 +18,7 @@ from kmdr_service.backends.kernels import InputTransform
 from kmdr_service.backends.protocol import Backend, DeviceRows, Groups
 from kmdr_service.data.chunks import Chunk, label_codes, take_rows
 from kmdr_service.preprocessing.preparation import Preparation
+from kmdr_service.training.refit.fused import can_fuse, fused_sums
 from kmdr_service.training.refit.layout import Layout
 from kmdr_service.training.refit.loss import Loss, to_slopes
 
@@ -97,8 +98,8 @@ class Part:
         by_class = np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1])
         return [part(number, places) for number, places in enumerate(by_class) if len(places)]
 
-    def costs_in(self, stage: Stage) -> Floats:
-        if stage.has_all_rows or not len(self.held_out):
+    def costs_with(self, has_held_out: bool) -> Floats:
+        if has_held_out or not len(self.held_out):
             return self.costs
         costs = self.costs.copy()
         costs[self.held_out] = 0
@@ -144,9 +145,12 @@ class Basis:
         total = np.zeros(layout.outputs + len(layout))
         losses, gradient = total[: layout.outputs], total[layout.outputs :]
         for part in parts:
+            costs = part.costs_with(self.stage.has_all_rows)
+            if layout.outputs == 1 and can_fuse(self.vectors):
+                total += fused_sums(self.objective.loss, self.vectors, point, part.rows, part.targets, costs)
+                continue
             outputs, signs = layout.outputs_of[part.number], layout.signs[part.number]
-            intercepts, costs = point[layout.intercepts[outputs]], part.costs_in(self.stage)
-            sums = self.sums(part, point)
+            intercepts, sums = point[layout.intercepts[outputs]], self.sums(part, point)
             totals, rows = to_slopes(self.objective.loss, sums, intercepts, signs, part.targets, costs)
             losses[outputs] += totals[0]
             if len(rows):

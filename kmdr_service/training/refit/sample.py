@@ -1,24 +1,17 @@
 """A sample of the rows that stands for them all where an estimate will do: in the Hessian and the line search."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.hessian import TILE_ROWS, Hessian, new_hessian
-from kmdr_service.backends.protocol import DeviceRows
 from kmdr_service.backends.sparse.matrix import starts_of
 from kmdr_service.data.chunks import Chunk
-from kmdr_service.errors import InvalidInput
-from kmdr_service.training.refit.loss import derivatives
+from kmdr_service.training.refit.loss import Loss
 from kmdr_service.training.refit.objective import Basis, Part
-
-_ROWS_A_VECTOR, _LEAST_ROWS = 4, 512  # in a Hessian; more save a pass in ten, and cost more than that
-_NEGLIGIBLE = 1e-9
-_JITTERS = (0.0, 1e-15, 1e-13, 1e-10, 1e-6, 1e-3)  # of the diagonal, added in turn until there is a Cholesky factor
 
 
 class Sample(NamedTuple):
@@ -76,77 +69,39 @@ class LoadedSample:
     """A sample on a device, for one stage. A row's cost includes those of the rows that it stands for."""
 
     def __init__(self, basis: Basis, sample: Sample, parts: list[Part]) -> None:
-        self._basis, self.parts, own_costs = basis, list[Part](), 0.0
-        for part in parts:
-            costs = part.costs_in(basis.stage)
-            stands_for = sample.stands_for if part.places is None else sample.stands_for[part.places]
-            self.parts.append(dataclasses.replace(part, costs=costs * stands_for, held_out=part.held_out[:0]))
+        self._basis, self._sample, self._parts = basis, sample, parts
+
+    def weighed(self, has_held_out: bool) -> tuple[list[Part], float]:
+        """Its parts, and their rows' own share of those costs."""
+        parts, stands_for, own_costs = [], self._sample.stands_for, 0.0
+        for part in self._parts:
+            costs = part.costs_with(has_held_out)
             own_costs += float(costs.sum())
-        self._own_share = own_costs / sum(float(part.costs.sum()) for part in self.parts)
-        self.probe = Probe.of(basis, [self._thinned(part, sample.probe_rows // len(parts)) for part in self.parts])
+            costs = costs * (stands_for if part.places is None else stands_for[part.places])
+            parts.append(dataclasses.replace(part, costs=costs, held_out=part.held_out[:0]))
+        return parts, own_costs / sum(float(part.costs.sum()) for part in parts)
 
-    def _thinned(self, part: Part, most: int) -> Part:
-        """A rare class has as much say in the loss as a common one, so it gets as many rows."""
-        importance = part.costs
-        if len(importance) <= most:
-            return part
-        if not self._basis.objective.loss.is_regression:
-            positive = importance * (part.targets > 0)
-            importance = positive / positive.sum() + (importance - positive) / ((importance - positive).sum() or 1)
-        places, factors = thin(importance, most)
-        return part.some(places, part.costs[places] * factors)
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe.of(self._basis, self.some(self._sample.probe_rows))
 
-    def hessians(self, outputs: Array, points: Floats, check: Callable[[], None]) -> list[Hessian]:
-        """These outputs' Hessians, factorised. At zero every row counts as curved, so a first step is least squares."""
-        layout, width, parts = self._basis.layout, self._basis.objective.loss.width, self.parts
-        curvatures = {it: self._curvatures(parts[it], points) for it in np.unique(layout.parts_of[outputs]).tolist()}
-        is_zero, hessians = layout.dots(points, points) == 0, []
-        for output in outputs.tolist():
-            own = [parts[it] for it in layout.parts_of[output]]
-            weights = [curvatures[it.number][layout.outputs_of[it.number].searchsorted(output)] for it in own]
-            weights = [it.costs / width for it in own] if is_zero[output] else weights
-            hessians.append(self._hessian(output, own, weights, check))
-        return hessians
+    def some(self, rows: int) -> list[Part]:
+        """About so many, or as many as the probe has."""
+        parts, rows = self.weighed(self._basis.stage.has_all_rows)[0], max(rows, self._sample.probe_rows)
+        return [thinned(part, rows // len(parts), self._basis.objective.loss) for part in parts]
 
-    def _curvatures(self, part: Part, point: Floats) -> Floats:
-        """(the part's outputs, its rows): cost times the loss's second derivative."""
-        basis = self._basis
-        targets = np.outer(basis.layout.signs[part.number], part.targets)
-        found = derivatives(basis.objective.loss, basis.scores(part, point).ravel(), targets.ravel())[1]
-        curvatures: Floats = found.reshape(targets.shape) * part.costs
-        return curvatures
-
-    def _hessian(self, output: int, parts: list[Part], weights: list[Floats], check: Callable[[], None]) -> Hessian:
-        basis, objective = self._basis, self._basis.objective
-        numbers, joined = basis.layout.vectors_of(output), np.concatenate(weights)
-        vectors, precise_vectors = basis.vectors.take(numbers), basis.precise_vectors.take(numbers)
-        places, factors = thin(joined, max(_ROWS_A_VECTOR * len(numbers), _LEAST_ROWS))
-        chosen, first, terms = joined[places] * factors, 0, list[tuple[DeviceRows, Array, Floats]]()
-        for part, own in zip(parts, weights, strict=True):
-            is_own = (first <= places) & (places < first + len(own))
-            terms.append((part.rows, places[is_own] - first, chosen[is_own]))
-            first += len(own)
-        # A narrow kernel's vector may have no sampled row near it. So the vectors stand in for the missed rows.
-        missed = (chosen - self._own_share * joined[places]).sum() / max(len(chosen), 1)
-        if missed > _NEGLIGIBLE * chosen.max(initial=0):
-            terms.append((vectors, np.arange(len(numbers)), np.full(len(numbers), missed)))
-        # Without a curved row the intercept has no curvature, and is lent that of one.
-        lent = 0.0 if len(chosen) else 1 / objective.loss.width
-        diagonal = np.append(np.full(len(numbers), objective.strength * objective.ridge), lent)
-        for jitter in _JITTERS:
-            hessian = new_hessian(basis.backend, precise_vectors, objective.strength)
-            for rows, places, weight in terms:
-                for first in range(0, len(places), TILE_ROWS):
-                    check()
-                    tile = slice(first, first + TILE_ROWS)
-                    hessian.add_rows(rows.take(places[tile]), vectors, weight[tile])
-            if hessian.factorise(diagonal, jitter):
-                return hessian
-            del hessian  # two may not fit
-        raise overflow(objective.transform.kernel.name)
+    @property
+    def held_out(self) -> list[Part]:
+        return [part.some(part.held_out, part.costs[part.held_out]) for part in self._parts if len(part.held_out)]
 
 
-def overflow(kernel: str) -> InvalidInput:
-    return InvalidInput(
-        f"the {kernel} kernel overflows while `max_vectors` is fitted: set scaling, or lower C or gamma"
-    )
+def thinned(part: Part, most: int, loss: Loss) -> Part:
+    """A rare class has as much say in the loss as a common one, so it gets as many rows."""
+    importance = part.costs
+    if len(importance) <= most:
+        return part
+    if not loss.is_regression:
+        positive = importance * (part.targets > 0)
+        importance = positive / positive.sum() + (importance - positive) / ((importance - positive).sum() or 1)
+    places, factors = thin(importance, most)
+    return part.some(places, part.costs[places] * factors)

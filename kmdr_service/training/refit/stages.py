@@ -5,7 +5,7 @@ import hashlib
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -56,8 +56,6 @@ class Stages:
                 tolerance = max(self.gap / 2, _SHARE_GAP)
             try:
                 for descent in self._descents(crew, number, tolerance, deadline):
-                    self.passes += bool(descent.passes)
-                    self.full_passes += bool(descent.passes) and (stage.has_all_rows or not self.has_share)
                     if not number or descent.passes > 1 or descent.stop:  # else its new vectors are still unused
                         self.reached[stage] = descent
                     self._tell(number, math.log(max(descent.remaining, 1e-300)) / math.log(tolerance))
@@ -69,32 +67,45 @@ class Stages:
 
     def _descents(self, crew: Crew, number: int, tolerance: float, deadline: float) -> Iterator[Descent]:
         stage = self.stages[number]
-        outputs, point = self.objective.layout(stage).outputs, self._start(number)
         with self.usage.timing("step"):
-            descent = crew.step(Step(stage, math.inf)) if point is None else Descent.at(point, outputs)
-        if not number:
+            descent = self._start(crew, number, tolerance, deadline)
+        if not number or descent.passes or descent.stop:
             yield descent
         while not descent.stop:
             with self.usage.timing("refit"):
                 sums = crew.sum(stage, descent.trial, deadline)
             with self.usage.timing("step"):
                 descent = crew.step(Step(stage, deadline, descent, sums, tolerance))
+            self.passes += 1
+            self.full_passes += stage.has_all_rows or not self.has_share
             if self.monitor.checkpoints:
-                write_checkpoint(self.monitor.checkpoints / self._file_name(number), descent.point)
+                write_checkpoint(self.monitor.checkpoints / self._file_name(number), descent.result)
             yield descent
 
-    def _start(self, number: int) -> Floats | None:
+    def _start(self, crew: Crew, number: int, tolerance: float, deadline: float) -> Descent:
+        stage, layout = self.stages[number], self.objective.layout(self.stages[number])
+        if (point := self._saved(number)) is not None:
+            is_over = not stage.has_all_rows and self._saved(number + 1) is not None
+            return replace(Descent.at(point, layout.outputs), stop=StopReason.GAP if is_over else None)
+        if not number:
+            return crew.step(Step(stage, math.inf))
+        last = self.reached[before := self.stages[number - 1]]
+        if before.vectors < stage.vectors:
+            return Descent.at(self.objective.grown(last.result, before, stage), layout.outputs)
+        if self.has_share:
+            return last.with_more_rows(last.result)
+        # Only the held-out rows are new, and the sample has them, so the first step needs no pass.
+        return crew.step(Step(stage, deadline, last.with_more_rows(last.point), last.sums(layout), tolerance, True))
+
+    def _saved(self, number: int) -> Floats | None:
         stage, folder = self.stages[number], self.monitor.checkpoints
         if stage in self.reached:
-            return self.reached[stage].point
+            return self.reached[stage].result
         if folder and (path := folder / self._file_name(number)).exists():
             with contextlib.suppress(Damaged):  # starting again loses only time
                 return read_checkpoint(path)
             logging.getLogger(__name__).warning("the checkpoint %s is damaged, so its refit starts again", path)
-        if not number:
-            return None
-        before = self.stages[number - 1]
-        return self.objective.grown(self.reached[before].point, before, stage)
+        return None
 
     def _file_name(self, number: int) -> str:
         vectors = hashlib.sha256(np.array([self.numbers, self.objective.ranks]).tobytes()).hexdigest()[:16]

@@ -10,7 +10,7 @@ from kmdr_service.data.dataset import Dataset
 from kmdr_service.runtime.clock import worked
 from kmdr_service.runtime.threads import serial_blas
 from kmdr_service.training.monitor import Monitor
-from kmdr_service.training.refit.descent import Descent, Stepper
+from kmdr_service.training.refit.descent import Descent, Factors, Stepper
 from kmdr_service.training.refit.limits import check_room_for, hessian_bytes
 from kmdr_service.training.refit.objective import Basis, Objective, Part, Stage
 from kmdr_service.training.refit.passes import KeptBlocks, Total
@@ -31,6 +31,7 @@ class Step:
     descent: Descent | None = None
     sums: Floats | None = None
     tolerance: float = 0.0
+    lacks_held_out: bool = False  # whether those rows are still to be added to the sums
 
 
 class Crew(Protocol):
@@ -53,6 +54,7 @@ class Workspace:
         self._basis: Basis | None = None
         self._kept: KeptBlocks | None = None
         self._stepper: Stepper | None = None
+        self._factors: Factors | None = None
         self._sampled: list[Part] = []
 
     def __reduce__(self) -> tuple[type, tuple[Objective, Rows]]:
@@ -80,11 +82,13 @@ class Workspace:
         if not self._sampled:
             check_room_for(len(self.objective.ranks), self.objective.parts, backend.free_bytes(), self._matrix_bytes)
             self._sampled = Part.all_of(backend, self.objective, sample.rows, sample.is_held_out)
-        self._stepper = self._stepper or Stepper(basis, LoadedSample(basis, sample, self._sampled))
+        self._factors = self._factors or Factors.none(basis.layout)
+        self._stepper = self._stepper or Stepper(basis, LoadedSample(basis, sample, self._sampled), self._factors)
         with serial_blas():  # once, since it costs as much as a small Hessian
             if step.descent is None or step.sums is None:
                 return Descent.at(self._stepper.first_guess(check), basis.layout.outputs)
-            return self._stepper.advance(step.descent, step.sums, step.tolerance, check)
+            sums = step.sums + self._stepper.held_out_sums(step.descent.trial) if step.lacks_held_out else step.sums
+            return self._stepper.advance(step.descent, sums, step.tolerance, check)
 
     @property
     def task_bytes(self) -> int:
@@ -99,6 +103,8 @@ class Workspace:
     def _basis_for(self, backend: Backend, stage: Stage) -> Basis:
         if self._basis and self.rows.blocks_of(self._basis.stage) is not self.rows.blocks_of(stage):
             self._kept = None  # the share makes room
+        if self._basis and self._basis.stage.vectors != stage.vectors:
+            self._factors = None
         if not self._basis or self._basis.stage != stage:
             self._stepper, self._basis = None, Basis(backend, self.objective, stage)
         return self._basis
