@@ -86,6 +86,9 @@ class KeepingEngine(LocalEngine):
         # Whole rows for all are wasted on those that stay. The block's part alone is wasted on those that move.
         if (1 - self._moving_share) * self._kept.missing < is_new.sum() / 2:
             self._kept.keep(places)
+        elif not is_new.all():  # the worst violators nearly always move, and here all threads make their rows
+            urges = np.maximum(batch.p * (batch.hi > 0), -batch.p * (batch.lo < 0))[0, is_new]
+            self._kept.keep(places[is_new][np.argsort(-urges)[: int(self._moving_share * len(urges))]])
         solution = self._blocks.solve(self._rows, batch, stop, lambda table: self._kept.copy_to(table, places))
         if is_new.any():
             self._moving_share = float((solution.beta[0, is_new] != batch.beta[0, is_new]).mean())
