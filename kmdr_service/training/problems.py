@@ -72,18 +72,17 @@ class Problems:
     @cached_property
     def sizes(self) -> Array:
         """The rows that each may draw from."""
-        sizes: Array = self.subset.sizes[self.strata].sum(axis=1)
-        return sizes
+        return _row_sums(self.subset.sizes[self.strata])
 
     @cached_property
     def is_exact(self) -> Array:
-        is_exact: Array = self.counts.sum(axis=1) == self.sizes
+        is_exact: Array = _row_sums(self.counts) == self.sizes
         return is_exact
 
     @cached_property
     def variables(self) -> Array:
         has_twins = self.params.epsilon or is_nu(self.task, self.params)
-        variables: Array = self.counts.sum(axis=1) * (2 if self.task == "regression" and has_twins else 1)
+        variables: Array = _row_sums(self.counts) * (2 if self.task == "regression" and has_twins else 1)
         return variables
 
     @property
@@ -139,7 +138,7 @@ def _pairs(params: Params, statistics: SubsetStatistics) -> Problems:
     # One solve on sqrt(k) m rows takes as many kernel values as k members. Many classes cannot afford more than that.
     room = params.n_subsamples**0.5
     room = room if len(weights) > _MANY_CLASSES else min(room, 2) if len(weights) > 2 else 1
-    totals = counts.sum(axis=1)
+    totals = _row_sums(counts)
     sampled, size = _drawn(params, totals, room) < totals, params.subsample_size
     sizes = counts[sampled]
     if params.class_weight is None:
@@ -149,6 +148,12 @@ def _pairs(params: Params, statistics: SubsetStatistics) -> Problems:
         counts[sampled] = _apportion(size, (weights * statistics.class_weights)[strata[sampled]], sizes)
         costs[sampled] = costs[sampled] * (sizes / totals[sampled, None]) / (counts[sampled] / size)
     return Problems("classification", params, subset, np.arange(len(strata)), strata, counts, costs, params.tol)
+
+
+def _row_sums(counts: Array) -> Array:
+    """NumPy's `sum` is slow along an axis of two."""
+    sums: Array = np.einsum("ij->i", counts)
+    return sums
 
 
 def _apportion(total: int, shares: Array, sizes: Array) -> Array:

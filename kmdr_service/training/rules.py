@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
+from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.voting import classes_behind
 from kmdr_service.data.sampling import distinct
 from kmdr_service.model.one_vs_one import lay_out_by_class
@@ -44,13 +45,12 @@ class Rules:
 
     def in_order(self) -> "Rules":
         order = np.argsort(self.outputs)
-        counts, ends = self.counts[order], np.cumsum(self.counts)[order]
-        places = np.repeat(ends - np.cumsum(counts), counts) + np.arange(len(self.rows))
+        terms = Groups(np.append(0, np.cumsum(self.counts)), self.rows, self.coefficients[None]).take(order)
         return Rules(
             self.outputs[order],
-            counts,
-            self.rows[places],
-            self.coefficients[places],
+            self.counts[order],
+            terms.indices,
+            terms.coefficients[0],
             self.intercepts[order],
             self.steps[order],
         )
