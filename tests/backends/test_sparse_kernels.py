@@ -106,7 +106,7 @@ def test_unshrinking_brings_the_whole_gradient_up_to_date():
 
 @pytest.mark.parametrize(
     ("precise", "bytes_a_value", "size", "is_coded"),
-    [(False, 4, 1, False), (False, 1.9, 1, True), (False, 0.6, 1, True), (False, 1.9, 300, False), (True, 2, 1, False)],
+    [(False, 6, 1, False), (False, 1.9, 1, True), (False, 0.6, 1, True), (False, 1.9, 300, False), (True, 2, 1, False)],
 )
 def test_kept_strips_give_sums_and_blocks(precise, bytes_a_value, size, is_coded, monkeypatch):
     monkeypatch.setattr(sparse_kept, "TILE", 128)

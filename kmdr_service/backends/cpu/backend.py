@@ -22,7 +22,7 @@ from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.runtime.threads import spread, thread_count
 
 # A single block that holds the free variables saves more rounds than its longer kernel rows cost.
-_LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
+LARGEST_BLOCK = 3 << (INDEX_BITS - 2)
 
 
 class CpuBackend:
@@ -63,7 +63,7 @@ class CpuBackend:
             (seconds / 200, 1) if rows.kernel.code == LINEAR else (seconds / thread_count(), thread_count())
         )
         # One block a round: several blocks take more rounds than one large one, and were slower even on 16 threads.
-        return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, _LARGEST_BLOCK, threads)
+        return Costs(1e-3, 2e-6, value, 1, self.block_limit, self.block_limit, LARGEST_BLOCK, threads)
 
     def free_bytes(self) -> int:
         return available_bytes()

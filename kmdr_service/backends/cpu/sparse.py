@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
-from kmdr_service.backends.cpu.backend import CpuBackend
+from kmdr_service.backends.cpu.backend import LARGEST_BLOCK, CpuBackend
 from kmdr_service.backends.cpu.kernel_table import KernelTable, mirror
 from kmdr_service.backends.cpu.rows import aligned
 from kmdr_service.backends.cpu.sparse_kept import KeepingEngine, KeepingState, pays_to_keep
@@ -84,8 +84,9 @@ class CpuBackendWithSparse(CpuBackend):
             return super().costs(rows)
         seconds, threads = 4e-10 * value_cost(rows), thread_count()
         value = seconds / (30 if rows.kernel.code == LINEAR else threads)
-        # A round's fixed cost is its block's whole kernel matrix.
-        return Costs(seconds * TILE**2 / threads, 2e-6, value, 1, TILE, TILE, TILE, threads)
+        # A round's fixed cost is its block's whole kernel matrix, and a pass over the values that are kept.
+        largest = TILE if rows.kernel.code == LINEAR else LARGEST_BLOCK
+        return Costs(seconds * TILE**2 / threads, 2e-6, value, 1, TILE, TILE, largest, threads)
 
 
 def _in_order(batch: QPBatch, qp: int, order: Array) -> QPBatch:

@@ -1,7 +1,7 @@
 """Kernel values of sparse rows, kept from round to round. In text a variable moves in five rounds or so.
 
 The rows that first move in a round get a strip against all rows that have none yet, so no value is computed or kept
-twice. If the whole matrix would not fit even so, strips are kept in 16 bits. Those steer the rounds, but the
+twice. Once there is no room for more, strips are kept in 16 bits. Those steer the rounds, but the
 certificate's gradient is then computed anew.
 """
 
@@ -22,6 +22,7 @@ from kmdr_service.runtime.threads import spread
 
 _LEAST_SHARE = 1 / 8  # of the matrix; every round reads all that is kept, which must save more than that costs
 _MOST_NOISE = 1e-2  # that 16 bits may put into a gradient; past it they would mislead the rounds
+_PLAIN_SHARE = 0.65  # of the room; the rest takes the codes of these values while both exist
 _RUN = 128  # lines that are computed at a time
 _PARTS = 32  # of a sum; fixed, so that it rounds alike on any number of threads
 _PIECE_VALUES = 1 << 20
@@ -38,12 +39,6 @@ class _Strip(NamedTuple):
     lanes: int
     lines: Lines
 
-    def pieces(self) -> list[_Piece]:
-        step = _PIECE_VALUES // max(self.lanes, WIDTH)
-        return [
-            (self.lines.part(at, at + step), at, self.places, self.lanes) for at in range(0, len(self.places), step)
-        ]
-
 
 class KeepingEngine(SparseEngine):
     """`numbers` are the QP's rows, sorted and each once. A row's place is where it is among them."""
@@ -51,14 +46,14 @@ class KeepingEngine(SparseEngine):
     def __init__(self, backend: Backend, rows: SplitRows, row_of: Array, numbers: Array, n_bytes: int) -> None:
         super().__init__(backend, rows, row_of)
         self._numbers, self._own, self._n_bytes = numbers, rows.take(numbers), n_bytes
-        self._start(not rows.precise and len(numbers) ** 2 / 2 * rows.dtype.itemsize > n_bytes)
+        self._may_encode = not rows.precise
+        self._forget()
 
-    def _start(self, is_coded: bool) -> None:
+    def _forget(self) -> None:
         count = len(self._numbers)
-        self._is_coded, self._room = is_coded, self._n_bytes
-        self._strips, self._pieces = list[_Strip](), list[_Piece]()
+        self._is_coded, self._strips, self._pieces = False, list[_Strip](), list[_Piece]()
         self._ranks = np.arange(count, 2 * count)  # in which order rows were kept; the others come after all those
-        self._coded_terms, self._coarsest_step = np.zeros(count), 0.0
+        self._coded_terms, self._coarsest_step = np.zeros(count), 0.0  # their product bounds the gradient's noise
 
     def activate(self, rows: Array) -> None:
         self._active_places = self._numbers.searchsorted(rows)
@@ -66,61 +61,74 @@ class KeepingEngine(SparseEngine):
 
     def active_sums(self, rows: Array, coefficients: Floats) -> Floats:
         terms = self._by_place(rows, coefficients)
+        if not self._keep(terms) and self._may_encode and not self._is_coded:
+            self._encode()
+            self._keep(terms)
         if self._is_coded:
             self._coded_terms += terms
             if np.sqrt(np.square(self._coded_terms).sum()) * self._coarsest_step > _MOST_NOISE:
-                self._start(is_coded=False)
-        self._keep(terms != 0)
+                self._may_encode = False
+                self._forget()
+                self._keep(terms)
         return self._sums(terms, self._pieces, self._ranks >= len(terms))
 
     def fresh_sums(self, rows: Array, coefficients: Floats) -> Floats:
         """`active_sums`, with no value in 16 bits."""
-        if not self._is_coded:
-            return self.active_sums(rows, coefficients)
-        self._coded_terms[:] = 0
-        return self._sums(self._by_place(rows, coefficients), [], np.ones(len(self._numbers), bool))
+        terms, self._coded_terms[:] = self._by_place(rows, coefficients), 0
+        if self._is_coded:
+            return self._sums(terms, [], np.ones(len(terms), bool))
+        self._keep(terms)
+        return self._sums(terms, self._pieces, self._ranks >= len(terms))
 
     def _by_place(self, rows: Array, coefficients: Floats) -> Array:
         terms: Array = np.bincount(self._numbers.searchsorted(rows), coefficients, len(self._numbers))
         return terms.astype(self._own.dtype)
 
-    def _keep(self, is_moving: Array) -> None:
-        """Give strips to as many of these rows as there is room for."""
-        while True:
-            is_left = self._ranks >= len(is_moving)
-            new, left = np.flatnonzero(is_left & is_moving), int(is_left.sum())
-            if not len(new):
-                return
-            fitting = self._room // (left * Lines.empty(1, WIDTH, self._own.dtype, self._is_coded).nbytes) * WIDTH
-            if not fitting:
-                return
-            new = new[: min(fitting, TILE)]
-            is_left[new] = False
-            lines = Lines.empty(left, len(new), self._own.dtype, self._is_coded)
-            strip = _Strip(np.concatenate([new, np.flatnonzero(is_left)]), len(new), lines)
+    def _keep(self, terms: Array) -> bool:
+        """Give strips to the rows that have a term, as far as there is room. Returns whether all have one."""
+        is_left, leaves_room = self._ranks >= len(terms), self._may_encode and not self._is_coded
+        n_bytes = int(self._n_bytes * (_PLAIN_SHARE if leaves_room else 1))
+        while len(new := np.flatnonzero(is_left & (terms != 0))):
+            room, left = n_bytes - sum(strip.lines.nbytes for strip in self._strips), int(is_left.sum())
+            if not (vectors := room // (left * self._empty(1, WIDTH).nbytes)):
+                return False
+            new = new[: min(vectors * WIDTH, TILE)]
+            is_left[new], self._ranks[new] = False, len(terms) - left + np.arange(len(new))
+            strip = _Strip(np.concatenate([new, np.flatnonzero(is_left)]), len(new), self._empty(left, len(new)))
             spread(partial(self._fill, strip, tile_of(self._own.take(new))), left, len(new) * value_cost(self._own))
             self._strips.append(strip)
-            self._pieces += strip.pieces()
-            self._ranks[new] = len(is_left) - left + np.arange(len(new))
-            self._room -= lines.nbytes
-            self._coarsest_step = max(self._coarsest_step, float(lines.scales[:, 1::2].max(initial=0)))
+            self._list(strip)
+        return True
+
+    def _empty(self, lines: int, lanes: int) -> Lines:
+        return Lines.empty(lines, lanes, self._own.dtype, self._is_coded)
+
+    def _list(self, strip: _Strip) -> None:
+        places, lanes, lines = strip
+        step = _PIECE_VALUES // max(lanes, WIDTH)
+        self._pieces += [(lines.part(at, at + step), at, places, lanes) for at in range(0, len(places), step)]
+        self._coarsest_step = max(self._coarsest_step, float(lines.scales[:, 1::2].max(initial=0)))
+
+    def _encode(self) -> None:
+        self._is_coded, self._pieces = True, []
+        for number, (places, lanes, plain) in enumerate(self._strips):
+            self._strips[number] = coded = _Strip(places, lanes, self._empty(len(places), lanes))
+            spread(partial(_encode_lines, plain.values, coded.lines), len(places), lanes)
+            self._list(coded)
 
     def _fill(self, strip: _Strip, tile: Tile, first: int, stop: int) -> None:
         scratch = Lines.empty(_RUN, strip.lanes, self._own.dtype, False).values
         for start in range(first, stop, _RUN):
             lines = strip.lines.part(start, end := min(start + _RUN, stop))
-            fill_rows(
-                values := scratch if self._is_coded else lines.values, self._own.take(strip.places[start:end]), tile
-            )
+            values = scratch if self._is_coded else lines.values
+            fill_rows(values, self._own.take(strip.places[start:end]), tile)
             encode(values, lines)
 
     def _sums(self, terms: Array, pieces: list[_Piece], is_left: Array) -> Floats:
         """From these pieces, and from values computed now where both rows are left out of those."""
         sums = _in_parts(partial(self._add_kept, pieces, terms), len(terms), sum(it[0].nbytes for it in pieces) / 8)
-        moving, resting = (
-            np.flatnonzero(is_left & (terms != 0)),
-            np.flatnonzero(is_left & (terms == 0) & self._is_active),
-        )
+        moving = np.flatnonzero(is_left & (terms != 0))
+        resting = np.flatnonzero(is_left & (terms == 0) & self._is_active)
         moving = moving[np.argsort(~self._is_active[moving], kind="stable")]
         for first in range(0, len(moving), TILE):
             tile = tile_of(self._own.take(lanes := moving[first : first + TILE]))
@@ -162,6 +170,10 @@ class KeepingEngine(SparseEngine):
 
         spread(work, len(rows), 2 * column)
         return column
+
+
+def _encode_lines(values: Array, out: Lines, first: int, stop: int) -> None:
+    encode(values[first:stop], out.part(first, stop))
 
 
 def _in_parts(add: Callable[[int, Floats], None], length: int, cost: float) -> Floats:

@@ -11,10 +11,11 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu import simd
 from kmdr_service.backends.cpu.rows import aligned
-from kmdr_service.backends.cpu.simd import WIDTH, element, filled, fma, load, store
+from kmdr_service.backends.cpu.simd import WIDTH, element, filled, fma, load, prefetch, store
 from kmdr_service.runtime.jit import borrowing, compiled, inlined
 
 _LARGEST_CODE = 65535
+_AHEAD = 2048  # values are fetched so far; lines are skipped at random, so the processor cannot foresee them
 
 
 class Lines(NamedTuple):
@@ -60,9 +61,11 @@ def _scale_at(lines: Lines, at: int) -> tuple[Any, Any]:
 
 
 @inlined
-def _vector_at(lines: Lines, at: int) -> Any:
+def _vector_at(lines: Lines, at: int, later: int) -> Any:
     if lines.values.size:
+        prefetch(lines.values, later)
         return load(lines.values, at)
+    prefetch(lines.codes, later)
     least, step = _scale_at(lines, at)
     return fma(simd.converted(load(lines.codes, at), lines.scales), step, least)
 
@@ -88,13 +91,22 @@ def add_sums(
         if lane < lanes:
             own[lane] = coefficients[places[lane]]
             has_terms |= own[lane] != 0
-    for line in range(first_line, first_line + len(lines.values)):
-        place, start = places[line], (line - first_line) * width
+    ahead = 1 + _AHEAD // width
+    needed, count = np.zeros(len(lines.values) + ahead, np.int64), 0
+    for line in range(len(lines.values)):
+        place, needed[count] = np.uint64(places[first_line + line]), line
+        count += (coefficients[place] != 0) | (has_terms & is_wanted[place])
+    for number in range(count):
+        line, start, later = first_line + needed[number], needed[number] * width, needed[number + ahead] * width
+        place = places[line]
         coefficient, total = coefficients[place], filled(own, 0.0)
-        if coefficient == 0 and not (has_terms and is_wanted[place]):
+        if coefficient == 0 and line >= lanes:  # most lines
+            for first in range(0, lanes, WIDTH):
+                total = fma(_vector_at(lines, start + first, later + first), load(own, first), total)
+            out[place] += simd.lane_sum(total)
             continue
         for first in range(0, min(line, lanes), WIDTH):
-            values = _vector_at(lines, start + first)
+            values = _vector_at(lines, start + first, later + first)
             if first + WIDTH > line:
                 values = simd.where_above(line - load(numbers, first), 0.0, values)
             total = fma(values, load(own, first), total)
