@@ -41,7 +41,9 @@ class DaskDataset(Dataset):
         X = _with_known_chunks(X).rechunk({1: -1})
         vectors = {"y": y, "the weights": weights, "the groups": groups, "the order": order}
         arrays = [X, *(_aligned(part, X, name) for name, part in vectors.items())]
-        self._lacks = {name for name, part in (("groups", groups), ("order", order)) if part is None}
+        self._wholes: dict[str, Array | None] = {
+            name: None for name in ("groups", "order") if vectors[f"the {name}"] is None
+        }
         self.itemsize = 4 if np.can_cast(X.dtype, np.float32) else 8
         self._get: Any = client.get if client else dask.threaded.get
         self.tasks = _chunk_tasks(arrays)
@@ -67,7 +69,9 @@ class DaskDataset(Dataset):
         return self._compute("sample", work, jobs)
 
     def _whole(self, part: str) -> Array | None:
-        return None if part in self._lacks else super()._whole(part)  # to look would compute a block
+        if part not in self._wholes:  # each split asks, and to look computes every chunk
+            self._wholes[part] = super()._whole(part)
+        return self._wholes[part]
 
     def _compute(
         self, name: str, work: Callable[[Chunk, Argument], Result], jobs: Mapping[int, Argument]

@@ -12,10 +12,13 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled, InvalidInput, LimitExceeded
 from kmdr_service.model.predictor import Predictor
+from kmdr_service.training.fit import Run
+from kmdr_service.training.model_selection.scoring import score_outputs
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
-from kmdr_service.training.refit import fit, passes
+from kmdr_service.training.refit import fit, hessians, passes, search
 from kmdr_service.training.refit import rows as refit_rows
+from kmdr_service.training.refit.workspace import Workspace
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import _set_aside, train
 from tests.support import oracle
@@ -105,6 +108,22 @@ def test_a_share_weighs_what_all_rows_do_and_keeps_the_rare_and_the_heavy():
     np.testing.assert_array_equal(share.draw(rows[777:], 777, is_used[777:]).X, drawn.X[drawn.X[:, 0] >= 777])
 
 
+@pytest.mark.parametrize("y", [Y, FOUR_CLASSES], ids=["two", "four"])
+def test_a_step_is_the_same_without_what_its_process_has_kept(device, y, monkeypatch):
+    expected, step = classifier(device, max_vectors=16).fit(X, y), Workspace.step
+    monkeypatch.setattr(Workspace, "step", lambda self, *given: self.clear() or step(self, *given))
+    np.testing.assert_array_equal(classifier(device, max_vectors=16).fit(X, y).dual_coef_, expected.dual_coef_)
+
+
+def test_small_hessians_are_those_of_the_device(device, monkeypatch):
+    monkeypatch.setattr(hessians, "TILE_ROWS", 100)
+    monkeypatch.setattr(hessians, "_LEAST_ROWS", 1)
+    together = classifier(device, gap=0.1).fit(X, FOUR_CLASSES)
+    monkeypatch.setattr(hessians, "_SMALL", 0)
+    alone = classifier(device, gap=0.1).fit(X, FOUR_CLASSES)
+    assert together.report_["refit"]["objective"] == pytest.approx(alone.report_["refit"]["objective"], rel=1e-5)
+
+
 def test_test_rows_take_no_part(many_blocks):
     plan, data = Plan(params=Params(**SMALL), test_fraction=0.3), MemoryDataset(Chunk(X, Y))
     model = train(data, plan, Runner("cpu"))
@@ -133,6 +152,11 @@ def test_repeated_vectors_do_no_harm(device, C, noise):
 def test_it_does_not_stop_early_on_separable_classes(params, rows):
     y = X[:500, 0] + (params["kernel"] == "poly") * X[:500, 3] ** 2 > 0.5
     assert_at_minimum(classifier(**params).fit(rows, y), rows, y)
+
+
+def test_wide_dense_rows_reach_the_minimum_too(device):
+    rows = np.hstack([X[:701], np.random.default_rng(0).normal(size=(701, 60)) / 4])
+    assert_at_minimum(classifier(device, C=10, max_vectors=101).fit(rows, Y[:701]), rows, Y[:701])
 
 
 def test_sparse_rows_reach_the_minimum_too(device):
@@ -211,10 +235,19 @@ def test_with_refine_the_exact_svm_wins_if_it_is_small_enough():
 
 
 def test_a_search_scores_refitted_models():
-    search = {"grid": {"gamma": [0.05, 30]}, "folds": 2, "scoring": "accuracy"}
-    few, more = (classifier(search=search, max_vectors=count).fit(X, Y) for count in (2, 40))
+    grid = {"grid": {"gamma": [0.05, 30]}, "folds": 2, "scoring": "accuracy"}
+    few, more = (classifier(search=grid, max_vectors=count).fit(X, Y) for count in (2, 40))
     assert (more.report_["method"], more.best_params_) == ("refit", {"gamma": 0.05})
     assert few.best_score_ < more.best_score_ - 0.05
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "log_loss"])
+def test_a_search_scores_many_classes_as_their_outputs_would(scoring):
+    model, rows, y = classifier().fit(X, FOUR_CLASSES)._model, X[:300], FOUR_CLASSES[:300]
+    run = Run("classification", None, Runner("cpu"), Monitor())
+    pairs = search._Pairs(run, run.predictor(model), rows)
+    kept, fetched = (score_outputs(scoring, Params(), model.classes, y, it, None) for it in (pairs, pairs.all()))
+    assert kept == pytest.approx(fetched)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -87,7 +87,7 @@ def _refit(run: Run, params: Params, method: Method, spared: list[Array] | None,
     rows = _rows(run, objective, max(kind for kind, _, _ in mean_rule.usage.devices), aside, seed)
 
     sizes = stages_for(len(vectors.ranks), len(subset.sizes), bool(spared or rows.share))
-    stages = Stages(objective, sizes, params.gap, everything.support, run.monitor, bool(rows.share))
+    stages = Stages(objective, sizes, params.gap, everything.support, run.monitor, rows.share)
     # Where float32's rounding hides the last steps, float64 goes on from there.
     for precise in dict.fromkeys([objective.precise, True]):
         stages.objective = dataclasses.replace(objective, precise=precise)

@@ -14,11 +14,12 @@ from kmdr_service.training.refit.loss import derivatives
 from kmdr_service.training.refit.objective import Basis, Part
 from kmdr_service.training.refit.sample import thin, thinned
 
-_ROWS_A_VECTOR, _LEAST_ROWS = 4, 512  # more save a pass in ten, and cost more than that
+_ROWS_A_VECTOR, _LEAST_ROWS, _AMPLE_ROWS = 4, 512, 4096
+_ROW_COST, _VECTOR_COST = 8, 1 / 16  # in rows of a pass: about four times what a row of a Hessian takes
 _FIRST_LOOK = 4  # times as many rows as are wanted
 _NEGLIGIBLE = 1e-9
 _JITTERS = (0.0, 1e-15, 1e-13, 1e-10, 1e-6, 1e-3)  # of the diagonal, added in turn until there is a Cholesky factor
-_SMALL, _MOST_SMALL_VECTORS = 256, 8192  # of a pair of classes, and of them all, for matrices in the host's memory
+_SMALL, _MOST_SMALL_VECTORS = 128, 8192  # of a pair of classes, and of them all, for matrices in the host's memory
 
 
 class _Recipe(NamedTuple):
@@ -42,7 +43,7 @@ class HessianMaker:
 
     def _recipes(self, outputs: Array, point: Floats) -> dict[int, _Recipe]:
         layout, parts, curvatures = self._basis.layout, self._parts, {}
-        wanted = np.maximum(_ROWS_A_VECTOR * (np.diff(layout.starts) - 1), _LEAST_ROWS).tolist()
+        wanted = self._wanted_rows().tolist()
         if layout.outputs == 1 and len(parts[0].rows) > 2 * _FIRST_LOOK * wanted[0]:  # some of them may do
             some = thinned(parts[0], _FIRST_LOOK * wanted[0], self._basis.objective.loss)
             if np.count_nonzero(found := self._curvatures(some, point)) >= wanted[0]:
@@ -56,6 +57,13 @@ class HessianMaker:
             own = {it: curvatures[it][layout.outputs_of[it].searchsorted(output)] for it in layout.parts_of[output]}
             recipes[output] = self._recipe(own, wanted[output])
         return recipes
+
+    def _wanted_rows(self) -> Array:
+        """For each output. With few vectors, more rows are cheap beside a pass, and save several."""
+        layout = self._basis.layout
+        vectors, rows = np.diff(layout.starts) - 1, np.array([it.costs.sum() for it in self._parts])[layout.parts_of]
+        cheap = np.clip(rows.sum(axis=1) / (_ROW_COST + vectors * _VECTOR_COST), _LEAST_ROWS, _AMPLE_ROWS)
+        return np.maximum(_ROWS_A_VECTOR * vectors, cheap).astype(np.int64)
 
     def _curvatures(self, part: Part, point: Floats) -> Floats:
         """(the part's outputs, its rows): cost times the loss's second derivative.

@@ -16,6 +16,7 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.progress import CHECKPOINT_VERSION, read_checkpoint, write_checkpoint
 from kmdr_service.training.refit.descent import Descent
 from kmdr_service.training.refit.objective import Objective, Stage
+from kmdr_service.training.refit.rows import Share
 from kmdr_service.training.refit.workspace import Crew, OutOfTime, Step
 from kmdr_service.training.report import Progress
 from kmdr_service.training.tasks import Usage
@@ -39,7 +40,7 @@ class Stages:
     gap: float
     numbers: Array  # of the vectors' rows; a checkpoint is of use only for the same ones
     monitor: Monitor
-    has_share: bool  # to which all stages but the last are fitted
+    share: Share | None  # to which all stages but the last are fitted
     reached: dict[Stage, Descent] = field(default_factory=dict)
     passes: int = 0
     full_passes: int = 0
@@ -52,7 +53,7 @@ class Stages:
         stop = StopReason.TIME
         for number, stage in enumerate(self.stages):
             tolerance = max(self.gap, LEAST_GAP if stage.has_all_rows else _SCORED_GAP)
-            if self.has_share and stage == self.stages[-2]:  # its passes are cheap, and save dear ones
+            if self.share and stage == self.stages[-2]:  # its passes are cheap, and save dear ones
                 tolerance = max(self.gap / 2, _SHARE_GAP)
             try:
                 for descent in self._descents(crew, number, tolerance, deadline):
@@ -77,7 +78,7 @@ class Stages:
             with self.usage.timing("step"):
                 descent = crew.step(Step(stage, deadline, descent, sums, tolerance))
             self.passes += 1
-            self.full_passes += stage.has_all_rows or not self.has_share
+            self.full_passes += stage.has_all_rows or not self.share
             if self.monitor.checkpoints:
                 write_checkpoint(self.monitor.checkpoints / self._file_name(number), descent.result)
             yield descent
@@ -92,7 +93,7 @@ class Stages:
         last = self.reached[before := self.stages[number - 1]]
         if before.vectors < stage.vectors:
             return Descent.at(self.objective.grown(last.result, before, stage), layout.outputs)
-        if self.has_share:
+        if self.share:
             return last.with_more_rows(last.result)
         # Only the held-out rows are new, and the sample has them, so the first step needs no pass.
         return crew.step(Step(stage, deadline, last.with_more_rows(last.point), last.sums(layout), tolerance, True))
@@ -114,6 +115,7 @@ class Stages:
     def _tell(self, number: int, fraction: float) -> None:
         work = np.array([stage.vectors for stage in self.stages], float)
         work[-1] *= _LAST_WORK if len(work) > 1 and work[-1] == work[-2] else 1
+        work[:-1] *= self.share.fraction if self.share else 1
         done = (work[:number].sum() + min(max(fraction, 0), 1) * work[number]) / work.sum()
         self._fraction = max(self._fraction, float(done))
         self.monitor.progress(Progress(stage="refit", fraction=self._fraction))
