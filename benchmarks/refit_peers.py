@@ -29,6 +29,7 @@ LINEAR = {
     "RidgeClassifier": lambda C: RidgeClassifier(alpha=1 / (2 * C)),
 }
 WARMING_ROWS = 5000
+REPEATED_SECONDS = 10  # a quicker fit is timed by the best of three
 clock = time.perf_counter
 
 
@@ -48,7 +49,9 @@ def once(work: Callable[[], object]) -> float:
 
 
 def measure(problem: problems.Problem, method: str, setting: str, model: Any, rows: int | None = None) -> Point:
-    seconds = once(functools.partial(model.fit, problem.X[:rows], problem.y[:rows]))
+    fit = functools.partial(model.fit, problem.X[:rows], problem.y[:rows])
+    if (seconds := once(fit)) < REPEATED_SECONDS:
+        seconds = min(seconds, once(fit), once(fit))
     accuracy = 100 * model.score(problem.X_test, problem.y_test)
     predicting = min(once(functools.partial(model.predict, problem.X_test)) for _ in range(3))
     vectors = len(model.support_) if isinstance(model, KMDRClassifier) else model[0].n_components

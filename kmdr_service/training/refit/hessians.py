@@ -63,7 +63,7 @@ class HessianMaker:
         layout = self._basis.layout
         vectors, rows = np.diff(layout.starts) - 1, np.array([it.costs.sum() for it in self._parts])[layout.parts_of]
         cheap = np.clip(rows.sum(axis=1) / (_ROW_COST + vectors * _VECTOR_COST), _LEAST_ROWS, _AMPLE_ROWS)
-        return np.maximum(_ROWS_A_VECTOR * vectors, cheap).astype(np.int64)
+        return np.asarray(np.maximum(_ROWS_A_VECTOR * vectors, cheap), np.int64)
 
     def _curvatures(self, part: Part, point: Floats) -> Floats:
         """(the part's outputs, its rows): cost times the loss's second derivative.
