@@ -6,13 +6,14 @@ last bit, and both are summed in float64, so the size of the cache changes a fit
 
 import threading
 import weakref
+from functools import partial
 
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.cpu.kernel_table import KernelTable, add_rows, padded
 from kmdr_service.backends.cpu.rows import CpuRows, aligned
-from kmdr_service.runtime.jit import compiled
+from kmdr_service.runtime.jit import compiled, read_only
 from kmdr_service.runtime.memory import available_bytes
 from kmdr_service.runtime.threads import spread
 
@@ -87,10 +88,15 @@ class KeptRows:
 
     def copy_to(self, block: KernelTable, places: Array) -> None:
         """Give the table of a block, whose variables are the rows `places`, those of its kernel rows that are kept."""
-        found, order = np.flatnonzero(self.has(places)), np.argsort(places)
-        fixed, slots = (self._table.values, block.values, places[order], order), self._table.slot_of[places[found]]
-        spread(lambda first, stop: _copy(*fixed, slots, first, stop), len(found), 2 * len(places))
+        found = np.flatnonzero(self.has(places))
+        copy_rows(self._table.values, self._table.slot_of[places[found]], places, block.values)
         block.slot_of[found], block.slot_of[-1] = np.arange(len(found)), len(found)
+
+
+def copy_rows(values: Array, rows: Array, columns: Array, out: Array) -> None:
+    """`out[i, j] = values[rows[i], columns[j]]`."""
+    order = np.argsort(columns)
+    spread(partial(_copy, read_only(values), out, columns[order], order, rows), len(rows), 2 * len(columns))
 
 
 @compiled
