@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
-from kmdr_service.backends.cpu.blocks import BlockSolver
+from kmdr_service.backends.cpu.blocks import BlockSolver, solve_each
+from kmdr_service.backends.cpu.kept_rows import copy_rows
 from kmdr_service.backends.cpu.kernel_table import KernelTable
 from kmdr_service.backends.kernels import InputTransform, Kernel
 from kmdr_service.backends.protocol import Backend, Groups
@@ -65,7 +66,7 @@ class StoredRows:
 
     def write_gram(self, out: Array) -> None:
         """Their kernel matrix, into the top left of `out`."""
-        spread(partial(_gather, read_only(self.X), self.numbers, self.places, out), len(self), 2 * len(self))
+        copy_rows(self.X, self.numbers, self.places, out)
 
 
 class PrecomputedBackend:
@@ -91,15 +92,7 @@ class PrecomputedBackend:
         blocks = [rows.take(numbers[:length]) for numbers, length in zip(batch.rows, batch.lengths, strict=True)]
         if self.device == "cuda":
             return self._local.solve(_GpuBlocks(blocks), batch, stop)
-        solved: dict[int, BlockSolution] = {}
-
-        def work(first: int, last: int) -> None:
-            for i in range(first, last):
-                solved[i] = _solve_on_cpu(self._solver, blocks[i], batch[i : i + 1], stop)
-
-        spread(work, len(batch), 4 * batch.p.shape[1] ** 2)
-        parts = zip(*(vars(solved[i]).values() for i in range(len(batch))), strict=True)
-        return BlockSolution(*map(np.concatenate, parts))
+        return solve_each(lambda i: _solve_on_cpu(self._solver, blocks[i], batch[i : i + 1], stop), batch)
 
     def start(self, rows: Any, qp: QPBatch) -> SparseState:
         """As with sparse rows, the state is on the host and has no coordinates to find neighbours by."""
@@ -157,15 +150,6 @@ class _Expansion:
 
 
 @compiled
-def _gather(X: Array, numbers: Array, places: Array, out: Array, first: int, stop: int) -> None:
-    """`out[i, j] = X[numbers[i], places[j]]` for i in `first:stop`."""
-    for i in range(first, stop):
-        row = X[numbers[i]]
-        for j in range(len(places)):
-            out[i, j] = row[places[j]]
-
-
-@compiled
 def _add_up(
     X: Array, numbers: Array, places: Array, starts: Array, coefficients: Floats, out: Floats, first: int, stop: int
 ) -> None:
@@ -185,10 +169,15 @@ def _add_rows(
     X: Array, numbers: Array, places: Array, starts: Array, coefficients: Floats, out: Floats, first: int, stop: int
 ) -> None:
     """Adds the same to `out`, where the vectors are the rows `numbers` of X and the queries its columns `places`."""
+    columns = places[first:stop]
     for group in range(len(out)):
-        for t in range(starts[group], starts[group + 1]):
-            row = X[numbers[t]]
+        last = starts[group + 1] - 1
+        for t in range(starts[group], last + 1, 4):  # four rows at a time keep memory busy
+            t1, t2, t3 = min(t + 1, last), min(t + 2, last), min(t + 3, last)
+            r0, r1, r2, r3 = X[numbers[t]], X[numbers[t1]], X[numbers[t2]], X[numbers[t3]]
             for which in range(len(coefficients)):
-                coefficient, sums = coefficients[which, t], out[group, which]
-                for query in range(first, stop):
-                    sums[query] += coefficient * row[places[query]]
+                own, sums = coefficients[which], out[group, which, first:stop]
+                c0, c1, c2, c3 = own[t], own[t1] * (t1 > t), own[t2] * (t2 > t1), own[t3] * (t3 > t2)
+                for query in range(len(sums)):
+                    at = np.uint64(columns[query])
+                    sums[query] = sums[query] + c0 * r0[at] + c1 * r1[at] + c2 * r2[at] + c3 * r3[at]

@@ -17,6 +17,7 @@ from kmdr_service.training.kernel import FittedKernel
 from kmdr_service.training.mean_rule.out_of_bag import OutOfBagScores
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params
+from kmdr_service.training.precomputed import vectors_of
 from kmdr_service.training.refit.held_out import Refitted
 from kmdr_service.training.rules import Rules
 from kmdr_service.training.runner import Runner
@@ -79,7 +80,7 @@ def assemble(run: Run, kernel: FittedKernel, rules: Rules) -> Model:
     return Model(
         task=run.task,
         kernel=kernel.transform.kernel,
-        support_vectors=dataset.take(support).X,
+        support_vectors=vectors_of(dataset, support),
         dual_coef=dual_coef,
         intercept=later_class_sign(len(rules)) * rules.intercepts_in_order,
         class_sizes=class_sizes,

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from kmdr_service.arrays import Array, Floats
+from kmdr_service.arrays import Array, Floats, Matrix
 from kmdr_service.backends.held_rows import on_host
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
@@ -90,6 +90,11 @@ class Gram:
 def unit_rows(places: Array, width: int) -> SparseRows:
     """A model's support vectors: the product with one picks its kernel value out of a row."""
     return SparseRows(np.arange(len(places) + 1), places.astype(np.int32), np.ones(len(places)), width)
+
+
+def vectors_of(dataset: Dataset, support: Array) -> Matrix:
+    """The rows of any data set as support vectors. Those of a kernel matrix would be one more copy of most of it."""
+    return unit_rows(support + 1, dataset.n_features) if isinstance(dataset, _Numbered) else dataset.take(support).X
 
 
 class _Numbered(MemoryDataset):
