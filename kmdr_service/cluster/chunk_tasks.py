@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from dask._task_spec import convert_legacy_graph, cull
 from dask.core import toposort
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
+from kmdr_service.cluster.dask_compat import convert_legacy_graph, cull, is_placed_by_dask
 from kmdr_service.data.chunks import Chunk
 
 Key = Any
@@ -23,8 +23,7 @@ class ChunkTasks:
         self._shared: dict[Key, GraphNode] = {}
         for key in reversed(toposort(nodes, {key: nodes.keys() & it.dependencies for key, it in nodes.items()})):
             node, owner = nodes[key], owners[key]
-            # A shuffle's barrier, and the tasks that follow it, run on workers of its own choosing.
-            if owner is None or any(nodes[it].block_fusion for it in nodes.keys() & {key, *node.dependencies}):
+            if owner is None or is_placed_by_dask(key, nodes):
                 self._shared[key], owner = node, None
             else:
                 own[owner].append(node)

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
+from dask._task_spec import convert_legacy_graph as convert_legacy_graph
+from dask._task_spec import cull as cull
 from dask.utils import key_split
 from distributed.comm.addressing import get_address_host
 from distributed.comm.core import Comm, connect
@@ -51,6 +53,11 @@ def never_held_back(name: str) -> str:
     A loose restriction to some worker has that effect too, but such a task is not given to a worker that joins later.
     """
     return f"{name}-{uuid.uuid4().hex}"
+
+
+def is_placed_by_dask(key: Any, nodes: Mapping[Any, Any]) -> bool:
+    """A shuffle's barrier, and the tasks that follow it, run on workers of its own choosing."""
+    return any(nodes[it].block_fusion for it in nodes.keys() & {key, *nodes[key].dependencies})
 
 
 def clear_key_cache() -> None:

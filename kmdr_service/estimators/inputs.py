@@ -196,5 +196,6 @@ def _weights(weights: Any) -> Array | None:
 
 
 def _dask_array(values: Any) -> Any:
-    array = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
+    # Dask may join the partitions of some Parquet columns, and its `lengths=True` then miscounts them.
+    array = values.to_dask_array().compute_chunk_sizes() if hasattr(values, "to_dask_array") else values
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array

@@ -7,6 +7,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import dask.array as da
 import distributed
 import psutil
 import pytest
@@ -30,6 +31,13 @@ def test_every_function_is_tried_here():
     functions = inspect.getmembers(dask_compat, inspect.isfunction)
     ours = {name for name, it in functions if it.__module__ == dask_compat.__name__ and not name.startswith("_")}
     assert ours - set(re.findall(r"dask_compat\.(\w+)", Path(__file__).read_text())) == set()
+
+
+def test_a_shuffles_barrier_and_its_outputs_are_told_from_other_tasks():
+    graph = da.ones((4, 4), chunks=(4, 2)).rechunk((2, 4), method="p2p").__dask_graph__()
+    nodes = dask_compat.convert_legacy_graph(dict(graph))
+    placed = [key for key in nodes if dask_compat.is_placed_by_dask(key, nodes)]
+    assert len(placed) == 3 < len(nodes)
 
 
 def test_the_memory_limit_is_in_bytes():

@@ -190,3 +190,15 @@ def test_linear_weights_act_on_the_prepared_features():
     model = KMDRRegressor(kernel="linear", scaling="numeric").fit(frame, np.arange(6.0))
     assert model.prepared_names_.tolist() == ["x", "x is blank", "town=a", "town=b"]
     assert model.predict(frame)[2] == pytest.approx(model.coef_[0] @ [4, 1, 1, 0] + model.intercept_[0])
+
+
+def test_some_columns_of_a_dask_frame_from_parquet(tmp_path):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(160, 8)), columns=list("abcdefgh"))
+    frame["y"] = frame.a > 0
+    dd.from_pandas(frame, npartitions=8).to_parquet(tmp_path)
+    stored = dd.read_parquet(tmp_path)
+    model, expected = (KMDRClassifier(device="cpu").fit(it[["a", "b"]], it.y) for it in (stored, frame))
+    np.testing.assert_allclose(
+        model.decision_function(frame[["a", "b"]]), expected.decision_function(frame[["a", "b"]])
+    )

@@ -92,7 +92,7 @@ def _after_trial(
     small = sample_run(run, params, int(min(rows / _TRIAL_SCALE, max(_TRIAL_ROWS_A_VECTOR * vectors, 2 * exact_rows))))
     if not (split := set_aside(small.splitter(params), small.statistics.subset.sizes, rows)):
         return budget
-    inner, unseen = small.on(split.train), held_out_rows(small, params, split, small.dataset.take(split.rows))
+    inner, unseen = small.on(split.train), held_out_rows(small, params, small.dataset.take(split.rows))
     plain = params.model_copy(update={"class_weight": None, "probability": False, "threshold": None})
 
     began = worked()

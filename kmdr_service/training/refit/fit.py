@@ -8,7 +8,6 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.data.chunks import Chunk
-from kmdr_service.data.splits import Split
 from kmdr_service.data.subset import RowSubset, strata_of
 from kmdr_service.model.model import Model
 from kmdr_service.runtime.clock import worked
@@ -75,7 +74,7 @@ def _refit(run: Run, params: Params, method: Method, spared: list[Array] | None,
     numbers, strata, sample = _draw_sample(run, params, spared)
     count = np.count_nonzero(~sample.is_held_out)
     drawn, strata, aside = sample.rows[:count], strata[:count], numbers[count:]
-    unseen = _held_out(run, params, sample.rows[count:]) if spared else None
+    unseen = held_out_rows(run, params, sample.rows[count:]) if spared else None
 
     mean_rule = mean_rule_on(run, drawn, params, most, method, _share(deadline, _MEAN_RULE_SHARE))
     vectors = Vectors.draw(mean_rule.model, strata, most, seed)
@@ -156,11 +155,7 @@ def _outcome(
     return Refitted(report, notes, unseen, scored.get(last.vectors), outputs)
 
 
-def held_out_rows(run: Run, params: Params, split: Split, rows: Chunk) -> HeldOut:
-    return _held_out(run, params, rows)
-
-
-def _held_out(run: Run, params: Params, rows: Chunk) -> HeldOut:
+def held_out_rows(run: Run, params: Params, rows: Chunk) -> HeldOut:
     sizes, strata = run.statistics.subset.sizes, np.zeros(len(rows), np.intp)
     if run.task == "classification":
         strata = np.searchsorted(np.asarray(run.dataset.classes), np.asarray(rows.y))
