@@ -27,7 +27,7 @@ from kmdr_service.runtime.threads import serial_blas, spread, thread_count
 
 _QUERIES = 128  # at a time; fixed, so that BLAS rounds alike on any number of threads
 _KEPT_BYTES = 256 << 20  # of an expansion's tiles; any more are laid out at each use
-_ROW_BYTES = 448 << 20  # of the kernel values that a solve in rounds keeps, if the process has twice as much left
+_ROW_BYTES = 384 << 20  # of the kernel values that a solve in rounds keeps, if the process has twice as much left
 _MOST_SHARES = 8
 _solves = ContextVar("solves", default=1)  # that run side by side, and share those bytes
 
