@@ -58,7 +58,9 @@ class DaskDataset(Dataset):
 
     def fetch(self, by_class: bool, ranks: Mapping[int, Array], is_last: Array | bool = False) -> Fetched:
         """Each chunk is computed once, to find its rows and to give them."""
+        self._check_room(sum(map(len, ranks.values())))
         places, order = self._stratified_places(by_class, ranks)
+        places = places or {0: np.zeros(0, np.int64)}
         found = self.visit(_fetched, {index: (self.classes if by_class else None, it) for index, it in places.items()})
         numbers = np.concatenate([self.row_starts[index] + it for index, (it, _) in zip(places, found, strict=True)])
         asked = np.arange(len(numbers))[order]

@@ -136,11 +136,14 @@ class Dataset(ABC):
 
     def take(self, rows: Array) -> Chunk:
         """The rows with these numbers, in this order."""
-        if 8 * (values := len(rows) * self.row_values) > SURELY_FITS:
-            check_fits_memory(values * self.itemsize, f"{len(rows):,} rows of {self.n_features:,} features")
+        self._check_room(len(rows))
         local, order = _by_chunk(rows, self.row_starts)
         found = Chunk.join(self.at_places(local or {0: rows}))
         return found if (np.diff(rows) >= 0).all() else found[np.argsort(np.arange(len(rows))[order])]
+
+    def _check_room(self, rows: int) -> None:
+        if 8 * (values := rows * self.row_values) > SURELY_FITS:
+            check_fits_memory(values * self.itemsize, f"{rows:,} rows of {self.n_features:,} features")
 
     def load(self) -> Chunk:
         return self.take(np.arange(self.n_rows))

@@ -107,6 +107,14 @@ def test_chunks_that_are_persisted_shuffled_or_share_a_task_are_read_rightly(two
     np.testing.assert_array_equal(DaskDataset(by_columns, Y, None, two).chunk(0).X, X)
 
 
+def test_a_draw_from_dask_chunks_may_be_empty_and_must_fit(monkeypatch):
+    data = DaskDataset(da.from_array(X, (1000, -1)), Y, None, None)
+    assert data.fetch(True, {0: np.arange(0)}).rows.X.shape == (0, 4)
+    monkeypatch.setattr("kmdr_service.runtime.memory.available_bytes", lambda: 1 << 20)
+    with pytest.raises(LimitExceeded, match="1,000,000 rows of 4 features"):
+        data.fetch(True, {0: np.zeros(1_000_000, int)})
+
+
 def test_it_can_be_cancelled_timed_and_refused(two):
     heard, runner = [], ClusterRunner(two, "cpu")
     with pytest.raises(Cancelled):
