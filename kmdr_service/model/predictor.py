@@ -74,7 +74,7 @@ class Predictor:
             rows = matrix.rows
         self._precise, self._expansion = rows.precise, self._backend.expansion(rows, groups)
         self._tile_rows = tile_rows(self._expansion, self._transform.row_values, len(model.intercept))
-        self.nbytes = self._expansion.nbytes
+        self.nbytes = self._expansion.nbytes + self._transform.offset.nbytes + self._transform.factor.nbytes
 
     def predict(self, X: Any, probabilities: bool = False, pairs: bool = False) -> Prediction:
         """Predict coded rows X, a NumPy or CuPy array. `pairs` keeps the output of every pair of classes."""

@@ -1,6 +1,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest.mock import Mock
 
 import httpx
@@ -13,7 +14,9 @@ from kmdr_service.backends.kernels import Kernel
 from kmdr_service.client import Client, ServiceError
 from kmdr_service.formats.models.files import read_model, save_model
 from kmdr_service.model.model import Model
+from kmdr_service.model.predictor import Predictor
 from kmdr_service.service.prometheus import Metrics
+from kmdr_service.service.serving.resident import ResidentModel
 from kmdr_service.service.settings import Settings
 from tests.support.made_models import NARROW_LIBSVM_MODEL
 from tests.support.processes import free_ports
@@ -254,6 +257,11 @@ def test_resident_models_keep_to_their_budget(server, tmp_path):
             assert server.client.predict(model, ROWS)["predictions"] == [value] * 2
             assert 0 < server.metric("kmdr_resident_bytes") <= 2**20
     assert 1 < server.metric("kmdr_resident_models") < len(models)
+
+
+def test_a_sparse_models_scaling_counts_as_resident_though_its_file_is_small():
+    model = read_model(Path(__file__).parents[1] / "fixtures/models-v4/scaled_sparse.kmdr")
+    assert ResidentModel("wide", model, Predictor(model, "cpu"), Mock()).nbytes > 24 * model.n_features
 
 
 def test_the_client_names_a_server_that_is_not_there():

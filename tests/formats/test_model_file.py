@@ -128,6 +128,14 @@ def test_a_tampered_file_is_refused_with_the_cause(path, damage, message):
         read_model(path)
 
 
+def test_runs_that_would_not_fit_in_memory_are_refused(path, monkeypatch):
+    save_model(made_model(**TASKS["two classes"]), path)
+    rewrite(path, **RUNS, scaling_runs=np.array([1 << 23, 1 << 23]))
+    monkeypatch.setattr("kmdr_service.runtime.memory.available_bytes", lambda: 200_000_000)
+    with pytest.raises(InvalidInput, match="scaling would need 268 MB"):
+        read_model(path)
+
+
 @pytest.mark.parametrize(
     "content",
     [b"", b"x,y\n1,2\n", pickle.dumps([1, 2]), b"\xff" * 8 + b"{}", safetensors.numpy.save({"weights": np.ones(2)})],

@@ -99,7 +99,8 @@ def _scaling_from(offset: Array, factor: Array, runs: Array | None) -> Scaling:
         return Scaling(offset, factor)
     if runs.dtype != np.int64 or not runs.shape == offset.shape == factor.shape == (len(runs),) or (runs < 1).any():
         raise InvalidInput(f"{_RUNS_TENSOR} is not a count of features for each entry of the scaling")
-    check_width(sum(runs.tolist()))
+    check_width(width := sum(runs.tolist()))
+    check_fits_memory(width * (offset.itemsize + factor.itemsize), "the model's scaling")
     return Scaling(offset.repeat(runs), factor.repeat(runs))
 
 

@@ -59,6 +59,8 @@ class ResidentModel:
         self.public_width = public_width(model.columns, model.n_features)
         self.device = predictor.device
         self.nbytes = predictor.nbytes + model.support_vectors.nbytes + model.dual_coef.nbytes
+        if model.scaling:  # of sparse rows, it can be far larger than the model's file
+            self.nbytes += model.scaling.offset.nbytes + model.scaling.factor.nbytes
         if predictor.model is not model:
             self.nbytes += predictor.model.support_vectors.nbytes
         self.classes = None if model.classes is None else model.classes.tolist()
