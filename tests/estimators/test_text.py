@@ -113,3 +113,11 @@ def test_a_last_column_of_prose_is_no_label(tmp_path, names, label):
     frame[names].to_csv(path := tmp_path / "rows.csv", index=False)
     data = read_dataset(path)
     assert (data.y.tolist(), list(data.columns.texts)) == (frame[label].tolist(), ["review"])
+
+
+@pytest.mark.parametrize(("rows", "label"), [(12, "answer"), (1001, "b")])
+def test_long_class_names_after_numbers_are_the_label_though_none_repeats(tmp_path, rows, label):
+    answers = [f"Please see page {row} of the manual" for row in range(rows)]
+    frame = pd.DataFrame({"a": np.arange(rows) / 8, "b": np.arange(rows) % 3, "answer": answers})
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    assert read_dataset(path).y.tolist() == frame[label].tolist()

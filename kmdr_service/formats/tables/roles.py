@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kmdr_service.data.chunks import MAX_CLASSES
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.text import WORDS_OF_TEXT
 from kmdr_service.errors import InvalidInput
@@ -94,7 +95,16 @@ def _likelier_label(table: Table, candidates: list[int], given: dict[int | None,
     block = next(table.blocks(), None) if may_be_prose else None
     if block is None or not _is_prose(block, candidates[-1]):
         return None
+    if not named and len(candidates) > 2 and _may_be_classes(block, candidates, given):
+        return None
     return next((column for column in [*named, *reversed(candidates)] if not _is_prose(block, column)), None)
+
+
+def _may_be_classes(block: Block, candidates: list[int], given: dict[int | None, str]) -> bool:
+    """Whether the last column may name the classes of plain features, even with only a row or two for each."""
+    numeric = [column for column in candidates[:-1] if given.get(column) != "categorical"]
+    is_plain = not numeric or not np.isnan(block.numbers(numeric)).any()
+    return is_plain and len(block.texts(candidates[-1])[0]) <= MAX_CLASSES
 
 
 def _holds_text(table: Table, column: int) -> bool:
