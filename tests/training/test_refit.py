@@ -108,6 +108,13 @@ def test_a_share_weighs_what_all_rows_do_and_keeps_the_rare_and_the_heavy():
     np.testing.assert_array_equal(share.draw(rows[777:], 777, is_used[777:]).X, drawn.X[drawn.X[:, 0] >= 777])
 
 
+def test_a_share_looks_up_no_chance_for_a_weightless_row_of_no_class(monkeypatch):
+    monkeypatch.setattr(refit_rows, "_drawn", refit_rows._drawn.py_func)  # which checks its indices
+    share = refit_rows.Share(0.5, np.uint64(7), np.array(["a", "b"]), np.full(2, 2.0), np.ones(2))
+    rows = Chunk(X[:3], np.array(["a", "z", "b"]), np.array([1.0, 0, 1]))
+    assert share.draw(rows, 0, rows.weights > 0).y.tolist() == ["a", "b"]
+
+
 @pytest.mark.parametrize("y", [Y, FOUR_CLASSES], ids=["two", "four"])
 def test_a_step_is_the_same_without_what_its_process_has_kept(device, y, monkeypatch):
     expected, step = classifier(device, max_vectors=16).fit(X, y), Workspace.step

@@ -14,10 +14,11 @@ from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.refit.fit import held_out_rows
 from kmdr_service.training.refit.held_out import is_notably_ahead, set_aside
 from kmdr_service.training.refit.limits import largest_that_fits, parts_of
+from kmdr_service.training.refit.rows import share_fraction
 from kmdr_service.training.sample_run import sample_run
 
 # Work is counted as for the exact SVM: in kernel values times (features + 14).
-_SUMS = 24  # over all rows and vectors, in all the passes
+_SUMS = 24  # over all rows and vectors, in all the passes; about half of them need only the share
 _HESSIAN_WORK = 30  # for each M³
 _EXACT_SUMS, _EXACT_SECONDS = 2, 120  # of the largest exact fit: its sums over rows², and its time on one core or GPU
 _MARGIN = 0.7  # of its time that a fit is planned to take
@@ -38,7 +39,8 @@ class RefitBudget:
     is_forced: bool  # since the exact SVM does not fit in memory
 
     def work_of(self, rows: int, vectors: int) -> float:
-        return _SUMS * rows * vectors * (self.features + 14.0) + _HESSIAN_WORK * vectors**3
+        sums = _SUMS * (1 + share_fraction(rows, vectors)) / 2
+        return sums * rows * vectors * (self.features + 14.0) + _HESSIAN_WORK * vectors**3
 
     def vectors_for(self, rows: int, seconds: float) -> int | None:
         """To two digits. None if too few to be worth it."""

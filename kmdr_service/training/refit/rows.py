@@ -43,6 +43,12 @@ class Used(NamedTuple):
     is_held_out: Array
 
 
+def share_fraction(rows: int, vectors: int) -> float:
+    """Of the rows, for all stages but the last."""
+    fraction = max(max(_SHARE_ROWS_A_VECTOR * vectors, _LEAST_SHARE_ROWS) / rows, _LEAST_SHARE)
+    return fraction if fraction <= _MOST_SHARE else 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Share:
     """Each row is in it by a draw of its own, so it is as fair to sorted or drifting rows as to shuffled ones.
@@ -59,8 +65,7 @@ class Share:
     @classmethod
     def of(cls, objective: Objective, sizes: Array, seed: int) -> "Share | None":
         """None unless the rows far outnumber the vectors."""
-        wanted = max(_SHARE_ROWS_A_VECTOR * len(objective.ranks), _LEAST_SHARE_ROWS)
-        if (fraction := max(wanted / int(sizes.sum()), _LEAST_SHARE)) > _MOST_SHARE:
+        if (fraction := share_fraction(int(sizes.sum()), len(objective.ranks))) == 1:
             return None
         stream, least_costs = sampling.stream_of((sampling.SHARE, seed)), sizes.mean() / 4 / sizes
         return cls(fraction, stream, objective.classes, objective.class_costs, least_costs)
@@ -84,9 +89,11 @@ def _drawn(
     """The places of the rows that are drawn, and their new weights. `weights` is empty if all are 1."""
     places, scaled, count = np.empty(len(strata), np.int64), np.empty(len(strata)), 0
     for i in range(len(strata)):
+        if not is_used[i]:  # its label may be of no class
+            continue
         weight = weights[i] if len(weights) else 1.0
         chance = min(max(chances[strata[i]] * weight, least[strata[i]]), 1.0)
-        if uniform(stream, first + i) < chance and is_used[i]:
+        if uniform(stream, first + i) < chance:
             places[count], scaled[count] = i, weight / chance
             count += 1
     return places[:count].copy(), scaled[:count].copy()
