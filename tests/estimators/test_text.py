@@ -105,19 +105,27 @@ def test_texts_alone_may_be_a_series_or_a_list_with_blanks():
         (["label", "shop", "review"], "label"),
         (["review_id", "verdict", "review"], "verdict"),
         (["shop", "review", "phrase"], "phrase"),
+        (["id", "liked", "review"], "liked"),
+        (["liked", "id", "review"], "liked"),
+        (["liked", "title", "review"], "liked"),
+        (["class_id", "review"], "class_id"),
+        (["length", "review"], "length"),
     ],
 )
 def test_a_last_column_of_prose_is_no_label(tmp_path, names, label):
     frame = reviews(40)
     frame = frame.assign(label=(frame.verdict == "good") * 1, phrase="it was, all in all, very " + frame.verdict)
+    frame = frame.assign(id=frame.index, liked=frame.label, class_id=frame.label, length=frame.index / 8)
+    frame["title"] = "On " + frame.review_id
     frame[names].to_csv(path := tmp_path / "rows.csv", index=False)
     data = read_dataset(path)
     assert (data.y.tolist(), list(data.columns.texts)) == (frame[label].tolist(), ["review"])
 
 
-@pytest.mark.parametrize(("rows", "label"), [(12, "answer"), (1001, "b")])
-def test_long_class_names_after_numbers_are_the_label_though_none_repeats(tmp_path, rows, label):
-    answers = [f"Please see page {row} of the manual" for row in range(rows)]
+@pytest.mark.parametrize(("rows", "sentences", "label"), [(12, 1, "answer"), (1001, 1, "b"), (12, 9, "b")])
+def test_long_class_names_after_numbers_are_the_label_if_they_can_be(tmp_path, monkeypatch, rows, sentences, label):
+    monkeypatch.setattr("kmdr_service.formats.source.BLOCK_CHARACTERS", 20_000)
+    answers = [" ".join([f"Please see page {row} of the manual"] * sentences) for row in range(rows)]
     frame = pd.DataFrame({"a": np.arange(rows) / 8, "b": np.arange(rows) % 3, "answer": answers})
     frame.to_csv(path := tmp_path / "rows.csv", index=False)
     assert read_dataset(path).y.tolist() == frame[label].tolist()

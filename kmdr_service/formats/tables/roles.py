@@ -9,10 +9,12 @@ from kmdr_service.data.chunks import MAX_CLASSES
 from kmdr_service.data.columns import Columns
 from kmdr_service.data.text import WORDS_OF_TEXT
 from kmdr_service.errors import InvalidInput
+from kmdr_service.formats.limits import MAX_LABEL_LENGTH
 from kmdr_service.formats.options import COLUMN_LISTS, ONE_COLUMN, ColumnOptions
 from kmdr_service.formats.tables.cells import (
     LABEL_NAMES,
     NameIndex,
+    is_id_name,
     is_missing,
     listed,
     loose,
@@ -95,16 +97,22 @@ def _likelier_label(table: Table, candidates: list[int], given: dict[int | None,
     block = next(table.blocks(), None) if may_be_prose else None
     if block is None or not _is_prose(block, candidates[-1]):
         return None
-    if not named and len(candidates) > 2 and _may_be_classes(block, candidates, given):
+    others = [it for it in candidates[:-1] if not (is_id_name(table.name(it)) and _distinct_texts(block, it))]
+    if not named and len(others) > 1 and _may_be_classes(table, candidates[-1], others, given):
         return None
-    return next((column for column in [*named, *reversed(candidates)] if not _is_prose(block, column)), None)
+    return next((column for column in [*named, *reversed(others)] if not _names_rows(block, column)), None)
 
 
-def _may_be_classes(block: Block, candidates: list[int], given: dict[int | None, str]) -> bool:
+def _may_be_classes(table: Table, last: int, others: list[int], given: dict[int | None, str]) -> bool:
     """Whether the last column may name the classes of plain features, even with only a row or two for each."""
-    numeric = [column for column in candidates[:-1] if given.get(column) != "categorical"]
-    is_plain = not numeric or not np.isnan(block.numbers(numeric)).any()
-    return is_plain and len(block.texts(candidates[-1])[0]) <= MAX_CLASSES
+    numeric, names = [column for column in others if given.get(column) != "categorical"], set[str]()
+    for block in table.blocks():
+        names.update(block.texts(last)[0])
+        if len(names) > MAX_CLASSES or max(map(len, names), default=0) > MAX_LABEL_LENGTH:
+            return False
+        if numeric and np.isnan(block.numbers(numeric)).any():
+            return False
+    return True
 
 
 def _holds_text(table: Table, column: int) -> bool:
@@ -117,11 +125,21 @@ def _holds_text(table: Table, column: int) -> bool:
     return False
 
 
+def _distinct_texts(block: Block, column: int) -> list[str]:
+    """Of the first rows, unless they repeat, as the names of classes do however long they are."""
+    texts = block.texts(column, np.arange(rows := min(block.n_rows, _PROSE_ROWS)))[0]
+    return texts if len(texts) >= max(_LEAST_PROSE_ROWS, 0.8 * rows) else []
+
+
 def _is_prose(block: Block, column: int) -> bool:
-    """Classes may have long names too, but those repeat."""
-    texts = block.texts(column, np.arange(min(block.n_rows, _PROSE_ROWS)))[0]
-    is_distinct = len(texts) >= max(_LEAST_PROSE_ROWS, 0.8 * min(block.n_rows, _PROSE_ROWS))
-    return is_distinct and sum(text.count(" ") + 1 for text in texts) >= WORDS_OF_TEXT * len(texts)
+    texts = _distinct_texts(block, column)
+    return sum(text.count(" ") + 1 for text in texts) >= WORDS_OF_TEXT * len(texts) > 0
+
+
+def _names_rows(block: Block, column: int) -> bool:
+    """Whether it holds titles, keys, dates or prose, and so neither classes nor a regression's targets."""
+    texts = _distinct_texts(block, column)
+    return sum(not looks_like_amount(text) for text in texts) > len(texts) / 2
 
 
 def prediction_roles(table: Table, options: ColumnOptions, inputs: Inputs) -> Roles:
