@@ -224,7 +224,7 @@ def test_a_shard_gives_its_gpu_memory_back(three):
         return cupy.get_default_memory_pool().total_bytes()
 
     def keep_nothing(patches):
-        for module in ("runner", "shards"):
+        for module in ("graph", "shards"):
             patches.setattr(f"kmdr_service.cluster.{module}.KEPT_DEVICE_MEMORY", 0.0)
 
     wide = MemoryDataset(Chunk(np.tile(X, 250) / 16, Y))

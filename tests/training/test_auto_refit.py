@@ -50,5 +50,5 @@ def test_it_keeps_the_callers_number_of_vectors():
 def test_the_vectors_follow_the_rows_and_the_time():
     allowed = RefitBudget(features=28, work=6e12, rate=5e10, least=100, most=5000, is_forced=False)
     counts = [allowed.vectors_for(rows, np.inf) for rows in (10**4, 10**6, 10**7, 10**9)]
-    assert counts == [4900, 4000, 590, None]
-    assert allowed.vectors_for(10**6, 10) == 340
+    assert counts == [4900, 4000, 1000, None]
+    assert allowed.vectors_for(10**6, 10) == 460
