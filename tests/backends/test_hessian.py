@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kmdr_service.backends.hessian import TILE_ROWS, new_hessian
+from kmdr_service.backends.hessian import TILE_ROWS, kernel_columns, new_hessian
 from tests.backends.test_backends import loaded
 
 
@@ -31,3 +31,11 @@ def test_it_solves_the_system_that_was_added_up(device, name, count, features):
 def test_a_matrix_that_is_not_positive_definite_is_told(device):
     backend, vectors, _, _ = loaded(device, np.eye(3), precise=True)
     assert not new_hessian(backend, vectors, 1.0).factorise(np.array([0.0, -2.0, 0.0, 1.0]), 0.0)
+
+
+@pytest.mark.parametrize("name", ["rbf", "exponential"])
+def test_a_rows_kernel_values_do_not_depend_on_its_place(device, name):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    backend, vectors, load, _ = loaded(device, X[:20], name)
+    at_rows = kernel_columns(backend, vectors)
+    np.testing.assert_array_equal(at_rows(load(X[5:])), at_rows(load(X))[:, 5:])

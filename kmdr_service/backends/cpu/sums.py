@@ -59,15 +59,17 @@ def kernel_lanes(queries: Panels, block: int, vectors: CsrRows, vector: int, fun
     query_norms, vector_norm = load(queries.norms, block * WIDTH), vectors.norms[np.uint64(vector)]
     if len(function.takes_root) == 0:
         return _from_products(total, query_norms, vector_norm, function)
-    exponent = total - vector_norm - query_norms
-    if simd.any_above(exponent, -NEAR * vector_norm):
+    exponent, near = total - vector_norm - query_norms, -NEAR * vector_norm
+    if simd.any_above(exponent, near):
         total, unread = filled(total, 0.0), np.uint64(entries.start)
         for place in range(0, queries.values.shape[1] * WIDTH, WIDTH):
             difference = load(queries.values, panel + place)
             if unread < entries.stop and vectors.places[unread] == place:
                 difference, unread = difference - vectors.values[unread], unread + np.uint64(1)
             total = fma(difference, difference, total)
-        exponent = total * -0.5
+        # Only in the near lanes, so that a query's rounding does not depend on its neighbours.
+        far = exponent - simd.where_above(exponent, near, exponent)
+        exponent = far + simd.where_above(exponent, near, total * -0.5)
     return _radial(exponent, function)
 
 

@@ -87,9 +87,10 @@ KERNEL __launch_bounds__(THREADS, 1) kernel_sums(
         for (int eighth = 0; eighth < CHUNK / 8; eighth++) {
           const float4 side = sides[buffer][chunk * CHUNK / 2 + 4 * eighth + lane % 4];
           // Short rows are bound by the unit for exponentials, which takes the square roots too.
-          const bool by_polynomial = KIND == RBF ? STEPS <= 2 && eighth % 4 == 0 : true;
+          // The vector alone decides, so that a query's rounding does not depend on its place among the others.
+          const bool by_polynomial = KIND == RBF ? STEPS <= 2 && eighth == 0 : eighth % 2 == 0;
           sums[2 * s].add(c[4 * eighth], c[4 * eighth + 1], side, eighth, shape, by_polynomial);
-          sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, eighth, shape);
+          sums[2 * s + 1].add(c[4 * eighth + 2], c[4 * eighth + 3], side, eighth, shape, by_polynomial);
         }
 #pragma unroll
         for (int r = 2 * s; r < 2 * s + 2; r++) {
