@@ -1,11 +1,12 @@
 """The CPU backend's paths for long dense rows, many groups and many small QPs, against the float64 oracle."""
 
 import itertools
+import threading
 
 import numpy as np
 import pytest
 
-from kmdr_service.backends.cpu import blocks, kept_rows, shared
+from kmdr_service.backends.cpu import blocks, kept_rows, kernel_cache, shared
 from kmdr_service.backends.protocol import Groups
 from kmdr_service.backends.qp import BlockStop, QPBatch
 from kmdr_service.backends.rounds import Round
@@ -140,7 +141,7 @@ def test_a_mirrored_triangle_gives_the_same_solutions_as_rows_made_when_needed(n
     for length in (75, 128, 203):
         batch, solver, stop = small_qps(y, [length]), blocks.BlockSolver(), BlockStop(1e-3, 100_000)
         when_needed = solver.solve(rows, batch, stop)
-        solver._scratch.moved_share[0], solver._scratch.bytes[:] = 1, 255
+        solver._scratch.last_qp[:], solver._scratch.bytes[:] = 1e9, 255
         mirrored, own = solver.solve(rows, batch, stop), X[batch.rows[0]]
         np.testing.assert_array_equal(mirrored.beta, when_needed.beta)
         table = solver._scratch.bytes.view(rows.X.dtype).reshape(length + 4, -1)[4:, :length]
@@ -170,3 +171,10 @@ def test_groups_that_share_vectors_have_the_sums_that_they_have_alone(precise, f
     np.testing.assert_allclose(found[:, 0], weights @ kernel(X, X[:150]), rtol=0, atol=1e-10 if precise else 2e-5)
     np.testing.assert_array_equal(found[:2], backend.expansion(rows, groups.take(np.arange(2))).evaluate(queries))
     assert expansion.evaluate(load(X[:0])).shape == (40, 1, 0)
+
+
+def test_a_small_qp_that_needed_every_row_does_not_make_a_large_one_compute_them_all():
+    rows, scratch = loaded("cpu", oracle.noisy_classes(600, 4)[0], "rbf")[1], threading.local()
+    for last_qp, expected in (((550, 600), True), ((55, 60), False)):
+        scratch.last_qp = np.array(last_qp, float)
+        assert kernel_cache.suits_triangle.py_func(kernel_cache.workspace(rows, 600, False, scratch), 600) == expected

@@ -14,7 +14,7 @@ from kmdr_service.backends.cpu.products import dense_tile, strip_lanes
 from kmdr_service.backends.cpu.rows import CpuRows, CsrRows, Panels, aligned, pack
 from kmdr_service.backends.cpu.simd import WIDTH, load, prefetch, store
 from kmdr_service.backends.cpu.sums import fill_diagonal, kernel_lanes
-from kmdr_service.runtime.jit import borrowing, routine
+from kmdr_service.runtime.jit import borrowing, compiled, routine
 from kmdr_service.runtime.threads import spread
 
 # The ways to make kernel rows, each named by how many it makes at a time.
@@ -46,7 +46,7 @@ class Workspace(NamedTuple):
     entries: CsrRows  # of the one row that is being made, if rows are not dense
     tiles: TileSpace
     batch: Array  # (3, rows made at a time) int64: variables, their rows and their slots
-    moved_share: Floats  # (1,): of the variables of the thread's last QP
+    last_qp: Floats  # (2,): the thread's last QP's variables that moved, and all of them
 
 
 def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.local) -> Workspace:
@@ -58,8 +58,8 @@ def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.loca
     values = scratch.bytes[:size].view(dtype).reshape(width + 4, -1)
     slot_of, numbers = np.append(np.full(width, -1), 0), np.empty(width, np.int64)
     table = KernelTable(values[4:], slot_of, numbers, rows.dense, rows.function)
-    moved_share = vars(scratch).setdefault("moved_share", np.zeros(1))
-    needs_most = moved_share[0] > _TRIANGLE_SHARE and not rows.function.takes_root
+    last_qp = vars(scratch).setdefault("last_qp", np.zeros(2))
+    needs_most = _moving_share(last_qp, width) > _TRIANGLE_SHARE and not rows.function.takes_root
     is_batched = rows.is_dense and (rows.entries_a_row >= _LEAST_BATCHED or needs_most)
     way = _BY_PRODUCTS if is_batched else _SKIPPING_ZEROS
     if is_begun or (is_batched and features >= _LEAST_MIRRORED):
@@ -68,7 +68,13 @@ def workspace(rows: CpuRows, width: int, is_begun: bool, scratch: threading.loca
     places, entries = np.empty(features + 1, np.uint32), np.empty(features + 1, dtype)
     row = CsrRows(np.zeros(2, np.uint64), places, entries, np.empty(1, dtype))
     batch = np.empty((3, way), np.int64)
-    return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch, moved_share)
+    return Workspace(table, values[:4], panels, row, TileSpace.like(rows), batch, last_qp)
+
+
+@compiled
+def _moving_share(last_qp: Floats, variables: int) -> float:
+    """A guess at the share of a QP's variables that will move. A far smaller QP says little of that."""
+    return last_qp[0] / max(last_qp[1], variables / 3, 1.0)  # type: ignore[no-any-return]
 
 
 def fill_workspace(space: Workspace, rows: CpuRows, which: Array) -> None:
@@ -145,7 +151,7 @@ def suits_triangle(space: Workspace, variables: int) -> bool:
     return (
         is_symmetric
         and space.batch.shape[1] != _MIRRORING
-        and (space.moved_share[0] - _TRIANGLE_SHARE) * variables > WIDTH / 2
+        and (_moving_share(space.last_qp, variables) - _TRIANGLE_SHARE) * variables > WIDTH / 2
     )
 
 

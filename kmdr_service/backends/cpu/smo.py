@@ -221,4 +221,4 @@ def solve_qps(
         moved = 0
         for t in range(n):
             moved += beta[t] != 0
-        space.moved_share[0] = moved / max(n, 1)
+        space.last_qp[0], space.last_qp[1] = moved, n
