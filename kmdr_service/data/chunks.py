@@ -15,6 +15,7 @@ from kmdr_service.data.matrix import from_scipy, is_scipy
 from kmdr_service.data.moments import Moments
 from kmdr_service.data.splitting import as_groups, as_order
 from kmdr_service.errors import InvalidInput
+from kmdr_service.runtime.jit import compiled
 from kmdr_service.runtime.threads import spread
 
 MAX_CLASSES = 1000
@@ -121,13 +122,14 @@ class Summary:
         return summary if chunk.y is None else summary._with_labels(chunk.y, chunk.weights)
 
     def _with_labels(self, y: Array, weights: Floats | None) -> "Summary":
-        target = Moments.of(y.astype(np.float64)[:, None]) if y.dtype.kind in "biuf" else None
         try:
             labels, counts = _counted(y)
         except TypeError:
             raise InvalidInput("the labels mix types that cannot be sorted") from None
+        is_numeric = y.dtype.kind in "biuf"
         if len(labels) > MAX_CLASSES:
-            return dataclasses.replace(self, target=target)
+            return dataclasses.replace(self, target=Moments.of(y.astype(np.float64)[:, None]) if is_numeric else None)
+        target = Moments.of_counted(labels, counts) if is_numeric else None
         totals = counts if weights is None else np.bincount(label_codes(labels, y), weights, len(labels))
         return dataclasses.replace(
             self, target=target, labels=labels, label_counts=counts, label_weights=totals.astype(np.float64)
@@ -146,9 +148,20 @@ def label_codes(labels: Array, y: Array) -> Array:
 
 def _by_label(labels: Array, y: Array) -> Array:
     codes = label_codes(labels, y)
-    if len(labels) == 2:  # several times as quick as a sort
-        return np.concatenate([np.flatnonzero(codes == code) for code in range(2)])
-    return np.argsort(codes, kind="stable")
+    if len(labels) != 2:
+        return np.argsort(codes, kind="stable")
+    order = np.empty(len(codes), np.int64)
+    _part_in_two(codes.astype(np.uint8, copy=False), len(codes) - int(np.count_nonzero(codes)), order)
+    return order
+
+
+@compiled
+def _part_in_two(codes: Array, zeros: int, order: Array) -> None:
+    """Several times as quick as a sort."""
+    ones = 0
+    for row in range(len(codes)):
+        order[np.uint64(zeros + ones if codes[row] else row - ones)] = row
+        ones += codes[row] != 0
 
 
 def _counted(y: Array) -> tuple[Array, Array]:

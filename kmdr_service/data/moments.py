@@ -37,7 +37,14 @@ class Moments:
         return cls._pool(np.minimum(step, len(X) - starts), tables)
 
     @classmethod
+    def of_counted(cls, values: Array, counts: Array) -> "Moments":
+        """Of one column that has each of `values` so many times."""
+        return cls._pool(counts, values.astype(np.float64)[:, None, None] * np.array([[1.0], [0.0], [1.0], [1.0]]))
+
+    @classmethod
     def join(cls, parts: Sequence["Moments"]) -> "Moments":
+        if len(parts) == 1:
+            return parts[0]
         if isinstance(parts[0], SparseMoments):
             return SparseMoments.join(parts)
         counts, starts = np.array([part.count for part in parts]), range(0, len(parts[0].mean), _JOINED_COLUMNS)

@@ -19,7 +19,8 @@ _VALUE_COST, _STORED_VALUE_COST, _GROUP_VECTORS = 14, 100, 64
 
 def class_pairs(n_classes: int) -> tuple[Array, Array]:
     """The first and the second class of each output: (0, 1), (0, 2) ... (1, 2) ..."""
-    first, second = np.triu_indices(n_classes, 1)
+    numbers = np.arange(n_classes)
+    first, second = np.divmod(np.flatnonzero(numbers[:, None] < numbers), n_classes)  # np.triu_indices is slower
     return first, second
 
 
