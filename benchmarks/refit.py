@@ -2,16 +2,19 @@
 
 python -m benchmarks.refit fit [PROBLEM,M ...] --data FOLDER     time and accuracy; nNxD is generated
 python -m benchmarks.refit workers [--counts 1 8]                speed against CPU workers of one thread each
-python -m benchmarks.refit stream [--rows 1000000000]            rows that Dask tasks make, and every process's memory
+python -m benchmarks.refit stream [--rows N ...]                 rows that Dask tasks make, and every process's memory
 """
 
 import argparse
+import contextlib
 import cProfile
 import functools
+import os
 import pstats
 import tempfile
 import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import dask
@@ -30,6 +33,7 @@ from kmdr_service.cluster.local import start_local_cluster
 from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.columns import Columns
 from kmdr_service.formats.chunk_store import write_dataset
+from kmdr_service.runtime.memory import reuse_freed_memory
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.train import train
 
@@ -84,7 +88,7 @@ def fits(options: argparse.Namespace) -> None:
 
 
 def against_workers(options: argparse.Namespace) -> None:
-    problem, alone = load(f"n{options.rows or 32_000_000}x{FEATURES}", None), None
+    problem, alone = load(f"n{options.rows[0] if options.rows else 32_000_000}x{FEATURES}", None), None
     plan = Plan(params=Params(max_vectors=options.vectors or 1000, random_state=0, **problem.params))
     header("Workers", "Seconds", "Speed-up", "Passes (full)", "Their seconds", "Steps' seconds", "Objective")
     with tempfile.TemporaryDirectory() as folder:
@@ -104,43 +108,54 @@ def against_workers(options: argparse.Namespace) -> None:
             )
 
 
-def streamed(options: argparse.Namespace) -> None:
-    rows, device = options.rows or 1_000_000_000, get_backend(options.device).device
+def generated(rows: int, device: str) -> tuple[da.Array, da.Array]:
     starts = range(TEST_ROWS, TEST_ROWS + rows, CHUNK_ROWS)
     make = noisy_rows_on_gpu if device == "cuda" else noisy_rows
     chunks = [dask.delayed(make, nout=2)(first, CHUNK_ROWS, FEATURES) for first in starts]
     X = da.concatenate([da.from_delayed(X, (CHUNK_ROWS, FEATURES), np.float32) for X, _ in chunks])
-    y = da.concatenate([da.from_delayed(y, (CHUNK_ROWS,), np.int8) for _, y in chunks])
-    peak, done = [0], threading.Event()
+    return X, da.concatenate([da.from_delayed(y, (CHUNK_ROWS,), np.int8) for _, y in chunks])
+
+
+@contextlib.contextmanager
+def peak_memory(processes: list[psutil.Process], device: str) -> Iterator[list[int]]:
+    """The most bytes of any of the processes, and of all programs on the GPU."""
+    peaks, done = [0, 0], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.1):
-            processes = [psutil.Process(), *psutil.Process().children()]
-            peak[0] = max(peak[0], *(process.memory_info().rss for process in processes))
+        while not done.wait(0.2):
+            peaks[0] = max(peaks[0], *(process.memory_info().rss for process in processes))
+            if device == "cuda":
+                import cupy
 
+                free, total = cupy.cuda.Device().mem_info
+                peaks[1] = max(peaks[1], total - free)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield peaks
+    done.set()
+
+
+def streamed(options: argparse.Namespace) -> None:
+    device, notes = get_backend(options.device).device, []
+    params = {"C": 1, "gamma": 1 / FEATURES, "max_vectors": options.vectors or 8000, "random_state": 0}
+    names = ("Passes (full)", "Their seconds", "Steps' seconds", "Test, %", "Largest process, MB", "GPU, MB")
+    header("Rows x 28", "M", "Seconds", *names)
     with start_local_cluster(device, None, 0) as cluster, Client(cluster) as client:
-        threading.Thread(target=watch, daemon=True).start()
-        params = {"C": 1, "gamma": 1 / FEATURES, "max_vectors": options.vectors or 8000, "random_state": 0}
-        model = KMDRClassifier(device=device, client=client, **params)
-        seconds = once(functools.partial(model.fit, X, y))
-        done.set()
+        client.run(reuse_freed_memory)  # as the service's workers do
+        processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+        for rows in options.rows or [20_000_000, 200_000_000, 1_000_000_000]:  # the first compiles
+            model = KMDRClassifier(device=device, client=client, **params)
+            with peak_memory(processes, device) as peaks:
+                seconds = once(functools.partial(model.fit, *generated(rows, device)))
+            report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
+            row(f"{rows:,}", len(model.support_), seconds, *passes(report), score, *(it // 10**6 for it in peaks))
+            notes = [f"Held out: {held_out(report)}", f"Seconds by stage: {listed(report['times'])}"]
         tasks = {name: it.all_durations["compute"] for name, it in cluster.scheduler.task_prefixes.items()}
-    report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
-    header(
-        "Rows x 28",
-        "M",
-        "Seconds",
-        "Passes (full)",
-        "Their seconds",
-        "Steps' seconds",
-        "Test, %",
-        "Largest process, MB",
-    )
-    figures = (seconds, *passes(report), score, peak[0] // 10**6)
-    row(f"{len(X):,}", report["support_vectors"], *figures)
-    print(f"\nHeld out: {held_out(report)}")
-    for title, times in (("stage", report["times"]), ("task", tasks)):
-        print(f"Seconds by {title}:", ", ".join(f"{name} {value:.1f}" for name, value in times.items()))
+    print("", *notes, f"Seconds by task, in all the fits: {listed(tasks)}", sep="\n")
+
+
+def listed(times: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.1f}" for name, value in times.items())
 
 
 def main() -> None:
@@ -151,7 +166,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     parser.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda"])
     parser.add_argument("--counts", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--rows", type=int)
+    parser.add_argument("--rows", type=int, nargs="+")
     parser.add_argument("--vectors", type=int)
     parser.add_argument("--gap", type=float, default=Params().gap)
     parser.add_argument("--repeats", type=int, default=5, help="warm fits; 0 times only the first")
