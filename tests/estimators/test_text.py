@@ -79,11 +79,23 @@ def test_a_file_of_one_text_column_is_not_cut_at_spaces_or_marks(tmp_path):
         ["Superb, I loved it", "dull; broken | a waste", 'a "joy"\nto see'],
         ["superb\tfilm", "dull, broken"],
     ):
-        pd.DataFrame({"review": texts}).to_csv(file, index=False)
-        rows = read_dataset(file, like=saved).X
-        np.testing.assert_allclose(model.decision_function(rows), model.decision_function(texts), atol=1e-6)
+        for header_line in (None, 0):
+            pd.DataFrame({"review": texts}).to_csv(file, index=False, header=header_line is None)
+            rows = read_dataset(file, like=saved, header_line=header_line).X
+            np.testing.assert_allclose(model.decision_function(rows), model.decision_function(texts), atol=1e-6)
+    TEST[["verdict", "review"]].to_csv(file, index=False, header=False)
+    with pytest.raises(InvalidInput, match="2 columns without the model's names"):
+        read_dataset(file, like=saved, header_line=0)
     with pytest.raises(InvalidInput, match="or export as kmdr"):  # ONNX cannot hold it either
         model.save(tmp_path / "model.txt", format="libsvm")
+
+
+def test_a_first_text_that_is_taken_for_the_header_is_mentioned(tmp_path):
+    TRAIN[["verdict", "review"]].to_csv(train := tmp_path / "train.csv", index=False, header=False)
+    (file := tmp_path / "new.txt").write_text("superb film\ndull film\n")
+    data = read_dataset(file, like=read_dataset(train), separator="tab")
+    assert data.X.shape[0] == 1
+    assert data.warnings == ["Line 1 is read as the header; if it is data, set `header_line` to 0."]
 
 
 def test_texts_alone_may_be_a_series_or_a_list_with_blanks():

@@ -139,7 +139,7 @@ class Labels:
             raise LimitExceeded(
                 f"{self._where(block, codes, texts.index(longest))}: the label {quoted(longest)} is longer than the "
                 f"limit of {MAX_LABEL_LENGTH} characters."
-                + " The option `label` names another column."
+                + " The option `label` names another column, and `no_label` none."
                 * bool(self.name)
             )
 

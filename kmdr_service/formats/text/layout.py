@@ -152,7 +152,7 @@ class _Head:
         warnings = []
         if header is None and self._first_is_header(data):
             header = data[0]
-            if self._n_numbers(header):
+            if self._n_numbers(header) or (self.width == 1 and not self._names_columns(header)):
                 warnings.append(f"Line {header.line} is read as the header; if it is data, set `header_line` to 0.")
         if header:
             titles = [row for row in above if row.line < header.line]

@@ -26,6 +26,12 @@ def find_separator(head: Lines, decimal: str | None) -> str:
     return max(merits, key=merits.__getitem__, default="," if comma_may_separate else "\t")
 
 
+def is_cut_evenly(head: Lines) -> bool:
+    """Whether a separator other than the space cuts all the first lines into the same number of cells."""
+    merits = (_merit(head, separator) for separator in SEPARATOR_NAMES if separator != " ")
+    return any(merit and merit[2] == 1 for merit in merits)
+
+
 def _merit(head: Lines, separator: str) -> tuple[float, float, float] | None:
     """Digits in numbers and dates for each row; the share of rows of the usual length, in the lower half and in all."""
     if separator.encode() not in head.text:
