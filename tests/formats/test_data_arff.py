@@ -40,6 +40,13 @@ def test_rows_are_read_with_the_declared_kinds(tmp_path, rows):
     assert (data.y.tolist(), data.ids["remark"].tolist()) == (["yes", "no", "yes"], ["a 'fine' day", "none", ""])
 
 
+@pytest.mark.parametrize("words", [3, 3000])
+def test_wekas_class_before_its_word_counts_is_the_label(tmp_path, words):
+    names = "".join(f"@attribute w{word} numeric\n" for word in range(words))
+    data = read(tmp_path, f"@relation r\n@attribute @@class@@ {{neg,pos}}\n{names}@data\n{{1 1}}\n{{0 pos, 3 2}}\n")
+    assert (data.y.tolist(), data.X.shape) == (["neg", "pos"], (2, words))
+
+
 def test_a_string_attribute_of_prose_is_text(tmp_path):
     rows = "".join(f"'this is review number {row} of ours',{row % 2}\n" for row in range(4))
     data = read(tmp_path, f"@relation r\n@attribute review string\n@attribute y {{0,1}}\n@data\n{rows}")

@@ -10,7 +10,7 @@ from kmdr_service.errors import InvalidInput
 BLANK_MARKS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"})
 BLANK_MARKS |= {"n.a.", "\u2013", "\u2014"}  # and the dashes that word processors make of a hyphen
 MISSING_MARKS = BLANK_MARKS - {"nat"} | {"inf", "-inf", "+inf"}  # among labels, and where a header is sought
-LABEL_NAMES = frozenset({"label", "class", "target", "outcome"})
+LABEL_NAMES = frozenset({"label", "class", "target", "outcome", "@@class@@"})  # the last is Weka's, for text
 MINUS_SIGN = "\u2212"
 # Between groups of three digits: a space, no-break spaces, or an apostrophe.
 GROUP_MARKS = " \u00a0\u202f'\u2019"
