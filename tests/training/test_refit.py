@@ -12,6 +12,7 @@ from kmdr_service.data.chunks import Chunk
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled, InvalidInput, LimitExceeded
 from kmdr_service.model.predictor import Predictor
+from kmdr_service.solver.certificate import StopReason
 from kmdr_service.training.fit import Run
 from kmdr_service.training.model_selection.scoring import score_outputs
 from kmdr_service.training.monitor import Monitor
@@ -120,6 +121,15 @@ def test_a_step_is_the_same_without_what_its_process_has_kept(device, y, monkeyp
     expected, step = classifier(device, max_vectors=16).fit(X, y), Workspace.step
     monkeypatch.setattr(Workspace, "step", lambda self, *given: self.clear() or step(self, *given))
     np.testing.assert_array_equal(classifier(device, max_vectors=16).fit(X, y).dual_coef_, expected.dual_coef_)
+
+
+def test_members_that_only_offer_vectors_are_not_solved_to_the_end_at_a_large_c(monkeypatch):
+    found, offer = [], fit.mean_rule_on
+    monkeypatch.setattr(fit, "mean_rule_on", lambda *given: found.append(offer(*given)) or found[-1])
+    model = KMDRRegressor(C=1e6, gamma=0.05, device="cpu", **SMALL).fit(X, TARGET)
+    assert found[0].certificate.stop is StopReason.STEP_LIMIT and found[0].params.max_steps == 20_000
+    assert model.report_["converged"] and model.report_["params"]["max_steps"] is None
+    assert len(model.support_) == 40 and model.score(X, TARGET) > 0.8
 
 
 def test_small_hessians_are_those_of_the_device(device, monkeypatch):

@@ -15,6 +15,7 @@ from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.data.subset import RowSubset, SubsetStatistics
 from kmdr_service.model.model import Model
 from kmdr_service.model.one_vs_one import later_class_sign
+from kmdr_service.solver.certificate import StopReason
 from kmdr_service.solver.kernel_matrix import FAST_MAGNITUDE
 from kmdr_service.training.fit import Fit, Run
 from kmdr_service.training.labels import class_weights
@@ -25,6 +26,7 @@ from kmdr_service.training.refit.objective import Objective, Stage
 Method = Callable[[Run, Params, float], Fit]  # fits these parameters, without `max_vectors`, by a deadline
 _DRAWN_ROWS = 16  # by the members, for each vector wanted
 _LEAST_MEMBERS = 4
+_STEPS_A_ROW = 100  # of a member; at a large C its vectors are known long before its multipliers
 _CHOICE = 2  # times as many vectors as are wanted
 _RESIDUAL_ROWS, _LEAST_WIDTH = 500, 1e-3  # of the target's deviation
 _DIAGONAL_VECTORS = 32
@@ -42,8 +44,9 @@ def mean_rule_on(run: Run, rows: Chunk, params: Params, most: int, method: Metho
         math.ceil(_DRAWN_ROWS * most / params.subsample_size / max(len(statistics.subset.sizes) / 2, 1)), _LEAST_MEMBERS
     )
     plain = {"refine": False, "probability": False, "n_subsamples": min(members, params.n_subsamples)}
+    plain["max_steps"] = min(_STEPS_A_ROW * params.subsample_size, params.max_steps or 2**31 - 1)
     fit = method(run, params.model_copy(update=plain), deadline)
-    is_final = members >= params.n_subsamples or fit.method == "exact" or not fit.certificate.stop.converged
+    is_final = members >= params.n_subsamples or fit.method == "exact" or fit.certificate.stop is StopReason.TIME
     if is_final or len(fit.model.support) >= min(_CHOICE * most, len(rows) / 2):
         return fit
     more = min(params.n_subsamples, math.ceil(2 * members * _CHOICE * most / max(len(fit.model.support), 1)))
