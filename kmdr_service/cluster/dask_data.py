@@ -15,7 +15,7 @@ from distributed import Client
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.held_rows import HeldRows, on_host
-from kmdr_service.backends.sparse.matrix import as_dense
+from kmdr_service.backends.sparse.matrix import SparseRows
 from kmdr_service.cluster.chunk_tasks import ChunkTasks
 from kmdr_service.data.chunks import Chunk, Summary, as_matrix
 from kmdr_service.data.columns import Columns
@@ -133,7 +133,7 @@ def _read(X: Any, *vectors: Any) -> Chunk:
         X = _left_on_gpu(X)
     rows = Chunk(X, y, weights, groups=groups, order=order).normalised()
     # By the width alone, so that all blocks of sparse rows take the same form.
-    return replace(rows, X=as_dense(rows.X)) if rows.X.shape[1] <= NARROW else rows
+    return replace(rows, X=rows.X.dense()) if isinstance(rows.X, SparseRows) and rows.X.width <= NARROW else rows
 
 
 def _is_on_gpu(part: Any) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 
-from kmdr_service.cluster import crew
+from kmdr_service.backends.held_rows import HeldRows
+from kmdr_service.cluster import crew, dask_data
 from kmdr_service.cluster.dask_data import DaskDataset
 from kmdr_service.cluster.runner import ClusterRunner
 from kmdr_service.data.chunks import Chunk
@@ -20,6 +21,7 @@ from kmdr_service.data.columns import Columns
 from kmdr_service.data.dataset import MemoryDataset
 from kmdr_service.errors import Cancelled, LimitExceeded
 from kmdr_service.formats import chunk_store
+from kmdr_service.model.predictor import Predictor
 from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.refit import passes
@@ -94,6 +96,24 @@ def test_a_dask_arrays_chunks_are_computed_as_seldom_as_there_is_room(device, tw
     assert_same_model(model, expected)
     readings = (len(list(tmp_path.iterdir())) - before) / 10 - 3  # beside the summary, the sample and the advice
     assert readings == 2 if kept_bytes > 30_000 else 2 < readings < model.report["refit"]["passes"]
+
+
+@pytest.mark.parametrize("params", [{}, {"max_vectors": None}, {"max_vectors": None, "refine": True}])
+def test_chunks_on_a_gpu_stay_there(device, params, monkeypatch):
+    rows, weights = da.from_array(X.astype(np.float32), (1000, -1)), np.arange(len(X)) % 5 / 2
+    plan = Plan(params=plan_for(**params).params, test_fraction=0.1)
+    monkeypatch.setattr(refit_rows, "_LEAST_SHARE_ROWS", 1)
+    monkeypatch.setattr(refit_rows, "_SHARE_ROWS_A_VECTOR", 100)
+    expected = train(DaskDataset(rows, Y, weights, None), plan, Runner(device))
+    if device == "cuda":
+        rows = rows.map_blocks(importlib.import_module("cupy").asarray, meta=rows._meta)
+    else:  # rows that are held on the host take the same paths
+        monkeypatch.setattr(dask_data, "_is_on_gpu", lambda part: np.ndim(part) == 2)
+        monkeypatch.setattr(dask_data, "_left_on_gpu", lambda part: HeldRows(part, "float32"))
+    data = DaskDataset(rows, Y, weights, None)
+    assert data.visit(lambda chunk, _: chunk.X.is_on_gpu, {0: None}) == [device == "cuda"]
+    found, wanted = (Predictor(it, "cpu").predict(X).labels for it in (train(data, plan, Runner(device)), expected))
+    assert np.mean(found == wanted) > 0.99
 
 
 def test_chunks_that_are_persisted_shuffled_or_share_a_task_are_read_rightly(two):
