@@ -1,22 +1,22 @@
-"""LIBSVM and onnxruntime as judges of our model files. A test that calls one is skipped where it is not installed."""
+"""LIBSVM and onnxruntime as judges of our model files. Where one is missing, its tests fail and do not skip."""
 
 import ctypes
+from importlib import import_module
 
 import numpy as np
-import pytest
 from threadpoolctl import threadpool_limits
 
 
 def train_libsvm(path, X, y, options):
-    libsvm = pytest.importorskip("libsvm.svmutil")
+    libsvm = import_module("libsvm.svmutil")
     with threadpool_limits(1, "openmp"):  # its threads spin, which is slow on a busy machine
         libsvm.svm_save_model(str(path), libsvm.svm_train(y.tolist(), X.tolist(), f"-q {options}"))
 
 
 def run_libsvm(path, rows, probabilities=False):
     """The labels, and the decision values or the probabilities of the sorted classes."""
-    binding = pytest.importorskip("libsvm.svm")
-    model = pytest.importorskip("libsvm.svmutil").svm_load_model(str(path))
+    binding = import_module("libsvm.svm")
+    model = import_module("libsvm.svmutil").svm_load_model(str(path))
     n_classes = model.get_nr_class()
     # The C functions, because `svm_predict` overruns its buffer for a nu_svc of more than two classes.
     predict = binding.libsvm.svm_predict_probability if probabilities else binding.libsvm.svm_predict_values
@@ -30,7 +30,7 @@ def run_libsvm(path, rows, probabilities=False):
 
 
 def run_onnx(path, rows):
-    runtime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnx").checker.check_model(path, full_check=True)
+    runtime = import_module("onnxruntime")
+    import_module("onnx").checker.check_model(path, full_check=True)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, {"X": rows}), strict=True))
