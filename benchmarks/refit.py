@@ -11,6 +11,7 @@ import cProfile
 import functools
 import os
 import pstats
+import sys
 import tempfile
 import threading
 import warnings
@@ -136,7 +137,7 @@ def peak_memory(processes: list[psutil.Process], device: str) -> Iterator[list[i
 
 
 def streamed(options: argparse.Namespace) -> None:
-    device, notes = get_backend(options.device).device, []
+    device = get_backend(options.device).device
     params = {"C": 1, "gamma": 1 / FEATURES, "max_vectors": options.vectors or 8000, "random_state": 0}
     names = ("Passes (full)", "Their seconds", "Steps' seconds", "Test, %", "Largest process, MB", "GPU, MB")
     header("Rows x 28", "M", "Seconds", *names)
@@ -149,9 +150,9 @@ def streamed(options: argparse.Namespace) -> None:
                 seconds = once(functools.partial(model.fit, *generated(rows, device)))
             report, score = model.report_, f"{100 * model.score(*noisy_rows(0, TEST_ROWS, FEATURES)):.2f}"
             row(f"{rows:,}", len(model.support_), seconds, *passes(report), score, *(it // 10**6 for it in peaks))
-            notes = [f"Held out: {held_out(report)}", f"Seconds by stage: {listed(report['times'])}"]
+            print(f"  Held out: {held_out(report)}. Seconds by stage: {listed(report['times'])}", file=sys.stderr)
         tasks = {name: it.all_durations["compute"] for name, it in cluster.scheduler.task_prefixes.items()}
-    print("", *notes, f"Seconds by task, in all the fits: {listed(tasks)}", sep="\n")
+    print(f"  Seconds by task, in all the fits: {listed(tasks)}", file=sys.stderr)
 
 
 def listed(times: dict[str, float]) -> str:
