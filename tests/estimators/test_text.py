@@ -90,6 +90,15 @@ def test_a_file_of_one_text_column_is_not_cut_at_spaces_or_marks(tmp_path):
         model.save(tmp_path / "model.txt", format="libsvm")
 
 
+@pytest.mark.parametrize("header", ["review", "the review"])
+def test_texts_that_were_cut_at_their_spaces_are_refused_with_the_cure(tmp_path, header):
+    texts = ["what a superb film", "dull from its start", "I loved it all", "a waste of my evening", "a joy to see"]
+    (file := tmp_path / "reviews.csv").write_text("\n".join([header, *texts]))
+    with pytest.raises(InvalidInput, match=r"end at spaces.* the option `text`"):
+        read_dataset(file, no_label=True)
+    assert read_dataset(file, no_label=True, text=header).X.shape[0] == len(texts)
+
+
 def test_a_first_text_that_is_taken_for_the_header_is_mentioned(tmp_path):
     TRAIN[["verdict", "review"]].to_csv(train := tmp_path / "train.csv", index=False, header=False)
     (file := tmp_path / "new.txt").write_text("superb film\ndull film\n")

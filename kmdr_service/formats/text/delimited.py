@@ -49,7 +49,7 @@ def _blocks(source: Source, separator: str, layout: Layout, n_cells: int, unit: 
         lines = _from_line(lines, layout.first_line)
         columns = _parse_regular(lines, separator, layout, n_cells)
         if columns is None:
-            yield from blocks_of_rows(split_rows(lines, separator), layout, unit)
+            yield from blocks_of_rows(split_rows(lines, separator), layout, unit, spaced=separator == " ")
         else:
             yield ArrowBlock(columns, partial(_place, lines, separator, unit))
 
