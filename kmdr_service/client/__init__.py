@@ -32,8 +32,13 @@ class Client(Connection):
         The options are those of `read_dataset`, and `name` and `tags`. As in a file, a frame's label is by default its
         last column.
         """
-        if not _is_frame(path):
+        if isinstance(path, str | os.PathLike):
             return self._send_file("/v1/datasets", path, column_options)
+        if not _is_frame(path):
+            raise InvalidInput(
+                f"upload takes a file's path or a frame, not a {type(path).__name__}. Save an array with numpy.savez, "
+                "as X and y, and a sparse matrix with sklearn.datasets.dump_svmlight_file."
+            )
         from kmdr_service.formats.sent_frames import write_frame  # files and lists need neither NumPy nor Arrow
 
         with tempfile.TemporaryDirectory(prefix="kmdr-") as folder:

@@ -6,7 +6,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
+from kmdr_service.errors import InvalidInput
 from tests.support.made_tables import as_csv, graded_customers
 from tests.support.servers import ok, refusal
 
@@ -175,3 +177,9 @@ def test_a_frame_with_two_columns_of_one_name_is_refused(server, customer_model)
     for send in (server.client.upload, lambda rows: server.client.predict(customer_model, rows)):
         with pytest.raises(ValueError, match="two columns are named 'age'"):
             send(frame)
+
+
+@pytest.mark.parametrize("rows", [np.eye(2), sparse.eye(2, format="csr"), [[1, 2]]])
+def test_rows_that_are_no_frame_are_not_uploaded_and_the_error_says_how_to_save_them(server, rows):
+    with pytest.raises(InvalidInput, match=f"not a {type(rows).__name__}. Save an array"):
+        server.client.upload(rows)
