@@ -1,6 +1,7 @@
 """Sparse rows through the estimators: the same model as from dense rows, at the cost of the non-zeros."""
 
 import pickle
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -131,7 +132,7 @@ def test_faults_in_sparse_rows_are_named():
 
 
 def test_libsvm_reads_the_export_of_a_wide_model_and_so_do_we(tmp_path):
-    svmutil = pytest.importorskip("libsvm.svmutil")
+    svmutil = import_module("libsvm.svmutil")
     X, y = skewed(200, 2_000_000)
     model = KMDRClassifier(gamma=0.5).fit(X, y)
     model.save(tmp_path / "model", format="libsvm")

@@ -1,6 +1,7 @@
 """A precomputed kernel in LIBSVM's text, in model files and in exports, with LIBSVM as the judge."""
 
 import dataclasses
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -33,13 +34,13 @@ def numbered(matrix, serials):
 
 def libsvm_predictions(path):
     """Its binding leaves index 0 out unless it is told that the rows are a kernel's."""
-    library = pytest.importorskip("libsvm.svmutil")
+    library = import_module("libsvm.svmutil")
     model = library.svm_load_model(str(path))
     return library.svm_predict([0] * len(KT), numbered(KT, [0] * len(KT)), model, "-q")[0]
 
 
 def libsvm_fit(path, y, rows, options):
-    library = pytest.importorskip("libsvm.svmutil")
+    library = import_module("libsvm.svmutil")
     problem = library.svm_problem(y.tolist(), rows, isKernel=True)
     library.svm_save_model(str(path), library.svm_train(problem, f"-q -t 4 -e 1e-7 {options}"))
     return path
