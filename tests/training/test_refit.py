@@ -19,6 +19,7 @@ from kmdr_service.training.monitor import Monitor
 from kmdr_service.training.params import Params, Plan
 from kmdr_service.training.refit import fit, hessians, passes, search
 from kmdr_service.training.refit import rows as refit_rows
+from kmdr_service.training.refit.sample import thin
 from kmdr_service.training.refit.workspace import Workspace
 from kmdr_service.training.runner import Runner
 from kmdr_service.training.train import _set_aside, train
@@ -319,3 +320,14 @@ def test_a_matrix_that_cannot_fit_is_refused_with_the_largest_that_can(monkeypat
 def test_what_cannot_be_refitted_is_refused_by_name(estimator, y, message):
     with pytest.raises(InvalidInput, match=message):
         estimator.fit(X, y)
+
+
+def test_thinning_takes_places_in_proportion_and_keeps_the_total():
+    importance = np.tile([0.0, 1.0, 3.0], 1000)
+    places, factors = thin(importance, 400)
+    assert len(places) == 400 and np.allclose(importance[places] * factors, 10) and np.ptp(np.diff(places)) <= 3
+    places, factors = thin(importance, 2000)
+    assert np.array_equal(places, np.flatnonzero(importance)) and (factors == 1).all()
+    importance[7] = 1e6
+    places, factors = thin(importance, 400)
+    assert factors[places == 7].tolist() == [1]

@@ -14,7 +14,7 @@ from kmdr_service.training.refit.hessians import HessianMaker, overflow
 from kmdr_service.training.refit.layout import Layout
 from kmdr_service.training.refit.loss import LONGEST_STEP, derivatives, line_search
 from kmdr_service.training.refit.objective import Basis
-from kmdr_service.training.refit.sample import LoadedSample
+from kmdr_service.training.refit.sample import LoadedSample, Probe
 
 MOST_PASSES = 300
 _MEMORY = 8  # steps that L-BFGS remembers
@@ -91,12 +91,13 @@ class Stepper:
 
     def __init__(self, basis: Basis, sample: LoadedSample, factors: Factors) -> None:
         self._basis, self._sample, self._factors, self._layout = basis, sample, factors, basis.layout
+        self._probe = Probe.of(basis, sample.probed(basis.stage.has_all_rows))
         self._at_anchor = np.zeros(0), np.zeros(0)  # an anchor, and the probe's curvatures there
 
     def first_guess(self, check: Callable[[], None]) -> Floats:
         """A few steps on the sample alone. They need no pass, so there is a model however little time is left."""
         descent = Descent.at(np.zeros(len(self._layout)), self._layout.outputs)
-        rows = self._sample.some(_FIRST_ROWS_A_VECTOR * self._basis.stage.vectors)
+        rows = self._sample.some(_FIRST_ROWS_A_VECTOR * self._basis.stage.vectors, self._basis.stage.has_all_rows)
         while descent.passes < _FIRST_STEPS and not descent.stop:
             descent = self.advance(descent, self._basis.loss_and_gradient(rows, descent.trial), 1e-2, check)
         return descent.trial
@@ -106,7 +107,7 @@ class Stepper:
 
     def advance(self, before: Descent, sums: Floats, tolerance: float, check: Callable[[], None]) -> Descent:
         """`sums` are `Basis.loss_and_gradient` of all rows at the trial point."""
-        layout, probe, loss = self._layout, self._sample.probe, self._basis.objective.loss
+        layout, probe, loss = self._layout, self._probe, self._basis.objective.loss
         if not np.isfinite(sums).all():
             raise overflow(self._basis.objective.transform.kernel.name)
         now = self._accepted(before, sums)
@@ -138,7 +139,7 @@ class Stepper:
         return dataclasses.replace(now, idle=idle, stop=stop, leaps=leaps)
 
     def _stepped(self, now: Descent, scores: Floats, scale: float) -> Descent:
-        layout, probe, direction = self._layout, self._sample.probe, self._direction(now)
+        layout, probe, direction = self._layout, self._probe, self._direction(now)
         pull = self._basis.regulariser_gradient(direction)
         slopes, bends = layout.dots(direction, now.gradient), layout.dots(direction, pull)
         line = (scores, probe.scores(direction), probe.targets, probe.costs, slopes, bends)
@@ -172,7 +173,7 @@ class Stepper:
         self, now: Descent, curvatures: Floats, allowed: Floats, is_ample: Array, check: Callable[[], None]
     ) -> Descent:
         """With new Hessians for the outputs whose curvature has changed by more than is `allowed`, or that are old."""
-        layout, probe, is_last = self._layout, self._sample.probe, self._basis.stage.has_all_rows
+        layout, probe, is_last = self._layout, self._probe, self._basis.stage.has_all_rows
         anchor, at_anchor = self._at_anchor
         if not np.array_equal(now.anchor, anchor):
             is_here = now.anchor.any() and np.array_equal(now.anchor, now.point)
@@ -205,7 +206,7 @@ class Stepper:
         factors.anchor, factors.is_early = now.anchor, now.is_early
 
     def _curvatures(self, anchor: Floats) -> Floats:
-        probe, loss = self._sample.probe, self._basis.objective.loss
+        probe, loss = self._probe, self._basis.objective.loss
         is_zero = np.repeat(self._layout.dots(anchor, anchor) == 0, np.diff(probe.starts))
         return np.where(is_zero, 1 / loss.width, derivatives(loss, probe.scores(anchor), probe.targets)[1])
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from kmdr_service.arrays import Array, Floats
 from kmdr_service.backends.sparse.matrix import starts_of
 from kmdr_service.data.chunks import Chunk
+from kmdr_service.runtime.jit import compiled
 from kmdr_service.training.refit.loss import Loss
 from kmdr_service.training.refit.objective import Basis, Part
 
@@ -21,14 +21,20 @@ class Sample(NamedTuple):
     probe_rows: int  # how many of them the line search may use
 
 
+@compiled
 def thin(importance: Floats, most: int) -> tuple[Array, Floats]:
     """Up to about `most` evenly spread places, in proportion to their importance, and how many each stands for."""
-    places = np.flatnonzero(importance)
-    if len(places) <= most:
-        return places, np.ones(len(places))
-    chances = np.minimum(importance[places] * (most / importance.sum()), 1)
-    chosen = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
-    return places[chosen], 1 / chances[chosen]
+    candidates, total = 0, 0.0
+    for value in importance:
+        candidates, total = candidates + (value != 0), total + value
+    places, factors, count, owed = np.empty(candidates, np.int64), np.empty(candidates), 0, 0.5
+    for i, value in enumerate(importance):
+        if value:
+            chance = min(value * (most / total), 1.0) if candidates > most else 1.0
+            owed += chance
+            if owed >= 1:
+                places[count], factors[count], count, owed = i, 1 / chance, count + 1, owed - 1
+    return places[:count].copy(), factors[:count].copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,29 +72,37 @@ class Probe:
 
 
 class LoadedSample:
-    """A sample on a device, for one stage. A row's cost includes those of the rows that it stands for."""
+    """A sample on a device, for all stages. A row's cost includes those of the rows that it stands for."""
 
-    def __init__(self, basis: Basis, sample: Sample, parts: list[Part]) -> None:
-        self._basis, self._sample, self._parts = basis, sample, parts
+    def __init__(self, sample: Sample, parts: list[Part], loss: Loss) -> None:
+        self._sample, self._parts, self._loss = sample, parts, loss
+        self._weighed: dict[bool, tuple[list[Part], float]] = {}
+        self._probed: dict[bool, list[Part]] = {}
 
     def weighed(self, has_held_out: bool) -> tuple[list[Part], float]:
         """Its parts, and their rows' own share of those costs."""
-        parts, stands_for, own_costs = [], self._sample.stands_for, 0.0
-        for part in self._parts:
-            costs = part.costs_with(has_held_out)
-            own_costs += float(costs.sum())
-            costs = costs * (stands_for if part.places is None else stands_for[part.places])
-            parts.append(dataclasses.replace(part, costs=costs, held_out=part.held_out[:0]))
-        return parts, own_costs / sum(float(part.costs.sum()) for part in parts)
+        if has_held_out not in self._weighed:
+            parts, stands_for, own_costs = [], self._sample.stands_for, 0.0
+            for part in self._parts:
+                costs = part.costs_with(has_held_out)
+                own_costs += float(costs.sum())
+                costs = costs * (stands_for if part.places is None else stands_for[part.places])
+                parts.append(dataclasses.replace(part, costs=costs, held_out=part.held_out[:0]))
+            self._weighed[has_held_out] = parts, own_costs / sum(float(part.costs.sum()) for part in parts)
+        return self._weighed[has_held_out]
 
-    @cached_property
-    def probe(self) -> Probe:
-        return Probe.of(self._basis, self.some(self._sample.probe_rows))
+    def probed(self, has_held_out: bool) -> list[Part]:
+        if has_held_out not in self._probed:  # and the other stages' rows make room
+            self._probed = {has_held_out: self._thinned(self._sample.probe_rows, has_held_out)}
+        return self._probed[has_held_out]
 
-    def some(self, rows: int) -> list[Part]:
+    def some(self, rows: int, has_held_out: bool) -> list[Part]:
         """About so many, or as many as the probe has."""
-        parts, rows = self.weighed(self._basis.stage.has_all_rows)[0], max(rows, self._sample.probe_rows)
-        return [thinned(part, rows // len(parts), self._basis.objective.loss) for part in parts]
+        return self._thinned(rows, has_held_out) if rows > self._sample.probe_rows else self.probed(has_held_out)
+
+    def _thinned(self, rows: int, has_held_out: bool) -> list[Part]:
+        parts = self.weighed(has_held_out)[0]
+        return [thinned(part, rows // len(parts), self._loss) for part in parts]
 
     @property
     def held_out(self) -> list[Part]:

@@ -55,7 +55,7 @@ class Workspace:
         self._kept: KeptBlocks | None = None
         self._stepper: Stepper | None = None
         self._factors: Factors | None = None
-        self._sampled: list[Part] = []
+        self._sample: LoadedSample | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Objective, Rows]]:
         return Workspace, (self.objective, self.rows)
@@ -79,11 +79,12 @@ class Workspace:
 
     def step(self, backend: Backend, sample: Sample, step: Step, check: Callable[[], None]) -> Descent:
         basis = self._basis_for(backend, step.stage)
-        if not self._sampled:
+        if not self._sample:
             check_room_for(len(self.objective.ranks), self.objective.parts, backend.free_bytes(), self._matrix_bytes)
-            self._sampled = Part.all_of(backend, self.objective, sample.rows, sample.is_held_out)
+            parts = Part.all_of(backend, self.objective, sample.rows, sample.is_held_out)
+            self._sample = LoadedSample(sample, parts, self.objective.loss)
         self._factors = self._factors or Factors.none(basis.layout)
-        self._stepper = self._stepper or Stepper(basis, LoadedSample(basis, sample, self._sampled), self._factors)
+        self._stepper = self._stepper or Stepper(basis, self._sample, self._factors)
         with serial_blas():  # once, since it costs as much as a small Hessian
             if step.descent is None or step.sums is None:
                 return Descent.at(self._stepper.first_guess(check), basis.layout.outputs)
