@@ -119,12 +119,12 @@ def upload(array: Array, dtype: Any = None) -> DeviceArray:
     if host.nbytes > _STAGE_BYTES // 4:
         _copy_in_stages(host.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
     elif host.size:
-        out.set(host)
+        out.set(host, cupy.cuda.get_current_stream())  # without a stream it would wait for the GPU
     return out
 
 
 def download(array: DeviceArray) -> Array:
-    """Waits before it copies: a copy that waited by itself would hold up other threads' launches meanwhile."""
+    """Waits before it copies: a copy that waited by itself would hold up the solves beside this one."""
     wait_for_stream()
     return np.asarray(array.get())
 

@@ -86,7 +86,8 @@ class CudaRows:
         return kernels(file, PRECISE=self.precise, KIND=self.kernel.code)
 
     def take(self, indices: Array) -> "CudaRows":
-        return self.gather(upload(indices, np.int32))
+        is_all = len(indices) == len(self) and np.array_equal(indices, np.arange(len(self)))
+        return self if is_all else self.gather(upload(indices, np.int32))
 
     def join(self, others: Sequence["CudaRows"]) -> "CudaRows":
         parts = (self, *others)

@@ -1,23 +1,19 @@
 """Several solves at once on one GPU. A block of SMO keeps one processor busy, and would leave the others idle.
 
-The threads take turns, and hand over only to wait for the GPU. Left to the GIL they would hand over at every launch,
-which costs several times the launch.
+The solves are greenlets of the calling thread, and hand over only to wait for the GPU. As threads they would each
+have to be woken, on a core with cold caches, which costs more than starting a round.
 """
 
 import contextvars
 import functools
-import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
-
-from kmdr_service.runtime.threads import check_siblings, failing_together
+from greenlet import getcurrent, greenlet
 
 MOST_STREAMS = 16
-
-_turn = contextvars.ContextVar[Any]("turn", default=None)  # the lock that this thread holds
 
 
 @functools.cache
@@ -26,33 +22,40 @@ def _streams(gpu: int) -> list[Any]:
     return [cupy.cuda.Stream() for _ in range(MOST_STREAMS)]
 
 
+class _Solver(greenlet):  # type: ignore[misc]
+    """Runs only while its stream is the current one."""
+
+    def __init__(self, run: Callable[[], None], stream: Any) -> None:
+        super().__init__(run)
+        self.stream, self.gr_context = stream, contextvars.copy_context()
+
+
 def wait_for_stream() -> None:
-    stream, turn = cupy.cuda.get_current_stream(), _turn.get()
-    if turn and not stream.done:
-        turn.release()
-        try:
-            stream.synchronize()
-        finally:
-            turn.acquire()
+    """Among solves side by side, the others go on meanwhile. A solve alone is left to wait in its next copy."""
+    if isinstance(solver := getcurrent(), _Solver) and not solver.stream.done:
+        solver.parent.switch()
 
 
 def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
-    """Call `work(i)` for each i below `count`, on up to `most` threads with a stream each."""
-    gpu, waiting, turn = cupy.cuda.runtime.getDevice(), iter(range(count)), threading.Lock()
-    streams = _streams(gpu)[: min(count, most)]
-    if len(streams) < 2 or _turn.get():
+    """Call `work(i)` for each i below `count`, up to `most` at a time, with a stream each."""
+    waiting, streams = iter(range(count)), _streams(cupy.cuda.runtime.getDevice())[: min(count, most)]
+
+    def drain() -> None:
         for number in waiting:
             work(number)
-        return
 
-    def drain(stream: Any) -> None:
-        _turn.set(turn)
-        with failing_together(), turn, cupy.cuda.Device(gpu), stream:
-            for number in waiting:
-                check_siblings()
-                work(number)
-
+    if len(streams) < 2 or isinstance(getcurrent(), _Solver):
+        return drain()
     cupy.cuda.get_current_stream().synchronize()
-    with ThreadPoolExecutor(len(streams), thread_name_prefix="kmdr-stream") as pool, failing_together():
-        for thread in [pool.submit(contextvars.copy_context().run, drain, stream) for stream in streams]:
-            thread.result()
+    solvers = [_Solver(drain, stream) for stream in streams]
+    try:
+        while solvers := [solver for solver in solvers if not solver.dead]:
+            if not (ready := [solver for solver in solvers if solver.stream.done]):
+                time.sleep(0)  # lets other threads have the GIL
+            for solver in ready:
+                with solver.stream:
+                    solver.switch()
+    finally:
+        for solver in solvers:  # after an error or Ctrl-C, the others unwind and free their arrays
+            with solver.stream:
+                solver.throw()
