@@ -10,17 +10,18 @@ from kmdr_service.backends import has_gpu
 cupy = pytest.importorskip("cupy")
 streams = pytest.importorskip("kmdr_service.backends.cuda.streams")
 
+NOT_READY, ILLEGAL_ADDRESS = 600, 700
+
 
 class Stream:
-    current = None
+    current = fault = None
 
     def __init__(self):
-        self.polls_left = 0
+        self.polls_left, self.ptr = 0, self
 
-    @property
-    def done(self):
+    def query(self):
         self.polls_left -= 1
-        return self.polls_left < 0
+        return Stream.fault or (0 if self.polls_left < 0 else NOT_READY)
 
     def synchronize(self):
         self.polls_left = 0
@@ -36,6 +37,8 @@ def keep_the_gpu_busy(polls):
     stream = Stream.current
     stream.polls_left = polls
     streams.wait_for_stream()
+    if Stream.fault:  # as the copy after a wait does
+        raise RuntimeError(Stream.fault)
     assert Stream.current is stream and stream.polls_left < 0
 
 
@@ -44,6 +47,7 @@ def default_stream(monkeypatch):
     monkeypatch.setattr(Stream, "current", Stream())
     monkeypatch.setattr(streams, "_streams", lambda gpu: [Stream() for _ in range(streams.MOST_STREAMS)])
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
+    monkeypatch.setattr(cupy.cuda.runtime, "streamQuery", Stream.query)
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: Stream.current)
     return Stream.current
 
@@ -79,6 +83,17 @@ def test_an_error_unwinds_the_others_on_their_own_streams_and_starts_no_more(def
     assert sorted(began) == [0, 1, 2] and unwound == began and Stream.current is default_stream
 
 
+def test_a_fault_on_the_gpu_is_raised_and_not_waited_for(default_stream, monkeypatch):
+    def work(number):
+        if number == 2:
+            monkeypatch.setattr(Stream, "fault", ILLEGAL_ADDRESS)
+        else:
+            keep_the_gpu_busy(100)
+
+    with pytest.raises(RuntimeError, match="700"):
+        streams.on_streams(work, 3, 3)
+
+
 def test_each_solve_has_a_copy_of_the_callers_context(default_stream):
     job, seen = contextvars.ContextVar("job"), []
     job.set("caller")
@@ -112,7 +127,7 @@ def test_an_array_may_be_changed_as_soon_as_it_is_uploaded(size):
 
     def work(number):
         busy, host = cupy.ones((2048, 2048)), np.full(size, number + 1.0)
-        busy @ busy
+        busy = busy @ busy
         device = upload(host)
         host[:] = 0
         assert (download(device) == number + 1).all()

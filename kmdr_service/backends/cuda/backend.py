@@ -10,7 +10,7 @@ from kmdr_service.backends import self_test
 from kmdr_service.backends.cuda import launch
 from kmdr_service.backends.cuda.compiler import BLOCK_LIMIT
 from kmdr_service.backends.cuda.rows import CudaRows
-from kmdr_service.backends.cuda.smo import gram_side, run_smo
+from kmdr_service.backends.cuda.smo import gram_side, run_smo, upload_vectors
 from kmdr_service.backends.cuda.state import CudaState, stores_kernel
 from kmdr_service.backends.cuda.streams import on_streams
 from kmdr_service.backends.cuda.sums import CudaExpansion
@@ -50,9 +50,7 @@ class CudaBackend:
 
     def solve(self, rows: CudaRows, batch: QPBatch, stop: BlockStop) -> BlockSolution:
         grams = rows.grams(launch.upload(batch.rows, np.int32), gram_side(batch.p.shape[1]))
-        vectors = cupy.empty((5, *batch.p.shape))
-        for line, values in zip(vectors, (batch.p, batch.lo, batch.hi, batch.beta), strict=False):
-            line.set(np.ascontiguousarray(values))
+        vectors = upload_vectors(batch)
         in_second = None if batch.in_second is None else launch.upload(batch.in_second)
         steps, gains = run_smo(rows.kernel, grams, vectors, stop, in_second).get().T
         beta, g = vectors[3:].get()

@@ -11,11 +11,12 @@ import numpy as np
 
 from kmdr_service.arrays import Array
 from kmdr_service.backends.cuda import compiler
-from kmdr_service.backends.cuda.streams import wait_for_stream
+from kmdr_service.backends.cuda.streams import is_beside_others, wait_for_stream
 from kmdr_service.runtime.threads import spread
 
 DeviceArray = Any
 _STAGE_BYTES = 32 << 20
+_QUEUED_BYTES = 64 << 10  # a larger copy from pageable memory holds up the thread, and so the solves beside it
 _stages_lock, _allowance_lock = threading.Lock(), threading.Lock()
 _Given = ParamSpec("_Given")
 _Kept = TypeVar("_Kept")
@@ -116,11 +117,19 @@ def concatenate(parts: list[DeviceArray]) -> DeviceArray:
 def upload(array: Array, dtype: Any = None) -> DeviceArray:
     host = np.ascontiguousarray(array, dtype)
     out = cupy.empty(host.shape, host.dtype)
+    upload_into(out, host)
+    return out
+
+
+def upload_into(out: DeviceArray, host: Array) -> None:
+    """Both are C-ordered, and alike in shape and type. The host's array may be changed as soon as this returns."""
     if host.nbytes > _STAGE_BYTES // 4:
         _copy_in_stages(host.reshape(-1).view(np.uint8), out.reshape(-1).view(np.uint8))
+    elif host.nbytes > _QUEUED_BYTES and is_beside_others():
+        sent = cupy.asarray(host)  # through CuPy's pool of page-locked buffers
+        out.data.copy_from_device_async(sent.data, sent.nbytes)
     elif host.size:
-        out.set(host, cupy.cuda.get_current_stream())  # without a stream it would wait for the GPU
-    return out
+        out.set(host)
 
 
 def download(array: DeviceArray) -> Array:

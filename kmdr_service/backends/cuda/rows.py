@@ -154,4 +154,6 @@ def _shape(kernel: Kernel, steps: int) -> Array:
 
 @cached_by_device(32)
 def _on_device(transform: InputTransform) -> tuple[DeviceArray, DeviceArray]:
-    return upload(transform.offset, np.float64), upload(transform.factor, np.float64)
+    arrays = upload(transform.offset, np.float64), upload(transform.factor, np.float64)
+    cupy.cuda.get_current_stream().synchronize()  # other streams will read them
+    return arrays

@@ -1,10 +1,11 @@
 """Launching the batched SMO of smo.cu."""
 
 import cupy
+import numpy as np
 
-from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels
+from kmdr_service.backends.cuda.launch import DeviceArray, ceil_div, kernels, upload_into
 from kmdr_service.backends.kernels import Kernel
-from kmdr_service.backends.qp import BlockStop
+from kmdr_service.backends.qp import BlockStop, QPBatch
 
 
 def _variables_a_thread(width: int) -> int:
@@ -14,6 +15,14 @@ def _variables_a_thread(width: int) -> int:
 def gram_side(width: int) -> int:
     """A Gram matrix is padded so that its rows divide evenly among whole warps."""
     return ceil_div(width, 32 * _variables_a_thread(width)) * 32 * _variables_a_thread(width)
+
+
+def upload_vectors(batch: QPBatch) -> DeviceArray:
+    """(5, qps, width): p, lo, hi, beta, and room for g."""
+    vectors = cupy.empty((5, *batch.p.shape))
+    for line, values in zip(vectors, (batch.p, batch.lo, batch.hi, batch.beta), strict=False):
+        upload_into(line, np.ascontiguousarray(values, np.float64))
+    return vectors
 
 
 def run_smo(

@@ -224,6 +224,8 @@ def _pieces(queries: SplitRows) -> list[tuple[DeviceArray, CudaRows]]:
     gpu = launch.current_device()
     if gpu not in queries.layouts:
         heads, parts = _Resident.of(queries).heads, queries.pieces(_PRODUCT_BYTES // (TILE * queries.dtype.itemsize))
-        queries.layouts[gpu] = [(own, heads.gather(own)) for own in (upload(part.numbers) for part in parts)]
+        made = [(own, heads.gather(own)) for own in (upload(part.numbers) for part in parts)]
+        cupy.cuda.get_current_stream().synchronize()  # other streams may read them
+        queries.layouts[gpu] = made
     pieces: list[tuple[DeviceArray, CudaRows]] = queries.layouts[gpu]
     return pieces

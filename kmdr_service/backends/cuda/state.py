@@ -17,7 +17,7 @@ from kmdr_service.backends.cuda.launch import (
     upload,
 )
 from kmdr_service.backends.cuda.rows import CudaRows
-from kmdr_service.backends.cuda.smo import gram_side, run_smo
+from kmdr_service.backends.cuda.smo import gram_side, run_smo, upload_vectors
 from kmdr_service.backends.cuda.sums import StoredKernel, Terms, add_parts, partial_sums
 from kmdr_service.backends.cuda.variants import NARROW_STEPS
 from kmdr_service.backends.qp import QPBatch
@@ -63,12 +63,8 @@ class CudaState:
         self._summary = self._summaries[0]
         self._all_terms = cupy.empty(2, np.int32)  # the starts of a single group
         n = qp.p.shape[1]
-        vectors = cupy.empty((5, n))
-        for line, values in zip(vectors, (qp.p, qp.lo, qp.hi, qp.beta), strict=False):
-            line.set(np.ascontiguousarray(values[0]))
-        self._whole = self._active = _Active(
-            vectors, upload(np.stack([np.arange(n, dtype=np.int32), row_of])), qp.split
-        )
+        labels = upload(np.stack([np.arange(n, dtype=np.int32), row_of]))
+        self._whole = self._active = _Active(upload_vectors(qp).reshape(5, n), labels, qp.split)
         self._beta_when_shrunk = cupy.empty(n)
         self.refresh()
 

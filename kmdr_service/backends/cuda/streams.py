@@ -14,6 +14,7 @@ import cupy
 from greenlet import getcurrent, greenlet
 
 MOST_STREAMS = 16
+_NOT_READY = 600  # cudaErrorNotReady
 
 
 @functools.cache
@@ -29,11 +30,20 @@ class _Solver(greenlet):  # type: ignore[misc]
         super().__init__(run)
         self.stream, self.gr_context = stream, contextvars.copy_context()
 
+    @property
+    def must_wait(self) -> bool:
+        """After a fault on the GPU a stream is never `done`. Its solve then goes on, and its next call raises."""
+        return bool(cupy.cuda.runtime.streamQuery(self.stream.ptr) == _NOT_READY)
+
+
+def is_beside_others() -> bool:
+    return isinstance(getcurrent(), _Solver)
+
 
 def wait_for_stream() -> None:
     """Among solves side by side, the others go on meanwhile. A solve alone is left to wait in its next copy."""
-    if isinstance(solver := getcurrent(), _Solver) and not solver.stream.done:
-        solver.parent.switch()
+    if is_beside_others() and getcurrent().must_wait:
+        getcurrent().parent.switch()
 
 
 def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
@@ -44,13 +54,13 @@ def on_streams(work: Callable[[int], None], count: int, most: int) -> None:
         for number in waiting:
             work(number)
 
-    if len(streams) < 2 or isinstance(getcurrent(), _Solver):
+    if len(streams) < 2 or is_beside_others():
         return drain()
     cupy.cuda.get_current_stream().synchronize()
     solvers = [_Solver(drain, stream) for stream in streams]
     try:
         while solvers := [solver for solver in solvers if not solver.dead]:
-            if not (ready := [solver for solver in solvers if solver.stream.done]):
+            if not (ready := [solver for solver in solvers if not solver.must_wait]):
                 time.sleep(0)  # lets other threads have the GIL
             for solver in ready:
                 with solver.stream:
