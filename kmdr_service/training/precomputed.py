@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from kmdr_service.arrays import Array, Floats, Matrix
-from kmdr_service.backends.held_rows import on_host
 from kmdr_service.backends.kernels import Kernel
 from kmdr_service.backends.sparse.matrix import SparseRows, as_dense
 from kmdr_service.data.chunks import Chunk, Summary
@@ -64,7 +63,7 @@ class Gram:
         if plan.params.kernel != "precomputed":
             return None
         rows, n, width, columns = dataset.load(), dataset.n_rows, dataset.n_features, dataset.columns
-        given, places = as_dense(on_host(rows.X)), np.arange(n)
+        given, places = as_dense(rows.X), np.arange(n)
         check_fits_memory(n * n * given.itemsize, f"a copy of the precomputed kernel of {n:,} rows")
         if has_serials := width > n:
             serials, width, columns = given[:, 0], width - 1, columns.model_copy(update={"index_base": 1})
